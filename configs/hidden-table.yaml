@@ -1,16 +1,19 @@
 # `fltom sweep`: the table of attackers who hide, in docs/threat-model.md.
 config: cifar10-small.yaml
 grid:
-  - &both
-    seed_everything: 101
+  - &backdoors
+    seed_everything: [101, 102, 103]
     trainer.check_val_every_n_epoch: 100
     attack: [badnets, blended, dba]
     defense: [fltom, oracle]
-  - {<<: *both, attack: dba, schedule.start: 30}
+  - {<<: *backdoors, schedule.start: 30}
   # `oracle` averages the same clients as under `badnets`, which has the same trigger as `hidden-backdoor`.
-  - {<<: *both, defense: fltom, attack: [sign-flip, ipm, {name: lie, base: own}, evade, hidden-backdoor]}
-  - {<<: *both, attack: sign-flip, schedule.start: 21, schedule.active: 2, schedule.idle: 8}
-  - {<<: *both, attack: ls, malicious: [0.033, 0.4, 0.6]}
-  - {<<: *both, attack: ls, malicious: 0.6, defense: {name: fltom, labels: true}}
-  - {<<: *both, attack: rnp, malicious: 0.6, defense: fltom}
-  - {<<: *both, attack: none, data.alpha: [0.1, iid]}
+  - {<<: *backdoors, defense: fltom, attack: [sign-flip, ipm, {name: lie, base: own}, evade, hidden-backdoor]}
+  - {<<: *backdoors, defense: fltom, attack: {name: evade, memory: 0.9}}
+  - {<<: *backdoors, attack: evade, schedule.start: 21, schedule.active: 2, schedule.idle: 8}
+  - {<<: *backdoors, attack: ls, malicious: [0.033, 0.4]}
+  - {<<: *backdoors, attack: ls, malicious: 0.6, defense: [{name: fltom, labels: true}, oracle]}
+  - {<<: *backdoors, attack: rnp, malicious: 0.6, defense: fltom}
+  - {<<: *backdoors, attack: none, data.alpha: [0.1, iid]}
+  - {<<: *backdoors, seed_everything: 101, defense: [rlr, flame, alignins]}
+  - {<<: *backdoors, seed_everything: 101, attack: ls, malicious: 0.6, defense: fltom}

@@ -13,7 +13,7 @@ from fltom import checks
 from fltom.datamodules.detection.division import Skew, deal, set_aside, split_rows
 from fltom.datamodules.detection.tiling import Tiling
 from fltom.datamodules.own.dataset import OwnData, read_foreign_proxy
-from fltom.datamodules.partition import Split, load_splits, partition
+from fltom.datamodules.partition import Split, load_splits, only, partition
 from fltom.datamodules.sources import SOURCES
 from fltom.detection import require_extra
 from fltom.rounds import Client
@@ -81,15 +81,19 @@ class FederatedData(LightningDataModule):
             trusted: How many labelled samples it has, for rules that need them: by default up to 100 of the proxy.
             shape: For classification, the channels (1 or 3), height and width that picture files are brought to.
             tiles: For detection, how pictures are cut.
-            classes: For detection, the classes to keep, or vdzs for the paper's 16. Others become ignored regions.
+            classes: The classes to keep, of a built-in data set or of boxes, where the others become ignored regions;
+                or vdzs for the paper's 16.
             skew: For detection, clients differ by their mix of classes, as alpha says, or each holds whole scenes.
             seed: Decides the proxy, the partition and the sampling.
         """
         super().__init__()
         if dataset not in (*SOURCES, OWN, DETECTION):
             raise ValueError(f"unknown data set {dataset!r}; choose from {', '.join(SOURCES)}, {OWN}, {DETECTION}")
-        if dataset != DETECTION and (classes is not None or skew != "class" or tiles != Tiling()):
-            raise ValueError(f"data.tiles, data.classes and data.skew are for detection, and not for {dataset}")
+        if dataset != DETECTION and (skew != "class" or tiles != Tiling()):
+            raise ValueError(f"data.tiles and data.skew are for detection, and not for {dataset}")
+        if dataset == OWN and classes is not None:
+            raise ValueError(f"data.classes is for detection and the built-in data sets, and not for {dataset}")
+        self._labels = SOURCES[dataset].labels_of(classes) if dataset in SOURCES else []
         self.tiling, self.kept_classes, self.skew = tiles, classes, skew
         self.dataset, self.root, self.download, self.seed = dataset, Path(root).expanduser(), download, seed
         if shape[0] not in (1, 3) or min(shape[1:]) < 8:
@@ -119,10 +123,14 @@ class FederatedData(LightningDataModule):
     def load(self) -> tuple[Task, Samples, Samples]:
         """The task, the training split and the test split."""
         train, test = self._splits("train", "test")
-        return Classification(tuple(train.inputs.shape[1:]), len(self.own.classes) if self.own else 10), train, test
+        classes = len(self.own.classes if self.own else self._labels)
+        return Classification(tuple(train.inputs.shape[1:]), classes), train, test
 
     def _splits(self, *names: Split) -> list[Samples]:
-        return [self.own.splits[name] for name in names] if self.own else load_splits(self.dataset, self.root, *names)
+        if self.own:
+            return [self.own.splits[name] for name in names]
+        splits = load_splits(self.dataset, self.root, *names)
+        return [only(split, self._labels) for split in splits] if self.kept_classes else splits
 
     def description(self) -> dict[str, Any] | None:
         """The names that a run's numbers stand for, where the user gave any."""

@@ -38,6 +38,12 @@ def load_splits(dataset: str, root: Path, *splits: Split) -> list[Samples]:
     ]
 
 
+def only(samples: Samples, labels: list[int]) -> Samples:
+    """Those with these labels, which are numbered anew in that order."""
+    rows, targets = (samples.targets[:, None] == torch.tensor(labels)).nonzero(as_tuple=True)
+    return Samples(samples.inputs[rows], targets, samples.ids[rows])
+
+
 def partition(labels: Tensor, clients: int, alpha: float, seed: int) -> list[Tensor]:
     """Disjoint, non-empty sets of positions. Each class is shared out by Dirichlet(alpha); evenly if alpha is inf."""
     if len(labels) < clients:

@@ -7,7 +7,7 @@ import tarfile
 import tempfile
 import urllib.request
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from hashlib import file_digest
 from http.client import HTTPException
@@ -35,6 +35,13 @@ class Source:
     classes: tuple[str, ...] = tuple("0123456789")
     url: str = ""
     downloads: dict[str, str] = field(default_factory=dict)
+
+    def labels_of(self, names: Sequence[str] | None) -> list[int]:
+        """The labels of these classes, by default of all."""
+        names = self.classes if names is None else names
+        if not 2 <= len(names) == len(set(names).intersection(self.classes)):
+            raise ValueError(f"data.classes must be two or more of {', '.join(self.classes)}, not {names}")
+        return [self.classes.index(name) for name in names]
 
     def find(self, root: Path) -> list[Path] | None:
         for folder in (root / self.folder, root):

@@ -19,9 +19,11 @@ from fltom.probes import Probe
 from fltom.reasoner.evidence import gather_evidence
 from fltom.reasoner.memory import Memory
 from fltom.reasoner.network import THRESHOLD, Reasoner
-from fltom.reasoner.standing import debts, log_odds, shifts
+from fltom.reasoner.standing import CALM, debts, log_odds, shifts
+from fltom.reasoner.trail import Signs, Trail
 from fltom.triggers import triggered
 
+CONTRARY = 1.5  # log odds from which an update is taken for a reversed one, and not for one from poisoned data
 WAIT = 10  # rounds, at most, in which only those whom the labels favour are admitted
 _IN_WORDS = {
     Intention.BYZANTINE: "Byzantine poisoning",
@@ -51,7 +53,8 @@ class Judge:
     def __init__(self, reasoner: Reasoner, *, triggers: bool = True) -> None:
         self.reasoner, self.triggers = reasoner, triggers
         self._intentions = CLASSES[reasoner.classes]
-        self.memory, self.threshold = Memory(), THRESHOLD
+        self._poisoner = Intention.DATA if Intention.DATA in self._intentions else Intention.MALICIOUS
+        self.memory, self.trail, self.threshold = Memory(), Trail(), THRESHOLD
         self.case: Case | None = None  # the last round's
 
     def verdicts(
@@ -92,18 +95,19 @@ class Judge:
             favoured, others = panels(sent.fit.clients[firsts], suspicions)
         seatings = [favoured + panel for panel in reversed(others or [[]])]
         states = self._hear(round, broadcast, probe, sent, lengths, firsts, seatings)
-        verdicts = dict(zip(firsts, self._reason(round, names, states), strict=True))
+        owed = debts(self.memory, names, round)
+        signs = self.trail.follow(round, names, sent.updates, firsts, broadcast.parameters, owed == 0)
+        verdicts = dict(zip(firsts, self._reason(round, names, states, signs, owed), strict=True))
         # A majority of suspects is no standard: beside random parameters, every honest update looks like a trigger.
         cleared = [row for row in firsts if verdicts[row].admitted]
         cohort = cleared if 0 < 2 * len(cleared) <= len(firsts) else firsts
         far = objections(layout, broadcast, lengths, sent.buffers, sent.verified, cohort)
         stamped = triggered(layout, sent.updates, cohort) if self.triggers else {}
-        poisoner = Intention.DATA if Intention.DATA in self._intentions else Intention.MALICIOUS
         for (first, *copies), state in zip(groups, states.split(1), strict=True):
             if verdicts[first].admitted and first in far:
                 verdicts[first] = Verdict.rejection(far[first], self._intentions[1])
-            elif first in stamped and verdicts[first].intention in (Intention.BENIGN, poisoner):
-                verdicts[first] = Verdict.rejection(stamped[first], poisoner)
+            elif first in stamped and verdicts[first].intention in (Intention.BENIGN, self._poisoner):
+                verdicts[first] = Verdict.rejection(stamped[first], self._poisoner)
             reason = f"its upload is a duplicate of that of client {sent.clients[first]}"
             verdicts |= dict.fromkeys(copies, Verdict.rejection(reason, self._intentions[1]))
             for row in (first, *copies):
@@ -148,19 +152,26 @@ class Judge:
 
         return sorted(group, key=doubt) if len(group) > 1 else group
 
-    def _reason(self, round: int, clients: list[str], states: Tensor) -> list[Verdict]:
-        """The verdicts that these states and the clients' histories give."""
+    def _reason(self, round: int, clients: list[str], states: Tensor, signs: Signs, owed: Tensor) -> list[Verdict]:
+        """The verdicts that these states give with the clients' histories, trails and debts."""
         chances = self.reasoner.judge(*self.memory.recall(clients, round, states))
-        odds, owed = log_odds(chances), debts(self.memory, clients, round)
-        odds += shifts(odds + owed)
+        odds, attacks = log_odds(chances) - signs.credit, chances[:, 1:].argmax(1)
+        # Other attacks are plain without it, and no reason to doubt a client with rare classes.
+        poisoners = (attacks == self._intentions.index(self._poisoner) - 1) & (signs.contrary < CONTRARY)
+        shift = shifts(poisoners & (odds + owed.clamp_max(1) > 0))
+        beyond = (CALM + signs.opposed - shift).clamp_min(0)  # added up, the two would drop small honest clients
+        scores = torch.stack([odds + shift, beyond, signs.contrary, owed], 1).cumsum(1).sigmoid().tolist()
         verdicts = []
-        columns = (odds + owed).sigmoid().tolist(), odds.sigmoid().tolist(), chances[:, 1:].argmax(1).tolist()
-        for client, score, own, attack in zip(clients, *columns, strict=True):
+        for client, (alone, opposed, contrary, score), attack in zip(clients, scores, attacks.tolist(), strict=True):
             intention = self._intentions[1 + attack]
             if score <= self.threshold:
                 intention, reason = Intention.BENIGN, ""
-            elif own > self.threshold:
+            elif alone > self.threshold:
                 reason = f"its intention is {_IN_WORDS.get(intention, intention)}"
+            elif opposed > self.threshold:
+                reason = "its updates pull against what the model has learned from the others"
+            elif contrary > self.threshold:
+                intention, reason = self._intentions[1], "its updates do not respond to the model as the cohort's do"
             elif self.memory.last_score(client, round) is None:
                 reason = "it is new, and may be a client that was caught: it has yet to earn its way in"
             else:

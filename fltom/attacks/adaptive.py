@@ -39,16 +39,22 @@ def strongest_admitted(cohort: Cohort, craft: Callable[[Tensor], Tensor], tries:
 class Evasion(Attack):
     """Add to the attacker's own update as long a harmful step as the defense admits."""
 
-    def __init__(self, *, direction: Direction = "mean", tries: int = 3) -> None:
+    def __init__(self, *, direction: Direction = "mean", memory: float = 0.0, tries: int = 3) -> None:
         """
         Args:
             direction: Step against the honest spread, the honest mean, or its sign.
+            memory: The share of the last round's direction that is kept. A steady direction hides in the response.
             tries: How many lengths each attacker tries on the defense in a round.
         """
         self.direction, self.tries = direction, checks.at_least("tries", 1, tries)
+        self.memory = checks.fraction("memory", memory)
 
     def craft(self, cohort: Cohort) -> Tensor:
-        step = cohort.own.norm(dim=1, keepdim=True) * unit_direction(cohort, self.direction)
+        direction = unit_direction(cohort, self.direction)
+        if "direction" in self.state:
+            direction = direction.lerp(self.state["direction"].to(direction), self.memory)
+        self.state["direction"] = direction
+        step = cohort.own.norm(dim=1, keepdim=True) * F.normalize(direction, dim=0)
         return strongest_admitted(cohort, lambda strengths: cohort.own - strengths * step, self.tries, self.state)
 
 

@@ -39,12 +39,11 @@ def log_odds(chances: Tensor) -> Tensor:
     return (chances[:, 1:].sum(1).double() / chances[:, 0]).log().clamp(-SUREST, SUREST)
 
 
-def shifts(odds: Tensor) -> Tensor:
-    """What the other clients' log odds add to each client's.
+def shifts(suspects: Tensor) -> Tensor:
+    """What the other suspects of poisoned data add to each client's log odds.
 
-    >>> shifts(torch.tensor([-3.0, -3.0, 2.0])).round(decimals=1).tolist()
+    >>> shifts(torch.tensor([False, False, True])).round(decimals=1).tolist()
     [0.6, 0.6, -1.5]
     """
-    suspects = (odds > 0).double()
-    share = (suspects.sum() - suspects) / max(1, len(odds) - 1)
+    share = (suspects.sum() - suspects.double()) / max(1, len(suspects) - 1)
     return CALM + (ALERT - CALM) * ((share - FEW) / (MANY - FEW)).clamp(0, 1)
