@@ -7,7 +7,7 @@ PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-all lint weights table checks agreement bench detection-table models-table hidden-table visdrone faithfulness wild flower paper-short
+.PHONY: install demo test test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table ablation-table reproduce visdrone faithfulness wild flower paper-short
 
 install: $(INSTALLED)
 
@@ -52,9 +52,21 @@ checks: install
 	$(BIN)/fltom sweep checks.yaml --out runs/checks
 	$(BIN)/python benchmarks/tables.py checks runs/checks/results.csv
 
-detection-table models-table hidden-table: install
+detection-table models-table hidden-table tasks-table worst-table: install
 	$(BIN)/fltom sweep $@.yaml --out runs/$@
 	$(BIN)/python benchmarks/tables.py $(@:-table=) runs/$@/results.csv
+
+ablation-table: install
+	$(BIN)/fltom sweep benchmarks/$@.yaml --out runs/$@
+	$(BIN)/python benchmarks/tables.py ablation runs/$@/results.csv
+
+# The paper's experiments at the small scale. Started again, it goes on where it stopped.
+reproduce: install
+	$(BIN)/fltom sweep small/table-1.yaml --out runs/reproduce/table-1 --workers 1
+	for name in table-2 table-3 table-4 table-5 table-6 table-7 figure-4 non-iid; do \
+		$(BIN)/fltom sweep small/$$name.yaml --out runs/reproduce/$$name || exit; done
+	for folder in runs/reproduce/*/; do $(BIN)/fltom report $$folder || exit; done
+	$(BIN)/python benchmarks/claims.py runs/reproduce | tee runs/reproduce/claims.md
 
 visdrone: install
 	$(BIN)/fltom collect --config visdrone-corpus.yaml --detection.root $(DATA)/visdrone

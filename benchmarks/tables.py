@@ -1,7 +1,8 @@
-"""Prints the docs' tables from a sweep's results. Usage: tables.py main|checks|detection|models|hidden RESULTS.CSV"""
+"""Prints the docs' tables from a sweep's results. Usage: tables.py TABLE RESULTS.CSV, as the Makefile does."""
 
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -115,29 +116,78 @@ def models_table(rows: list[Row]) -> None:
         line(network, optimizer, row["model.steps"], attack, row["seed_everything"], *rates)
 
 
+def _by_setting(rows: list[Row], flags: tuple[str, ...]) -> dict[tuple[str, ...], list[Row]]:
+    """The runs that differ in their seed alone, in the order of the seeds."""
+    found = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row["seed_everything"]):
+        found[row["defense"], row["attack"], *(row[flag] for flag in flags)].append(row)
+    return found
+
+
+def _beside_oracle(rows: list[Row], flags: tuple[str, ...]) -> Iterator[tuple[Row, list[str]]]:
+    """A run of each setting; with accuracy, its gap to `oracle`, the backdoor's success and both rates."""
+
+    def percent(runs: list[Row], column: str) -> list[float]:
+        return [100 * float(run[column]) for run in runs if run[column]]
+
+    def shown(values: list[float]) -> str:
+        return f"{values[0]:z.1f}" if len(values) == 1 else spread(values)
+
+    settings = _by_setting(rows, flags)
+    for (defense, attack, *setting), runs in settings.items():
+        if defense != "oracle":
+            alike = {
+                own: seeds
+                for (name, own, *theirs), seeds in settings.items()
+                if name == "oracle" and theirs == setting and (own == "none") == (attack == "none")
+            }
+            oracle = alike.get(attack) or alike.get("badnets") or next(iter(alike.values()))
+            (ours, best), (success, least) = (
+                [percent(it, column) for it in (runs, oracle[: len(runs)])]
+                for column in ("accuracy", "attack_success_rate")
+            )
+            gaps = [own - other for own, other in zip(ours, best, strict=True)]
+            rates = (shown(percent(runs, f"{kind}_positive_rate")) for kind in ("true", "false"))
+            backdoor = f"{shown(success)} ({fmean(least):.1f})" if success else ""
+            yield runs[0], [shown(ours), shown(gaps), backdoor, *rates]
+
+
 def hidden_table(rows: list[Row]) -> None:
     flags = ("schedule.start", "schedule.active", "schedule.idle", "data.alpha")
-
-    def setting(row: Row) -> list[str]:
-        return [row[flag] for flag in ("malicious", *flags)]
-
-    oracles = [row for row in rows if row["defense"] == "oracle"]
-    header("Attack", "Attackers", "Setting", "Accuracy", "Backdoor's success", "Caught", "Honest dropped")
-    for row in (row for row in rows if row["defense"] != "oracle"):
-        alike = [it for it in oracles if setting(it) == setting(row)]
-        oracle = next((it for it in alike if it["attack"] == row["attack"]), alike[0])
-        pairs = zip(*(cells(it, "accuracy", "attack_success_rate") for it in (row, oracle)), strict=True)
+    header(
+        "Attack", "Attackers", "Setting", "Accuracy", "To `oracle`", "Backdoor's success", "Caught", "Honest dropped"
+    )
+    for row, figures in _beside_oracle(rows, ("malicious", *flags)):
         notes = [f"{flag.partition('.')[2]} {row[flag]}" for flag in flags if row[flag]]
-        line(
-            f"`{row['attack']}`",
-            0 if row["attack"] == "none" else round(30 * float(row["malicious"] or 0.2)),
-            ", ".join(notes + ["100 labels"] * ("labels" in row["defense"])),
-            *(own and f"{own} ({best})" for own, best in pairs),
-            *cells(row, "true_positive_rate", "false_positive_rate"),
-        )
+        notes += [f"`{row['defense']}`"] * (row["defense"] != "fltom")
+        attackers = 0 if row["attack"] == "none" else round(30 * float(row["malicious"] or 0.2))
+        line(f"`{row['attack']}`", attackers, ", ".join(notes), *figures)
+
+
+def tasks_table(rows: list[Row]) -> None:
+    header("Task", "Clients", "Attack", "Accuracy", "To `oracle`", "Caught", "Honest dropped")
+    for row, (accuracy, gap, _, *rates) in _beside_oracle(rows, ("model.network", "model.optimizer", "data.classes")):
+        task = f"`{row['model.network']}`" + ", Adam" * bool(row["model.optimizer"])
+        task += ", two classes" * bool(row["data.classes"])
+        line(task, row["data.clients"], f"`{row['attack']}`", accuracy, gap, *rates)
+
+
+def worst_table(rows: list[Row]) -> None:
+    header("Defense", "Accuracy")
+    for row in sorted(rows, key=lambda row: -float(row["accuracy"])):
+        line(f"`{row['defense']}`", *cells(row, "accuracy"))
+
+
+def ablation_table(rows: list[Row]) -> None:
+    attacks = list(dict.fromkeys(row["attack"] for row in rows))
+    header("FLToM", *(f"`{attack}`" for attack in attacks))
+    for defense in dict.fromkeys(row["defense"] for row in rows):
+        runs = [row for row in rows if row["defense"] == defense]
+        rates = (" / ".join(cells(run, "true_positive_rate", "false_positive_rate")) for run in runs)
+        line(defense.partition("(")[2].removesuffix(")").replace("=", " ") or "whole", *rates)
 
 
 if __name__ == "__main__":
-    tables = {"main": main_table, "checks": checks_tables, "detection": detection_table}
-    tables |= {"models": models_table, "hidden": hidden_table}
+    tables = {"main": main_table, "checks": checks_tables, "detection": detection_table, "models": models_table}
+    tables |= {"hidden": hidden_table, "tasks": tasks_table, "worst": worst_table, "ablation": ablation_table}
     tables[sys.argv[1]](finished(sys.argv[2]))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from lightning import LightningDataModule
+from torch.nn import functional as F
 
 from fltom import checks
 from fltom.datamodules.detection.division import Skew, deal, set_aside, split_rows
@@ -61,6 +62,8 @@ class FederatedData(LightningDataModule):
         clients_per_round: int | None = None,
         proxy: int | None = None,
         proxy_root: str | None = None,
+        proxy_dataset: str | None = None,
+        proxy_noise: float = 0.0,
         trusted: int | None = None,
         shape: tuple[int, int, int] = (3, 32, 32),
         tiles: Tiling = Tiling(),  # noqa: B008 (it is frozen)
@@ -78,6 +81,8 @@ class FederatedData(LightningDataModule):
             clients_per_round: Sample this many clients each round. By default all take part.
             proxy: How many unlabelled inputs the server has: by default 1,200, or 5% of a smaller split; 120 tiles.
             proxy_root: Take them from this folder of pictures or .npz file, and not from the training split.
+            proxy_dataset: Take them from this other built-in data set, under the same root.
+            proxy_noise: Add Gaussian noise of this spread to them. Pixels go from 0 to 1.
             trusted: How many labelled samples it has, for rules that need them: by default up to 100 of the proxy.
             shape: For classification, the channels (1 or 3), height and width that picture files are brought to.
             tiles: For detection, how pictures are cut.
@@ -98,8 +103,13 @@ class FederatedData(LightningDataModule):
         self.dataset, self.root, self.download, self.seed = dataset, Path(root).expanduser(), download, seed
         if shape[0] not in (1, 3) or min(shape[1:]) < 8:
             raise ValueError(f"data.shape is 1 or 3 channels, then a height and a width of at least 8, not {shape}")
-        if dataset == DETECTION and proxy_root:
-            raise ValueError("data.proxy_root is for classifiers: a detector's proxy is cut from data.root")
+        if dataset == DETECTION and (proxy_root or proxy_noise):
+            raise ValueError("data.proxy_root and proxy_noise are for classifiers: a detector's proxy is data.root's")
+        if proxy_dataset and (proxy_root or proxy_dataset == dataset or not {dataset, proxy_dataset} <= set(SOURCES)):
+            raise ValueError(
+                f"data.dataset and data.proxy_dataset must be two of {', '.join(SOURCES)}, with no data.proxy_root"
+            )
+        self.proxy_dataset, self.proxy_noise = proxy_dataset, checks.finite("data.proxy_noise", proxy_noise, lowest=0)
         self.proxy_root = Path(proxy_root).expanduser() if proxy_root else None
         self.own = OwnData(self.root, tuple(shape)) if dataset == OWN else None
         named = len(self.own.clients) if self.own else 0
@@ -117,8 +127,9 @@ class FederatedData(LightningDataModule):
     def prepare_data(self) -> None:
         if self.download and self.dataset not in SOURCES:
             raise ValueError(f"FLToM downloads no {self.dataset} data: point --data.root at your own")
-        if self.download and SOURCES[self.dataset].find(self.root) is None:
-            SOURCES[self.dataset].download(self.root)
+        for name in filter(None, (self.dataset, self.proxy_dataset)):
+            if self.download and SOURCES[name].find(self.root) is None:
+                SOURCES[name].download(self.root)
 
     def load(self) -> tuple[Task, Samples, Samples]:
         """The task, the training split and the test split."""
@@ -171,6 +182,14 @@ class FederatedData(LightningDataModule):
         if self.proxy_root:
             foreign = read_foreign_proxy(self.proxy_root, self.task.shape, self._proxy or 1200, self.seed)
             self.proxy_inputs = self.own.scaled(foreign) if self.own else foreign
+        if self.proxy_dataset:
+            (other,) = load_splits(self.proxy_dataset, self.root, "train")
+            chosen = other.inputs[torch.randperm(len(other), generator=stream(self.seed, "proxy"))[:proxy]]
+            grey = chosen if chosen.shape[1] == self.task.shape[0] else chosen.mean(1, keepdim=True)
+            self.proxy_inputs = F.interpolate(grey, self.task.shape[1:], mode="area").expand(-1, *self.task.shape)
+        if self.proxy_noise:
+            noise = torch.randn(self.proxy_inputs.shape, generator=stream(self.seed, "proxy noise"))
+            self.proxy_inputs = self.proxy_inputs + self.proxy_noise * noise
         rest = torch.cat([drawn[taken:], torch.arange(anchors)])
         if self.own and self.own.clients:
             owned = [self.own.owners[train.ids[rest]] == client for client in range(self.clients)]

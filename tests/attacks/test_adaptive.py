@@ -32,3 +32,10 @@ def test_a_hidden_backdoor_takes_hold():
 def test_trying_uploads_leaves_no_mark_on_the_defense(attack):
     memory = simulate(attack, "fltom").round.defense.stages[0].state_dict()
     assert set(memory["clients"].values()) == {2}
+
+
+def test_an_evader_with_memory_keeps_its_direction():
+    attack, own = ATTACK.build({"name": "evade", "memory": 0.75}), torch.ones(2, 2)
+    for honest in ([[1.0, 0.0]], [[0.0, 1.0]]):
+        step = own - attack.craft(cohort_of(honest, own=own, admits=lambda sent: torch.ones(2, dtype=torch.bool)))
+    torch.testing.assert_close(step[:, 0], 3 * step[:, 1])

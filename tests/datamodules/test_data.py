@@ -105,6 +105,30 @@ def test_the_splits_are_five_to_one_to_one_and_all_uses_are_disjoint():
     assert sorted(used + splits["pretrain"].tolist()) == list(range(1797))
 
 
+def test_kept_classes_are_numbered_in_the_order_given():
+    whole, two = prepared().test, prepared(classes=["7", "3"], clients=4)
+    assert two.task.classes == 2 and torch.cat([it.targets for it in two.shards]).unique().tolist() == [0, 1]
+    for label, digit in enumerate((7, 3)):
+        assert torch.equal(two.test.inputs[two.test.targets == label], whole.inputs[whole.targets == digit])
+
+
+@pytest.mark.parametrize("classes", [["7"], ["7", "7"], ["7", "cat"], "vdzs"])
+def test_classes_that_the_data_set_lacks_are_refused(classes):
+    with pytest.raises(ValueError, match="two or more of 0, 1, 2"):
+        FederatedData(classes=classes)
+
+
+def test_a_noisy_or_foreign_proxy_changes_nothing_else(served):
+    plain, noisy = prepared(), prepared(proxy_noise=0.1)
+    foreign = prepared(proxy_dataset=served, download=True)
+    assert (noisy.proxy_inputs - plain.proxy_inputs).std() == pytest.approx(0.1, abs=0.01)
+    assert foreign.proxy_inputs.shape == (30, 1, 8, 8) and foreign.proxy_inputs.mean() == pytest.approx(0.5, abs=0.02)
+    for other in (noisy, foreign):
+        assert all(torch.equal(own.inputs, it.inputs) for own, it in zip(plain.shards, other.shards, strict=True))
+    with pytest.raises(ValueError, match="must be two of"):
+        FederatedData(proxy_dataset="digits")
+
+
 @pytest.mark.parametrize("classes", [2, 7, 40])
 def test_corpus_tasks_use_only_the_pre_training_split(classes):
     data = VariedData(classes=classes, samples=900, difficulty=1.0, label_noise=0.1, form="pictures", clients=5)

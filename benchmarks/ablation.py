@@ -1,0 +1,67 @@
+"""FLToM with one part taken away, for `ablation-table.yaml`. The shipped weights are not trained again without it."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, Literal
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+
+from fltom.defenses.fltom import FLToM
+from fltom.figures import upload_figures
+from fltom.intention import Verdict
+from fltom.reasoner.evidence import CLAIM_FEATURES, Evidence
+from fltom.rounds import View
+
+DEVIATIONS = slice(80, 120)  # of a client's features: asinh(z) / 2, with z in median deviations from the cohort
+
+
+def _alone(_: object, given: tuple[Tensor, Evidence]) -> tuple[Tensor, Evidence]:
+    beliefs, evidence = given
+    own = torch.arange(len(beliefs))
+    return beliefs, evidence._replace(edges=own.expand(2, -1), relations=0 * evidence.relations[own], rounds=own)
+
+
+def _present(_: object, given: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    states, recent = given
+    return states, recent.where(torch.arange(recent.shape[1]) == 0, -1)
+
+
+def _usual_figures(*given: Any) -> Tensor:
+    figures = upload_figures(*given)
+    return figures.median(0).values.expand_as(figures)
+
+
+class Ablated(FLToM):
+    def __init__(
+        self, *, without: Literal["graph", "history", "figures", "trail", "network"], limit: float = 6.0
+    ) -> None:
+        """
+        Args:
+            without: In the network's place stands a plain threshold on its features, with no trail and no debts.
+            limit: That threshold, in median deviations from the cohort.
+        """
+        super().__init__()
+        self.without, self.limit, reasoner = without, limit, self.judge.reasoner
+        if without == "graph":
+            reasoner.communication.register_forward_pre_hook(_alone)
+        if without == "history":
+            reasoner.history.register_forward_pre_hook(_present)
+        reasoner.belief.register_forward_pre_hook(lambda _, given: setattr(self, "features", given[0].clients))
+
+    def _past_the_limit(self, chances: Tensor) -> Tensor:
+        far = (2 * self.features[:, DEVIATIONS]).sinh().abs().amax(1) > self.limit
+        return torch.where(far | (self.features[:, -CLAIM_FEATURES] > 1), 12.0, -12.0).double()
+
+    def screen(self, view: View) -> Sequence[Verdict]:
+        replaced: dict[str, Any] = {"judge.upload_figures": _usual_figures} if self.without == "figures" else {}
+        if self.without in ("trail", "network"):
+            replaced["reasoner.trail.FEWEST"] = math.inf
+        if self.without == "network":
+            replaced |= {"judge.log_odds": self._past_the_limit, "reasoner.standing.MOST_DEBT": 0.0}
+        with ExitStack() as stack:
+            for name, value in replaced.items():
+                stack.enter_context(patch(f"fltom.{name}", value))
+            return super().screen(view)

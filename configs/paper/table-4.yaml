@@ -1,0 +1,7 @@
+# `fltom sweep`: Table 4, backdoors.
+config: paper/cifar10.yaml
+grid:
+  seed_everything: [101, 102, 103]
+  trainer.check_val_every_n_epoch: 10
+  attack: [badnets, blended, dba]
+  defense: [fedavg, random-init, rlr, {name: fltom, reasoner: zero-shot-binary}, oracle]

@@ -1,0 +1,11 @@
+# `fltom sweep`: Table 6, the proxy. Its noise and its other data set are our guesses.
+config: paper/cifar10.yaml
+grid:
+  - &base
+    seed_everything: [101, 102, 103]
+    trainer.check_val_every_n_epoch: 10
+    attack: [rnp, rnb]
+    defense: fltom
+  - {<<: *base, data.proxy: [300, 4800]}
+  - {<<: *base, data.proxy_noise: 0.1}
+  - {<<: *base, data.proxy_dataset: fashion-mnist}

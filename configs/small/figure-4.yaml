@@ -1,0 +1,13 @@
+# `fltom sweep`: Figure 4, from no attacker to 70%.
+config: cifar10-small.yaml
+grid:
+  - &base
+    seed_everything: 101
+    trainer.max_epochs: 60
+    trainer.check_val_every_n_epoch: 10
+    malicious: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7]
+    attack: [rnp, ls, lie]
+    defense: [fedavg, multi-krum, fltom, oracle]
+  - {<<: *base, malicious: 0, attack: none, defense: [fedavg, multi-krum, fltom]}
+exclude:
+  - {attack: [lie, ls], defense: oracle}  # it averages the same clients under every attack

@@ -1,0 +1,12 @@
+# `fltom sweep`: every attack of B.3 against every baseline of B.4.
+config: cifar10-small.yaml
+grid:
+  - &base
+    seed_everything: 101
+    trainer.max_epochs: 60
+    trainer.check_val_every_n_epoch: 10
+    attack: [none, rnp, mip, ls, lre, lie, ms, rnb, mib, +rn, +mi, +km]
+    defense: [fedavg, multi-krum, afa, bucketing, nnm, sdea, fedknn, random-init, inferguard, fltrust, siren, arc,
+      fltom, fltom+nnm, fltom+fedknn]
+  - {<<: *base, attack: [rnb, mib, +rn, +mi, +km], defense: [{name: fedknn, compare: beliefs}, {name: inferguard, compare: beliefs}]}
+  - {<<: *base, attack: rnp, defense: oracle}

@@ -1,0 +1,13 @@
+# `fltom sweep`: Table 2, IID clients.
+config: cifar10-small.yaml
+grid:
+  - &base
+    seed_everything: 101
+    trainer.max_epochs: 60
+    trainer.check_val_every_n_epoch: 10
+    data.alpha: iid
+    attack: [none, rnp, lie, ls]
+    defense: [fedavg, multi-krum, fedknn, inferguard, fltom, oracle]
+  - {<<: *base, attack: rnb, defense: [{name: fedknn, compare: beliefs}, {name: inferguard, compare: beliefs}, fltom]}
+exclude:
+  - {attack: [none, lie, ls], defense: oracle}  # it averages the same clients under every attack

@@ -1,0 +1,56 @@
+"""The sweep files of the docs and of the paper, and the programs that read their results."""
+
+import importlib
+
+import pytest
+from helpers import REPOSITORY, simulate
+
+from fltom.cli import run
+from fltom.cli.parser import read_yaml
+from fltom.storage import write_csv
+from fltom.sweep.grid import cells, label
+
+SWEEPS = [path for path in sorted((REPOSITORY / "configs").rglob("*.yaml")) if "grid" in read_yaml(path)]
+
+
+@pytest.fixture
+def benchmark_module(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
+    return importlib.import_module
+
+
+@pytest.mark.parametrize("path", SWEEPS, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_every_cell_names_an_attack_and_a_defense_that_exist(path, capsys):
+    run("sweep", [str(path), "--dry-run"])
+    shown = capsys.readouterr().out
+    assert "pending" in shown and "will fail" not in shown
+
+
+def test_the_small_sweeps_hold_a_cell_for_every_claim(benchmark_module, tmp_path, capsys):
+    claims = benchmark_module("claims")
+    claims.main(tmp_path)
+    assert "Not run" in capsys.readouterr().out
+    for path in (REPOSITORY / "configs/small").iterdir():
+        figures = ["accuracy", "seconds_per_round", "attack_success_rate", "true_positive_rate", "false_positive_rate"]
+        rows = [
+            {flag: label(value) for flag, value in cell.items()}
+            | {"status": "done", **dict.fromkeys(figures, 0.4 if cell["defense"] == "fltom" else 0.3)}
+            for cell in cells(read_yaml(path))
+        ]
+        (tmp_path / path.stem).mkdir()
+        write_csv(tmp_path / path.stem / "results.csv", list({key: 0 for row in rows for key in row}), rows)
+    claims.main(tmp_path)
+    shown = capsys.readouterr().out
+    assert "Not run" not in shown
+    assert "40.0; `fedavg` 30.0 | Holds" in shown and "30.0; `fltom` 40.0 | Does not hold" in shown
+
+
+def test_the_mean_ends_where_the_convergence_bound_says(benchmark_module):
+    outcome = benchmark_module("convergence").descend(27, "fixed")
+    assert outcome.last == pytest.approx(0.9**2) and outcome.mean <= outcome.proved < outcome.stated
+
+
+@pytest.mark.parametrize("part", ["graph", "history", "figures", "network"])
+def test_an_ablation_changes_the_scores(benchmark_module, part):
+    whole, ablated = (simulate("ls", it) for it in ("fltom", benchmark_module("ablation").Ablated(without=part)))
+    assert (whole.records.verdicts[:, 2] - ablated.records.verdicts[:, 2]).abs().max() > 1e-3
