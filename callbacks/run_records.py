@@ -94,7 +94,8 @@ class RunRecords(Callback):
         test = trainer.datamodule.test
         if not len(test) or not isinstance(trainer.logger, TensorBoardLogger):
             return
-        shown = test[:: max(1, len(test) // SHOWN)][:SHOWN].to(module.device).decoded()
+        # By the end of a fit, Lightning has moved the module to the CPU; its replica stays.
+        shown = test[:: max(1, len(test) // SHOWN)][:SHOWN].to(module.replica.device).decoded()
         with torch.no_grad():
             picture = module.task.picture(module.replica.load(module.weights()).eval(), shown)
         if picture is not None:

@@ -87,6 +87,8 @@ class Layout:
                 return f"has the shape {tuple(tensor.shape)} at {name!r}, not {tuple(shape)}"
         if negative := [name for name in self._variances if (state[name] < 0).any()]:
             return f"has a negative variance at {negative[0]!r}"
+        if broken := [name for name in self._groups[2] if not state[name].isfinite().all()]:
+            return f"has a counter that is not finite at {broken[0]!r}"
         return None
 
     def matching(self, pattern: str) -> Tensor:

@@ -108,6 +108,12 @@ def test_no_upload_or_claim_ends_the_round_or_spoils_the_result(world, guards, d
     assert [it.dtype for it in results[0].values()] == [it.dtype for it in state.values()]
 
 
+def test_monitor_mode_passes_on_no_counter_that_is_not_finite(world, guards, uploads):
+    uploads["site-0"]["1.num_batches_tracked"] = torch.tensor(torch.nan)
+    verdicts = guards["monitor"].screen(world.state, uploads)
+    assert rejected(verdicts) == {"site-0"} and "counter" in verdicts["site-0"].reason
+
+
 @pytest.fixture
 def guards(world):
     options = {None: {}, "monitor": {"monitor": True}, "admit": {"on_all_rejected": "admit"}}

@@ -45,9 +45,9 @@ def in_parallel(
     work: Callable[[Job, int], None], jobs: Sequence[Job], workers: int, threads: int = 1
 ) -> Iterator[tuple[Job, str | None]]:
     """Call `work(job, slot)` for each job in a process of its own. Yield each job as it ends, with its error if any."""
-    # A fork server imports torch and Lightning once for all jobs.
-    method = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
-    context: Any = multiprocessing.get_context(method)
+    # A fork server imports torch and Lightning once for all jobs. That wakes CUDA, which does not survive a fork.
+    forks = "forkserver" in multiprocessing.get_all_start_methods() and not torch.cuda.is_available()
+    context: Any = multiprocessing.get_context("forkserver" if forks else "spawn")
     context.set_forkserver_preload(["fltom.cli.preload"])
     waiting, free = deque(jobs), deque(range(workers))
     running: dict[Any, tuple[Job, int, Any]] = {}
