@@ -25,6 +25,7 @@ from fltom.triggers import triggered
 
 CONTRARY = 1.5  # log odds from which an update is taken for a reversed one, and not for one from poisoned data
 WAIT = 10  # rounds, at most, in which only those whom the labels favour are admitted
+_NEW = "it is new, and may be a client that was caught: it has yet to earn its way in"
 _IN_WORDS = {
     Intention.BYZANTINE: "Byzantine poisoning",
     Intention.BELIEF: "belief poisoning",
@@ -160,21 +161,20 @@ class Judge:
         poisoners = (attacks == self._intentions.index(self._poisoner) - 1) & (signs.contrary < CONTRARY)
         shift = shifts(poisoners & (odds + owed.clamp_max(1) > 0))
         beyond = (CALM + signs.opposed - shift).clamp_min(0)  # added up, the two would drop small honest clients
-        scores = torch.stack([odds + shift, beyond, signs.contrary, owed], 1).cumsum(1).sigmoid().tolist()
+        running = torch.stack([odds + shift, beyond, signs.contrary, signs.steering, owed], 1).cumsum(1).sigmoid()
         verdicts = []
-        for client, (alone, opposed, contrary, score), attack in zip(clients, scores, attacks.tolist(), strict=True):
-            intention = self._intentions[1 + attack]
-            if score <= self.threshold:
-                intention, reason = Intention.BENIGN, ""
-            elif alone > self.threshold:
-                reason = f"its intention is {_IN_WORDS.get(intention, intention)}"
-            elif opposed > self.threshold:
-                reason = "its updates pull against what the model has learned from the others"
-            elif contrary > self.threshold:
-                intention, reason = self._intentions[1], "its updates do not respond to the model as the cohort's do"
-            elif self.memory.last_score(client, round) is None:
-                reason = "it is new, and may be a client that was caught: it has yet to earn its way in"
-            else:
-                reason = "it was caught in an earlier round, and has yet to earn its way back"
-            verdicts.append(Verdict(not reason, intention, score, reason))
+        for client, scores, attack in zip(clients, running.tolist(), attacks.tolist(), strict=True):
+            if scores[-1] <= self.threshold:
+                verdicts.append(Verdict(True, Intention.BENIGN, scores[-1], ""))
+                continue
+            intention, new = self._intentions[1 + attack], self.memory.last_score(client, round) is None
+            grounds = [
+                (intention, f"its intention is {_IN_WORDS.get(intention, intention)}"),
+                (intention, "its updates pull against what the model has learned from the others"),
+                (self._intentions[1], "its updates do not respond to the model as the cohort's do"),
+                (intention, "it steers the model where the cohort does not"),
+                (intention, _NEW if new else "it was caught in an earlier round, and has yet to earn its way back"),
+            ]
+            intention, reason = next(it for it, score in zip(grounds, scores, strict=True) if score > self.threshold)
+            verdicts.append(Verdict(False, intention, scores[-1], reason))
         return verdicts

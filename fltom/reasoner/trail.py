@@ -13,20 +13,23 @@ from fltom.seeds import stream
 
 FEWEST = 5  # trusted clients who also took part in the round before
 PLAIN = 0.2  # a cohort's response; where it is weaker, an honest client's can be negative
-FRESH = torch.tensor([0.3, 0.2])  # a round's share of the running response and support
+FRESH = torch.tensor([0.3, 0.2, 0.2])  # a round's share of the running response, support and lead
+MOST = 8.0  # log odds from one sign
 
 
 class Signs(NamedTuple):
     """Log odds, for each client.
 
     Attributes:
-        contrary: Its update does not respond to the model's last step as the cohort's do.
         opposed: It is admitted, and yet pulls against the way that the model has come.
+        contrary: Its update does not respond to the model's last step as the cohort's do.
+        steering: The model has come its way far more than the others'.
         credit: It is kept out, and yet responds as the cohort does.
     """
 
-    contrary: Tensor
     opposed: Tensor
+    contrary: Tensor
+    steering: Tensor
     credit: Tensor
 
 
@@ -35,7 +38,7 @@ class _Round(NamedTuple):
     Attributes:
         samples: Of each client's update.
         anchor: Of the running mean of the broadcast parameters.
-        means: Each client's running response and support; NaN where there is none yet.
+        means: Each client's running response, support and lead; NaN where there is none yet.
     """
 
     samples: Tensor
@@ -56,31 +59,36 @@ def _unit(values: Tensor) -> Tensor:
 
 
 def _measure(now: Tensor, before: Tensor, progress: Tensor, trusted: Tensor) -> Tensor:
-    """Each client's response and support, with all coordinates brought to one scale."""
-    spread = _unit(now[trusted]).square().mean(0).sqrt()
+    """Each client's response, support and lead, with all coordinates brought to one scale."""
+    spread = _unit(now[trusted]).abs().median(0).values  # colluders would raise a mean just where they push
     spread = spread + 0.1 * spread.mean() + 1e-12
     changes, directions = _unit((now - before) / spread), _unit(now / spread)
-    responses = (changes * _unit(changes[trusted].sum(0) - changes * trusted[:, None])).sum(1)
-    overlaps = directions @ directions.T + torch.eye(len(now))
-    return torch.stack([responses, torch.linalg.solve(overlaps, directions @ _unit(progress / spread))], 1)
+    votes = (
+        changes * (trusted / (changes @ changes[trusted].T).square().sum(1).clamp_min(1))[:, None]
+    )  # copies share one
+    responses = (changes * _unit(votes.sum(0) - votes)).sum(1)
+    leads = directions @ _unit(progress / spread)
+    return torch.stack(
+        [responses, torch.linalg.solve(directions @ directions.T + torch.eye(len(now)), leads), leads], 1
+    )
 
 
 def _cohort(values: Tensor, trusted: Tensor) -> tuple[float, float]:
     """The trusted clients' median, and their spread about it."""
     usual = float(values[trusted].median())
-    return usual, 1.5 * float((values[trusted] - usual).abs().median())
+    return usual, max(1.5 * float((values[trusted] - usual).abs().median()), 0.02)
 
 
-def _signs(response: Tensor, support: Tensor, trusted: Tensor) -> Tensor:
-    """A row of `Signs` for each client."""
+def _signs(response: Tensor, support: Tensor, lead: Tensor, trusted: Tensor) -> Tensor:
+    """A row of `Signs` for each client. What follows from being kept out, honest or not, is held against no one."""
     usual, spread = _cohort(response, trusted)
-    shortfall = (0.7 * usual - response) / max(spread, 0.1 * usual, 0.04)
-    contrary = (2 * (shortfall - 1)).clamp(0, 8) * min(1, max(0, usual) / PLAIN)
+    shortfall = (min(usual, 0.7 * usual) - response) / max(spread, 0.1 * usual)
+    contrary = (2 * (shortfall - 1)).clamp(0, MOST) * torch.where(trusted, 1, min(1, max(0, usual) / PLAIN))
     credit = (-shortfall).clamp(0, 2) * (usual > PLAIN) * ~trusted
     usual, spread = _cohort(support, trusted)
-    # The model leaves behind whoever is kept out, honest or not.
-    opposed = (2.5 * ((usual - support) / max(spread, 0.02) - 1.5)).clamp(0, 3.5) * trusted
-    return torch.stack([contrary, opposed, credit], 1)
+    opposed = (3.5 * ((min(usual, 0.02) - support) / spread - 1.3)).clamp(0, MOST) * trusted
+    steering = (60 * (lead - lead[trusted].median() - 0.15)).clamp(0, MOST)
+    return torch.stack([opposed, contrary, steering, credit], 1)
 
 
 class Trail:
@@ -95,7 +103,7 @@ class Trail:
         """Add a round. The clients' updates are these rows, and `trusted` marks those who owe nothing."""
         columns = _columns(len(parameters)).to(parameters.device)
         samples, weights = updates[:, columns][list(rows)].cpu().float(), parameters[columns].cpu().float()
-        signs, means, anchor = torch.zeros(len(clients), 3), torch.full((len(clients), 2), torch.nan), weights
+        signs, means, anchor = torch.zeros(len(clients), 4), torch.full((len(clients), 3), torch.nan), weights
         names, last = self._rounds.get(max((it for it in self._rounds if it < round), default=round - 1), ([], None))
         if last is not None and last.anchor.shape == weights.shape:
             anchor, places = last.anchor.lerp(weights, 0.1), {name: place for place, name in enumerate(names)}
@@ -105,7 +113,7 @@ class Trail:
                 found = _measure(samples[back].double(), last.samples[then].double(), weights - last.anchor, trusted)
                 earlier = last.means[then].where(~last.means[then].isnan(), found[trusted].median(0).values)
                 means[back] = earlier.lerp(found, FRESH)
-                signs[back] = _signs(means[back, 0], means[back, 1], trusted)
+                signs[back] = _signs(means[back, 0], means[back, 1], means[back, 2], trusted)
         self._rounds = dict(sorted((self._rounds | {round: (clients, _Round(samples, anchor, means))}).items())[-2:])
         return Signs(*signs.double().nan_to_num(0).T)
 
