@@ -81,3 +81,22 @@ def test_a_state_without_a_trail_is_read(world, guard, rounds):
     other.screen(*rounds[1])
     assert [round for round, _ in other.state_dict()["trail"]] == [2]
     assert set(other.state_dict()["clients"].values()) == {2}
+
+
+def test_colluders_who_move_weights_that_the_others_leave_alone_are_steering():
+    trail, weights, everyone = Trail(), torch.zeros(400), torch.ones(12, dtype=torch.bool)
+    for round in range(1, 13):
+        updates = (0.1 + torch.randn(12, 400)) * (torch.arange(400) >= 20)
+        updates[:3, :20] = 0.5
+        signs = trail.follow(round, NAMES, updates, range(12), weights, everyone)
+        weights = weights + updates.mean(0)
+    assert signs.steering.tolist() == [8] * 3 + [0] * 9
+
+
+def test_copies_cannot_turn_the_cohorts_response_round():
+    trail, everyone = Trail(), torch.ones(12, dtype=torch.bool)
+    for round in range(1, 9):
+        shared = torch.randn(400)
+        updates = torch.cat([-shared.expand(4, -1), 0.6 * shared + torch.randn(8, 400)])
+        signs = trail.follow(round, NAMES, updates, range(12), torch.zeros(400), everyone)
+    assert signs.contrary.tolist() == [8] * 4 + [0] * 8
