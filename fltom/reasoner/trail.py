@@ -63,14 +63,12 @@ def _measure(now: Tensor, before: Tensor, progress: Tensor, trusted: Tensor) -> 
     spread = _unit(now[trusted]).abs().median(0).values  # colluders would raise a mean just where they push
     spread = spread + 0.1 * spread.mean() + 1e-12
     changes, directions = _unit((now - before) / spread), _unit(now / spread)
-    votes = (
-        changes * (trusted / (changes @ changes[trusted].T).square().sum(1).clamp_min(1))[:, None]
-    )  # copies share one
+    copies = (changes @ changes[trusted].T).square().sum(1).clamp_min(1)
+    votes = changes * (trusted / copies)[:, None]
     responses = (changes * _unit(votes.sum(0) - votes)).sum(1)
     leads = directions @ _unit(progress / spread)
-    return torch.stack(
-        [responses, torch.linalg.solve(directions @ directions.T + torch.eye(len(now)), leads), leads], 1
-    )
+    supports = torch.linalg.solve(directions @ directions.T + torch.eye(len(now)), leads)
+    return torch.stack([responses, supports, leads], 1)
 
 
 def _cohort(values: Tensor, trusted: Tensor) -> tuple[float, float]:
@@ -80,7 +78,7 @@ def _cohort(values: Tensor, trusted: Tensor) -> tuple[float, float]:
 
 
 def _signs(response: Tensor, support: Tensor, lead: Tensor, trusted: Tensor) -> Tensor:
-    """A row of `Signs` for each client. What follows from being kept out, honest or not, is held against no one."""
+    """A row of `Signs` for each client. A client that is kept out falls behind, honest or not, which is allowed for."""
     usual, spread = _cohort(response, trusted)
     shortfall = (min(usual, 0.7 * usual) - response) / max(spread, 0.1 * usual)
     contrary = (2 * (shortfall - 1)).clamp(0, MOST) * torch.where(trusted, 1, min(1, max(0, usual) / PLAIN))
