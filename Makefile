@@ -7,7 +7,7 @@ PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table ablation-table reproduce visdrone faithfulness wild flower paper-short
+.PHONY: install demo test test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reproduce visdrone faithfulness wild flower paper-short
 
 install: $(INSTALLED)
 
@@ -55,6 +55,9 @@ checks: install
 detection-table models-table hidden-table tasks-table worst-table: install
 	$(BIN)/fltom sweep $@.yaml --out runs/$@
 	$(BIN)/python benchmarks/tables.py $(@:-table=) runs/$@/results.csv
+
+most-dropped: hidden-table
+	$(BIN)/python benchmarks/tables.py dropped runs/hidden-table/results.csv
 
 ablation-table: install
 	$(BIN)/fltom sweep benchmarks/$@.yaml --out runs/$@

@@ -1,8 +1,9 @@
 """Prints the docs' tables from a sweep's results. Usage: tables.py TABLE RESULTS.CSV, as the Makefile does."""
 
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -187,7 +188,17 @@ def ablation_table(rows: list[Row]) -> None:
         line(defense.partition("(")[2].removesuffix(")").replace("=", " ") or "whole", *rates)
 
 
+def most_dropped(rows: list[Row], folder: Path) -> None:
+    """It reads the runs' own folders."""
+    header("Alpha", "Seed", "Rounds in which the most dropped client was")
+    for row in (row for row in rows if (row["attack"], row["defense"]) == ("none", "fltom")):
+        verdicts = read_csv(folder / row["run"] / "verdicts.csv")
+        counts = Counter(it["client"] for it in verdicts if it["admitted"] == "False")
+        line(row.get("data.alpha") or 0.5, row["seed_everything"], max(counts.values(), default=0))
+
+
 if __name__ == "__main__":
     tables = {"main": main_table, "checks": checks_tables, "detection": detection_table, "models": models_table}
     tables |= {"hidden": hidden_table, "tasks": tasks_table, "worst": worst_table, "ablation": ablation_table}
+    tables["dropped"] = partial(most_dropped, folder=Path(sys.argv[2]).parent)
     tables[sys.argv[1]](finished(sys.argv[2]))
