@@ -1,3 +1,4 @@
+import multiprocessing
 import shutil
 import subprocess
 import sys
@@ -6,11 +7,13 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 import yaml
 from helpers import exported, federate, same_state, table
 
 from fltom.cli import run, sweep
 from fltom.cli.parser import find_config, read_yaml
+from fltom.cli.workers import in_parallel
 from fltom.reasoner.store import reasoner_path
 from fltom.sweep import code
 from fltom.sweep.grid import cells, shard
@@ -129,3 +132,10 @@ def test_the_bundled_sweeps_name_real_things(name, capsys):
     run("sweep", [name, "--dry-run"])
     listed = capsys.readouterr().out
     assert "will fail" not in listed and listed.count("pending") == len(cells(read_yaml(find_config(name))))
+
+
+def test_workers_are_not_forked_where_there_is_cuda(monkeypatch):
+    asked, get_context = [], multiprocessing.get_context
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(multiprocessing, "get_context", lambda method: asked.append(method) or get_context(method))
+    assert list(in_parallel(pow, [2], workers=1)) == [(2, None)] and asked == ["spawn"]
