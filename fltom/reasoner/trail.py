@@ -12,6 +12,7 @@ from fltom.figures import SAMPLE
 from fltom.seeds import stream
 
 FEWEST = 5  # trusted clients who also took part in the round before
+ENOUGH = 20  # clients; fewer give a poor idea of the usual spread, so the margins widen
 PLAIN = 0.2  # a cohort's response; where it is weaker, an honest client's can be negative
 FRESH = torch.tensor([0.3, 0.2, 0.2])  # a round's share of the running response, support and lead
 MOST = 8.0  # log odds from one sign
@@ -71,21 +72,22 @@ def _measure(now: Tensor, before: Tensor, progress: Tensor, trusted: Tensor) -> 
     return torch.stack([responses, supports, leads], 1)
 
 
-def _cohort(values: Tensor, trusted: Tensor) -> tuple[float, float]:
+def _cohort(values: Tensor, trusted: Tensor, slack: float) -> tuple[float, float]:
     """The trusted clients' median, and their spread about it."""
     usual = float(values[trusted].median())
-    return usual, max(1.5 * float((values[trusted] - usual).abs().median()), 0.02)
+    return usual, slack * max(1.5 * float((values[trusted] - usual).abs().median()), 0.02)
 
 
 def _signs(response: Tensor, support: Tensor, lead: Tensor, trusted: Tensor) -> Tensor:
     """A row of `Signs` for each client. A client that is kept out falls behind, honest or not, which is allowed for."""
-    usual, spread = _cohort(response, trusted)
+    slack = max(1, ENOUGH / len(trusted))
+    usual, spread = _cohort(response, trusted, slack)
     shortfall = (min(usual, 0.7 * usual) - response) / max(spread, 0.1 * usual)
     contrary = (2 * (shortfall - 1)).clamp(0, MOST) * torch.where(trusted, 1, min(1, max(0, usual) / PLAIN))
     credit = (-shortfall).clamp(0, 2) * (usual > PLAIN) * ~trusted
-    usual, spread = _cohort(support, trusted)
+    usual, spread = _cohort(support, trusted, slack)
     opposed = (3.5 * ((min(usual, 0.02) - support) / spread - 1.3)).clamp(0, MOST) * trusted
-    steering = (60 * (lead - lead[trusted].median() - 0.15)).clamp(0, MOST)
+    steering = (60 * (lead - lead[trusted].median() - 0.15 * slack)).clamp(0, MOST)
     return torch.stack([opposed, contrary, steering, credit], 1)
 
 

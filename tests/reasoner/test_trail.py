@@ -94,9 +94,9 @@ def test_colluders_who_move_weights_that_the_others_leave_alone_are_steering():
 
 
 def test_copies_cannot_turn_the_cohorts_response_round():
-    trail, everyone = Trail(), torch.ones(12, dtype=torch.bool)
+    trail, names, everyone = Trail(), list(map(str, range(24))), torch.ones(24, dtype=torch.bool)
     for round in range(1, 9):
         shared = torch.randn(400)
-        updates = torch.cat([-shared.expand(4, -1), 0.6 * shared + torch.randn(8, 400)])
-        signs = trail.follow(round, NAMES, updates, range(12), torch.zeros(400), everyone)
-    assert signs.contrary.tolist() == [8] * 4 + [0] * 8
+        updates = torch.cat([-shared.expand(8, -1), 0.6 * shared + torch.randn(16, 400)])
+        signs = trail.follow(round, names, updates, range(24), torch.zeros(400), everyone)
+    assert signs.contrary.tolist() == [8] * 8 + [0] * 16
