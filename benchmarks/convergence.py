@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+from tables import header, line
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -47,14 +48,13 @@ def descend(attackers: int, disturbance: str, rule: Callable[[Tensor], Tensor] =
 
 
 def main() -> None:
-    columns = ["Attackers", "Mean, fixed", "Mean, uphill", "Bound of D", "Bound of A.3", "Holds", "Median, fixed"]
-    print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
+    header("Attackers", "Mean, fixed", "Mean, uphill", "Bound of D", "Bound of A.3", "Holds", "Median, fixed")
     for attackers in ATTACKERS:
         fixed, uphill = (descend(attackers, name) for name in DISTURBANCES)
         figures = [f"{it:.4f}" for it in (fixed.mean, uphill.mean, fixed.proved, fixed.stated)]
         holds = "yes" if max(fixed.mean, uphill.mean) <= fixed.proved else "no"
         median = descend(attackers, "fixed", functional.median).mean
-        print(f"| {attackers / CLIENTS:.0%} |", " | ".join([*figures, holds, f"{median:.4f}"]), "|")
+        line(f"{attackers / CLIENTS:.0%}", *figures, holds, f"{median:.4f}")
 
 
 if __name__ == "__main__":

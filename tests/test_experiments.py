@@ -5,25 +5,15 @@ import importlib
 import pytest
 from helpers import REPOSITORY, simulate
 
-from fltom.cli import run
 from fltom.cli.parser import read_yaml
 from fltom.storage import write_csv
 from fltom.sweep.grid import cells, label
-
-SWEEPS = [path for path in sorted((REPOSITORY / "configs").rglob("*.yaml")) if "grid" in read_yaml(path)]
 
 
 @pytest.fixture
 def benchmark_module(monkeypatch):
     monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
     return importlib.import_module
-
-
-@pytest.mark.parametrize("path", SWEEPS, ids=lambda path: f"{path.parent.name}/{path.name}")
-def test_every_cell_names_an_attack_and_a_defense_that_exist(path, capsys):
-    run("sweep", [str(path), "--dry-run"])
-    shown = capsys.readouterr().out
-    assert "pending" in shown and "will fail" not in shown
 
 
 def test_the_small_sweeps_hold_a_cell_for_every_claim(benchmark_module, tmp_path, capsys):

@@ -9,7 +9,7 @@ import psutil
 import pytest
 import torch
 import yaml
-from helpers import exported, federate, same_state, table
+from helpers import REPOSITORY, exported, federate, same_state, table
 
 from fltom.cli import run, sweep
 from fltom.cli.parser import find_config, read_yaml
@@ -127,7 +127,11 @@ def test_a_bad_sweep_is_refused_at_once(text, args, cause, capsys):
     assert cause in capsys.readouterr().err and not Path("runs").exists()
 
 
-@pytest.mark.parametrize("name", ["main-table.yaml", "checks.yaml"])
+CONFIGS = REPOSITORY / "configs"
+SWEEPS = [it.relative_to(CONFIGS).as_posix() for it in sorted(CONFIGS.rglob("*.yaml")) if "grid" in read_yaml(it)]
+
+
+@pytest.mark.parametrize("name", SWEEPS)
 def test_the_bundled_sweeps_name_real_things(name, capsys):
     run("sweep", [name, "--dry-run"])
     listed = capsys.readouterr().out
