@@ -243,14 +243,13 @@ class FLToMFilter:
         """The round counter, the seed, the threshold and the clients' histories: tensors and plain values."""
         settings = {"round": self._round, "seed": self._seed, "threshold": self.threshold}
         about = {"format_version": STATE_VERSION, "reasoner": self._fingerprint}
-        return about | settings | self._judge.memory.state_dict() | self._judge.trail.state_dict()
+        return about | settings | self._judge.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         check_version("the filter's state", state.get("format_version"), STATE_VERSION)
         if state["reasoner"] != self._fingerprint:
             raise ValueError("this state was saved by a filter with another reasoner: pass that one as `reasoner`")
-        self._judge.memory.load_state_dict(state)
-        self._judge.trail.load_state_dict(state)
+        self._judge.load_state_dict(state)
         self._round, self._seed, self.threshold = state["round"], state["seed"], state["threshold"]
 
     def save(self, path: str | Path) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from fltom.distances import objections
 from fltom.duplicates import duplicate_groups
 from fltom.figures import upload_figures
 from fltom.intention import CLASSES, Intention, Verdict
-from fltom.labels import Fit, panels
+from fltom.labels import Fit, Ranking
 from fltom.layout import Layout, Weights
 from fltom.probes import Probe
 from fltom.reasoner.evidence import gather_evidence
@@ -24,8 +25,10 @@ from fltom.reasoner.trail import Signs, Trail
 from fltom.triggers import triggered
 
 CONTRARY = 1.5  # log odds from which an update is taken for a reversed one, and not for one from poisoned data
-WAIT = 10  # rounds, at most, in which only those whom the labels favour are admitted
+WAIT = 15  # rounds, at most, in which only those whom the labels favour are admitted
 _NEW = "it is new, and may be a client that was caught: it has yet to earn its way in"
+_EARLY = "the labels favour other clients, and the model has yet to learn them"
+_ALIKE = "it follows the labels no better than the many clients that poison their data"
 _IN_WORDS = {
     Intention.BYZANTINE: "Byzantine poisoning",
     Intention.BELIEF: "belief poisoning",
@@ -55,7 +58,7 @@ class Judge:
         self.reasoner, self.triggers = reasoner, triggers
         self._intentions = CLASSES[reasoner.classes]
         self._poisoner = Intention.DATA if Intention.DATA in self._intentions else Intention.MALICIOUS
-        self.memory, self.trail, self.threshold = Memory(), Trail(), THRESHOLD
+        self.memory, self.trail, self.ranking, self.threshold = Memory(), Trail(), Ranking(), THRESHOLD
         self.case: Case | None = None  # the last round's
 
     def verdicts(
@@ -71,6 +74,13 @@ class Judge:
                 verdicts |= self._weigh(round, layout, broadcast, probe, sent, rows)
         self.case.verdicts.update({client: verdicts[row] for row, client in enumerate(sent.clients)})
         return list(self.case.verdicts.values())
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.memory.state_dict() | self.trail.state_dict() | self.ranking.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for part in (self.memory, self.trail, self.ranking):
+            part.load_state_dict(state)
 
     def _malformed(self, broadcast: Weights, sent: Submissions) -> dict[int, Verdict]:
         moves = torch.where(sent.buffers == broadcast.buffers, 0, sent.buffers - broadcast.buffers)
@@ -93,7 +103,7 @@ class Judge:
         others: list[list[int]] = []
         if sent.fit is not None:
             suspicions = torch.tensor([self.memory.suspicion(name, round) for name in names])
-            favoured, others = panels(sent.fit.clients[firsts], suspicions)
+            favoured, others = self.ranking.panels(round, names, sent.fit.clients[firsts], suspicions)
         seatings = [favoured + panel for panel in reversed(others or [[]])]
         states = self._hear(round, broadcast, probe, sent, lengths, firsts, seatings)
         owed = debts(self.memory, names, round)
@@ -113,10 +123,19 @@ class Judge:
             verdicts |= dict.fromkeys(copies, Verdict.rejection(reason, self._intentions[1]))
             for row in (first, *copies):
                 self.memory.remember(sent.clients[row], round, state, verdicts[row].score)
-        if sent.fit is not None and not sent.fit.settled and round <= WAIT:
-            waiting = Verdict.rejection("the labels favour other clients, and the model has yet to learn them")
-            verdicts |= {row: waiting for at, row in enumerate(firsts) if at not in favoured and verdicts[row].admitted}
+        if sent.fit is not None:
+            held = self._held_back(round, names, [verdicts[row] for row in firsts], favoured, sent.fit.settled)
+            verdicts |= {firsts[at]: verdict for at, verdict in held.items()}
         return verdicts
+
+    def _held_back(
+        self, round: int, clients: list[str], verdicts: list[Verdict], favoured: list[int], settled: bool
+    ) -> dict[int, Verdict]:
+        """The admitted clients whom the labels keep out. It does not go on their records."""
+        alike = self.ranking.among(round, clients, torch.tensor([it.intention == self._poisoner for it in verdicts]))
+        doubted = [at for at, verdict in enumerate(verdicts) if verdict.admitted and at not in favoured]
+        early = dict.fromkeys(doubted, Verdict.rejection(_EARLY)) if round <= WAIT and not settled else {}
+        return early | {at: Verdict.rejection(_ALIKE, self._poisoner) for at in doubted if alike[at]}
 
     def _hear(
         self,

@@ -1,7 +1,7 @@
 """A few labelled inputs, which tell the honest side when label attackers are the majority."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +17,9 @@ Labels = Tensor | np.ndarray | Sequence[int]
 
 MOST_LABELS = 100
 RIDGE = 0.1  # of the cohort's total variance over the inputs
-SETTLED = 6.0  # standard errors by which the broadcast model's logits follow the labels
+SETTLED = 8.0  # standard errors by which the broadcast model's logits follow the labels; a poisoned one stalls near 7
+MANY = 0.25  # of the cohort
+FRESH = 0.1  # a round's share of a client's running fit
 
 
 class Fit(NamedTuple):
@@ -71,11 +73,38 @@ class LabelledInputs:
         return Fit(fits, bool(agreement * (size * (len(truth) - 1)) ** 0.5 > SETTLED))
 
 
-def panels(fits: Tensor, suspicions: Tensor) -> tuple[list[int], list[list[int]]]:
-    """The third of the clients whom the labels and their records favour, and the rest in groups half as large.
+class Ranking:
+    """Each client's running fit, in deviations from its cohort's. It keeps two rounds, so the last can be redone."""
 
-    Each group is judged beside that third, so honest clients are the majority wherever the reasoner looks.
-    """
-    order = ((fits - fits.mean()) / (fits.std(correction=0) + 1e-12) - 3 * suspicions).argsort(descending=True)
-    favoured = min(len(order), max(2, round(len(order) / 3)))
-    return order[:favoured].tolist(), [it.tolist() for it in order[favoured:].split(max(1, favoured // 2))]
+    def __init__(self) -> None:
+        self._rounds: dict[int, dict[str, float]] = {}
+
+    def panels(
+        self, round: int, clients: Sequence[str], fits: Tensor, suspicions: Tensor
+    ) -> tuple[list[int], list[list[int]]]:
+        """The third of the clients whom the labels and their records favour, and the rest in groups half as large.
+
+        Each group is judged beside that third, so honest clients are the majority wherever the reasoner looks.
+        """
+        last = self._rounds.get(max((it for it in self._rounds if it < round), default=round - 1), {})
+        earlier = fits.new_tensor([last.get(client, 0.0) for client in clients])
+        running = earlier.lerp((fits - fits.mean()) / (fits.std(correction=0) + 1e-12), FRESH)
+        self._rounds[round] = dict(zip(clients, running.tolist(), strict=True))
+        self._rounds = dict(sorted(self._rounds.items())[-2:])
+        order = (running / (running.std(correction=0) + 1e-12) - suspicions).argsort(descending=True)
+        favoured = min(len(order), max(2, (len(order) + 1) // 3))
+        return order[:favoured].tolist(), [it.tolist() for it in order[favoured:].split(max(1, favoured // 2))]
+
+    def among(self, round: int, clients: Sequence[str], poisoners: Tensor) -> Tensor:
+        """Where many clients are found to poison their data: all who follow the labels no better than most of them."""
+        running = torch.tensor([self._rounds[round][client] for client in clients])
+        if poisoners.sum() < max(2, MANY * len(clients)):
+            return torch.zeros_like(poisoners)
+        return running <= running[poisoners].quantile(0.8)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"ranking": [[round, dict(fits)] for round, fits in self._rounds.items()]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """A state that holds no ranking starts one."""
+        self._rounds = {round: dict(fits) for round, fits in state.get("ranking", [])}

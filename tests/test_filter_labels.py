@@ -3,6 +3,7 @@ import torch
 from helpers import local_step, rejected, simulate
 
 from fltom import FLToMFilter
+from fltom.labels import Ranking
 
 
 def shifted(world, model, count):
@@ -52,3 +53,34 @@ def test_the_simulator_reads_its_trusted_samples():
     assert simulate("ls", defense, rounds=3, malicious=0.6, model={"steps": 10}).summary["true_positive_rate"] > 0.8
     with pytest.raises(ValueError, match="trusted"):
         simulate("ls", defense, data={"trusted": 0})
+
+
+def test_one_lucky_round_does_not_put_a_client_among_the_favoured():
+    ranking, clients, fits = Ranking(), list("abcdef"), torch.tensor([5.0, 4, 1, 1, 0, 0])
+    for round in range(1, 6):
+        ranking.panels(round, clients, fits, torch.zeros(6))
+    for _ in range(20):  # screening a round again does not count it twice
+        favoured, others = ranking.panels(6, clients, fits.flip(0), torch.zeros(6))
+    assert favoured == [0, 1] and sorted(at for panel in others for at in panel) == [2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(("found", "alike"), [([0], []), ([0, 2, 3], [0, 1, 2])])
+def test_only_many_poisoners_take_their_like_with_them(found, alike):
+    ranking, clients = Ranking(), list("abcdefgh")
+    ranking.panels(1, clients, torch.arange(8.0), torch.zeros(8))
+    poisoners = torch.isin(torch.arange(8), torch.tensor(found))
+    assert ranking.among(1, clients, poisoners).nonzero().flatten().tolist() == alike
+
+
+def test_a_saved_filter_keeps_its_ranking_and_a_state_without_one_opens(world, tmp_path):
+    guard, restored, older = (
+        FLToMFilter.pretrained(world.model, world.proxy, labels=world.labels[:100]) for _ in "abc"
+    )
+    uploads = shifted(world, world.model, 6)
+    guard.screen(world.state, uploads)
+    guard.save(tmp_path / "state")
+    restored.load(tmp_path / "state")
+    older.load_state_dict({key: value for key, value in guard.state_dict().items() if key != "ranking"})
+    assert restored.screen(world.state, uploads) == guard.screen(world.state, uploads)
+    assert restored.state_dict()["ranking"] == guard.state_dict()["ranking"]
+    assert rejected(older.screen(world.state, uploads)) == set(range(6))
