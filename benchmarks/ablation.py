@@ -31,7 +31,7 @@ def _present(_: object, given: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
 
 def _usual_figures(*given: Any) -> Tensor:
     figures = upload_figures(*given)
-    return figures.median(0).values.expand_as(figures)
+    return figures.median(0).values.repeat(len(figures), 1)  # torch's median misreads an expanded tensor
 
 
 class Ablated(FLToM):

@@ -194,6 +194,6 @@ class Judge:
                 (intention, "it steers the model where the cohort does not"),
                 (intention, _NEW if new else "it was caught in an earlier round, and has yet to earn its way back"),
             ]
-            intention, reason = next(it for it, score in zip(grounds, scores, strict=True) if score > self.threshold)
+            intention, reason = grounds[sum(score <= self.threshold for score in scores)]  # the scores only rise
             verdicts.append(Verdict(False, intention, scores[-1], reason))
         return verdicts

@@ -44,3 +44,9 @@ def test_the_mean_ends_where_the_convergence_bound_says(benchmark_module):
 def test_an_ablation_changes_the_scores(benchmark_module, part):
     whole, ablated = (simulate("ls", it) for it in ("fltom", benchmark_module("ablation").Ablated(without=part)))
     assert (whole.records.verdicts[:, 2] - ablated.records.verdicts[:, 2]).abs().max() > 1e-3
+
+
+def test_without_figures_a_run_gives_the_same_scores_twice(benchmark_module):
+    ablated = benchmark_module("ablation").Ablated
+    first, second = (simulate("ls", ablated(without="figures")).records.verdicts for _ in range(2))
+    assert first.isfinite().all() and first.equal(second)
