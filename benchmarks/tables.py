@@ -30,27 +30,26 @@ def spread(values: list[float]) -> str:
     return f"{fmean(values):z.1f} ± {stdev(values):.1f}" if len(values) == 3 else "incomplete" if values else ""
 
 
+def percent(runs: list[Row], column: str = "accuracy") -> list[float]:
+    """In the order of the seeds."""
+    return [100 * float(run[column]) for run in sorted(runs, key=lambda run: run["seed_everything"]) if run[column]]
+
+
 def main_table(rows: list[Row]) -> None:
-    runs: dict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
+    runs = defaultdict(list)
     for row in rows:
-        notes = (", alone" if row["malicious"] else "") + (
-            "" if row["rounds"] == "100" else f", {row['rounds']} rounds"
-        )
-        runs[f"`{row['attack']}`{notes}", row["defense"]][row["seed_everything"]] = row
-
-    def percent(seeds: dict[str, Row], column: str = "accuracy") -> list[float]:
-        return [100 * float(row[column]) for _, row in sorted(seeds.items()) if row[column]]
-
+        notes = ", alone" * bool(row["malicious"]) + f", {row['rounds']} rounds" * (row["rounds"] != "100")
+        runs[f"`{row['attack']}`{notes}", row["defense"]].append(row)
     header(
         "Attack", "`fedavg`", "`multi-krum`", "`oracle`", "`fltom`", "`fltom` - `oracle`", "Caught", "Honest dropped"
     )
     for attack in dict.fromkeys(attack for attack, _ in runs):
         # `oracle` is one run whatever six attackers do, and with none it is `fedavg`.
         oracle = (
-            runs["`none`", "fedavg"] if attack == "`none`" else runs["`rnp`", "oracle"] if attack[-1] == "`" else {}
+            runs["`none`", "fedavg"] if attack == "`none`" else runs["`rnp`", "oracle"] if attack[-1] == "`" else []
         )
         fltom = runs[attack, "fltom"]
-        whole = {} if attack.endswith("rounds") else fltom
+        whole = [] if attack.endswith("rounds") else fltom
         columns = [percent(it) for it in (runs[attack, "fedavg"], runs[attack, "multi-krum"], oracle, whole)]
         gaps = [own - best for own, best in zip(percent(fltom), percent(oracle), strict=False)]
         rates = [percent(fltom, column) for column in ("true_positive_rate", "false_positive_rate")]
@@ -127,9 +126,6 @@ def _by_setting(rows: list[Row], flags: tuple[str, ...]) -> dict[tuple[str, ...]
 
 def _beside_oracle(rows: list[Row], flags: tuple[str, ...]) -> Iterator[tuple[Row, list[str]]]:
     """A run of each setting; with accuracy, its gap to `oracle`, the backdoor's success and both rates."""
-
-    def percent(runs: list[Row], column: str) -> list[float]:
-        return [100 * float(run[column]) for run in runs if run[column]]
 
     def shown(values: list[float]) -> str:
         return f"{values[0]:z.1f}" if len(values) == 1 else spread(values)

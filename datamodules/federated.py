@@ -178,15 +178,7 @@ class FederatedData(LightningDataModule):
         if taken + anchors >= len(train):
             raise ValueError(f"data.proxy and data.trusted must be below the {len(train) - anchors} training samples")
         drawn = anchors + torch.randperm(len(train) - anchors, generator=stream(self.seed, "proxy"))
-        self.proxy_inputs, self.trusted_samples = train.inputs[drawn[:proxy]], train[drawn[:trusted]]
-        if self.proxy_root:
-            foreign = read_foreign_proxy(self.proxy_root, self.task.shape, self._proxy or 1200, self.seed)
-            self.proxy_inputs = self.own.scaled(foreign) if self.own else foreign
-        if self.proxy_dataset:
-            (other,) = load_splits(self.proxy_dataset, self.root, "train")
-            chosen = other.inputs[torch.randperm(len(other), generator=stream(self.seed, "proxy"))[:proxy]]
-            grey = chosen if chosen.shape[1] == self.task.shape[0] else chosen.mean(1, keepdim=True)
-            self.proxy_inputs = F.interpolate(grey, self.task.shape[1:], mode="area").expand(-1, *self.task.shape)
+        self.proxy_inputs, self.trusted_samples = self._proxy_or(train.inputs[drawn[:proxy]]), train[drawn[:trusted]]
         if self.proxy_noise:
             noise = torch.randn(self.proxy_inputs.shape, generator=stream(self.seed, "proxy noise"))
             self.proxy_inputs = self.proxy_inputs + self.proxy_noise * noise
@@ -196,6 +188,18 @@ class FederatedData(LightningDataModule):
         else:
             owned = partition(train.targets[rest], self.clients, self.alpha, self.seed)
         self.shards = [train[rest[own]] for own in owned]
+
+    def _proxy_or(self, usual: torch.Tensor) -> torch.Tensor:
+        """The inputs of `proxy_root` or `proxy_dataset`, if either is given."""
+        if self.proxy_root:
+            foreign = read_foreign_proxy(self.proxy_root, self.task.shape, self._proxy or 1200, self.seed)
+            return self.own.scaled(foreign) if self.own else foreign
+        if self.proxy_dataset:
+            (other,) = load_splits(self.proxy_dataset, self.root, "train")
+            chosen = other.inputs[torch.randperm(len(other), generator=stream(self.seed, "proxy"))[: len(usual)]]
+            grey = chosen if chosen.shape[1] == self.task.shape[0] else chosen.mean(1, keepdim=True)
+            return F.interpolate(grey, self.task.shape[1:], mode="area").expand(-1, *self.task.shape)
+        return usual
 
     def _servers_share(self, usual: int) -> tuple[int, int]:
         proxy = self._proxy or usual

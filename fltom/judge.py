@@ -109,16 +109,8 @@ class Judge:
         owed = debts(self.memory, names, round)
         signs = self.trail.follow(round, names, sent.updates, firsts, broadcast.parameters, owed == 0)
         verdicts = dict(zip(firsts, self._reason(round, names, states, signs, owed), strict=True))
-        # A majority of suspects is no standard: beside random parameters, every honest update looks like a trigger.
-        cleared = [row for row in firsts if verdicts[row].admitted]
-        cohort = cleared if 0 < 2 * len(cleared) <= len(firsts) else firsts
-        far = objections(layout, broadcast, lengths, sent.buffers, sent.verified, cohort)
-        stamped = triggered(layout, sent.updates, cohort) if self.triggers else {}
+        verdicts |= self._overruled(layout, broadcast, sent, lengths, verdicts)
         for (first, *copies), state in zip(groups, states.split(1), strict=True):
-            if verdicts[first].admitted and first in far:
-                verdicts[first] = Verdict.rejection(far[first], self._intentions[1])
-            elif first in stamped and verdicts[first].intention in (Intention.BENIGN, self._poisoner):
-                verdicts[first] = Verdict.rejection(stamped[first], self._poisoner)
             reason = f"its upload is a duplicate of that of client {sent.clients[first]}"
             verdicts |= dict.fromkeys(copies, Verdict.rejection(reason, self._intentions[1]))
             for row in (first, *copies):
@@ -127,6 +119,23 @@ class Judge:
             held = self._held_back(round, names, [verdicts[row] for row in firsts], favoured, sent.fit.settled)
             verdicts |= {firsts[at]: verdict for at, verdict in held.items()}
         return verdicts
+
+    def _overruled(
+        self, layout: Layout, broadcast: Weights, sent: Submissions, lengths: Tensor, verdicts: dict[int, Verdict]
+    ) -> dict[int, Verdict]:
+        """The rejections for what beliefs cannot see: weights far from the cohort's, and triggers."""
+        # A majority of suspects is no standard: beside random parameters, every honest update looks like a trigger.
+        cleared = [row for row, verdict in verdicts.items() if verdict.admitted]
+        cohort = cleared if 0 < 2 * len(cleared) <= len(verdicts) else list(verdicts)
+        far = objections(layout, broadcast, lengths, sent.buffers, sent.verified, cohort)
+        stamped = triggered(layout, sent.updates, cohort) if self.triggers else {}
+        found = {}
+        for row, verdict in verdicts.items():
+            if verdict.admitted and row in far:
+                found[row] = Verdict.rejection(far[row], self._intentions[1])
+            elif row in stamped and verdict.intention in (Intention.BENIGN, self._poisoner):
+                found[row] = Verdict.rejection(stamped[row], self._poisoner)
+        return found
 
     def _held_back(
         self, round: int, clients: list[str], verdicts: list[Verdict], favoured: list[int], settled: bool

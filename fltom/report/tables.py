@@ -51,8 +51,7 @@ class Table:
         return "\n".join([rf"\begin{{tabular}}{{{columns}}}", header, r"\hline", *rows, "\\end{tabular}\n"])
 
     def save(self, folder: Path) -> None:
-        write_rows(
-            folder / f"{self.name}.csv", [self.header, *self.rows], encoding="utf-8-sig"
-        )  # for a spreadsheet's ±
+        # Without the byte order mark, a spreadsheet misreads ±.
+        write_rows(folder / f"{self.name}.csv", [self.header, *self.rows], encoding="utf-8-sig")
         write_whole(folder / f"{self.name}.md", self.markdown())
         write_whole(folder / f"{self.name}.tex", self.latex())
