@@ -56,8 +56,10 @@ def _job(cell: Cell, config: Path | None, out: Path, data: Callable[..., list[st
     args = [f"--config={config}"] if config else []
     args += [f"--{flag}={value if isinstance(value, str) else json.dumps(value)}" for flag, value in cell.items()]
     digest = hashlib.sha256(json.dumps(_identity(args, data), sort_keys=True).encode()).hexdigest()[:12]
-    words = re.sub(r"[^\w.+]+", "-", " ".join(str(label(cell[key])) for key in KINDS if key in cell), flags=re.ASCII)
-    return Job(cell, args, out / "runs" / f"{words[:60]}-{digest}".lstrip("-."))
+    words = " ".join(str(label(cell[key])) for key in KINDS if key in cell)[:60]
+    seed = f"seed {cell['seed_everything']}" if "seed_everything" in cell else ""  # TensorBoard shows this name
+    name = re.sub(r"[^\w.+]+", "-", f"{words} {seed} {digest}", flags=re.ASCII)
+    return Job(cell, args, out / "runs" / name.lstrip("-."))
 
 
 def _run(job: Job, slot: int, gpus: list[int]) -> None:

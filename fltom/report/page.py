@@ -33,7 +33,6 @@ class Chart(NamedTuple):
 
 
 def _parts(comparison: Comparison) -> Iterator[Table | Chart]:
-    yield comparison.gaps()
     if comparison.has(GAP) and len(comparison.defenses) > 1:
         yield Chart("heat-map", "Attack against defense, relative to oracle", charts.heat_map(comparison))
         yield comparison.worst_cases()
@@ -54,6 +53,7 @@ def _parts(comparison: Comparison) -> Iterator[Table | Chart]:
             yield Chart(f"verdicts-{number}", title, charts.verdict_map(verdicts))
     if seconds := comparison.seconds():
         yield Chart("time", "Time by phase", charts.phases(seconds))
+    yield comparison.gaps()
 
 
 def _saved(figure: Figure, format: str) -> bytes:
@@ -82,11 +82,13 @@ def write_report(runs: Sequence[Run], folder: Path) -> Path:
     files.mkdir(exist_ok=True)
     with matplotlib.rc_context(charts.STYLE):  # type: ignore[arg-type]
         sections = "".join(_section(part, files) for part in _parts(Comparison(runs)))
+    finished = sum(run.status == "done" for run in runs)
+    missing = ' The rest are <a href="#missing">listed at the end</a>.' if finished < len(runs) else ""
     page = f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>{title}</title><link rel="icon" href="data:,"><style>{_CSS}</style>
 <h1>{title}</h1>
-<p>Runs finished: {sum(run.status == "done" for run in runs)} of {len(runs)}.
+<p>Runs finished: {finished} of {len(runs)}.{missing}
 A score is the mean of a run's last five rounds, and a rate covers all rounds.
 Figures are the mean ± the standard deviation over seeds.
 <code>oracle</code> averages exactly the honest clients.</p>

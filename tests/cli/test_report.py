@@ -53,6 +53,7 @@ def test_an_unfinished_sweep_has_its_gaps_marked():
     page = sweep(("ls", "oracle", 1, 0.5), ("ls", "oracle", 2, "pending"), ("ls", "median", 1, "failed"))
     assert cells(page, "accuracy")[1] == ["ls", "50.0 (1 of 2)", "failed"]
     assert [row[3] for row in cells(page, "missing")[1:]] == ["pending", "failed"]
+    assert page.xpath("//section/@id")[-1] == "missing" and page.xpath("//a/@href") == ["#missing"]
 
 
 def test_names_stay_text_in_every_format():

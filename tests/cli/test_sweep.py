@@ -60,7 +60,7 @@ def test_a_killed_sweep_runs_no_cell_twice_and_misses_none():
     for part in ("1/2", "2/2"):
         run("sweep", ["grid.yaml", "--out", "out", "--shard", part])
     rows = table(Path("out/results.csv"))
-    assert [row["rounds"] for row in rows] == ["12"] * 4
+    assert [row["rounds"] for row in rows] == ["12"] * 4 and rows[2]["run"].startswith("runs/median-seed-3-")
     assert len(files("summary.json")) == 4 and finished.items() <= files("summary.json").items()
     # The cell that was cut off went on from its checkpoint: its first round was not timed anew.
     first, second = (
