@@ -13,7 +13,9 @@ grid:
   - {<<: *backdoors, attack: evade, schedule.start: 21, schedule.active: 2, schedule.idle: 8}
   - {<<: *backdoors, attack: ls, malicious: [0.033, 0.4]}
   - {<<: *backdoors, attack: ls, malicious: 0.6, defense: [{name: fltom, labels: true}, oracle]}
+  - {<<: *backdoors, attack: ls, malicious: 0.4, defense: {name: fltom, labels: true}}
   - {<<: *backdoors, attack: rnp, malicious: 0.6, defense: fltom}
   - {<<: *backdoors, attack: none, data.alpha: [0.1, iid]}
+  - {<<: *backdoors, seed_everything: 101, attack: none, data.alpha: 0.1, defense: {name: fltom, labels: true}}
   - {<<: *backdoors, seed_everything: 101, defense: [rlr, flame, alignins]}
   - {<<: *backdoors, seed_everything: 101, attack: ls, malicious: 0.6, defense: fltom}
