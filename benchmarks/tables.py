@@ -4,6 +4,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -170,9 +171,11 @@ def tasks_table(rows: list[Row]) -> None:
 
 
 def worst_table(rows: list[Row]) -> None:
-    header("Defense", "Accuracy")
-    for row in sorted(rows, key=lambda row: -float(row["accuracy"])):
-        line(f"`{row['defense']}`", *cells(row, "accuracy"))
+    """A row for each ten points."""
+    header("Accuracy", "Defenses")
+    ranked = sorted(rows, key=lambda row: -float(row["accuracy"]))
+    for tens, alike in groupby(ranked, lambda row: int(10 * float(row["accuracy"]))):
+        line(f"{10 * tens} to {10 * tens + 10}", ", ".join(f"`{it['defense']}` {percent([it])[0]:.1f}" for it in alike))
 
 
 def ablation_table(rows: list[Row]) -> None:
@@ -181,7 +184,8 @@ def ablation_table(rows: list[Row]) -> None:
     for defense in dict.fromkeys(row["defense"] for row in rows):
         runs = [row for row in rows if row["defense"] == defense]
         rates = (" / ".join(cells(run, "true_positive_rate", "false_positive_rate")) for run in runs)
-        line(defense.partition("(")[2].removesuffix(")").replace("=", " ") or "whole", *rates)
+        part = defense.partition("(")[2].removesuffix(")").replace("claims=False", "without=claims")
+        line(part.replace("=", " ").capitalize() or "Whole", *rates)
 
 
 def most_dropped(rows: list[Row], folder: Path) -> None:
