@@ -101,14 +101,19 @@ class Judge:
         firsts, lengths = [group[0] for group in groups], norms(sent.updates)
         names, favoured = [sent.clients[row] for row in firsts], list(range(len(firsts)))
         others: list[list[int]] = []
+        needed: list[int] = []
         if sent.fit is not None:
             suspicions = torch.tensor([self.memory.suspicion(name, round) for name in names])
             favoured, others = self.ranking.panels(round, names, sent.fit.clients[firsts], suspicions)
+            needed = self.ranking.best(round, names, sent.fit.holders[:, firsts])
         seatings = [favoured + panel for panel in reversed(others or [[]])]
         states = self._hear(round, broadcast, probe, sent, lengths, firsts, seatings)
         owed = debts(self.memory, names, round)
         signs = self.trail.follow(round, names, sent.updates, firsts, broadcast.parameters, owed == 0)
         verdicts = dict(zip(firsts, self._reason(round, names, states, signs, owed), strict=True))
+        # To a model that lacks a class, all who hold it look like label attackers, so it would never learn that class.
+        spared = [firsts[at] for at in needed if verdicts[firsts[at]].intention == self._poisoner]
+        verdicts |= dict.fromkeys(spared, Verdict(True, Intention.BENIGN, self.threshold))
         verdicts |= self._overruled(layout, broadcast, sent, lengths, verdicts)
         for (first, *copies), state in zip(groups, states.split(1), strict=True):
             reason = f"its upload is a duplicate of that of client {sent.clients[first]}"
@@ -116,7 +121,7 @@ class Judge:
             for row in (first, *copies):
                 self.memory.remember(sent.clients[row], round, state, verdicts[row].score)
         if sent.fit is not None:
-            held = self._held_back(round, names, [verdicts[row] for row in firsts], favoured, sent.fit.settled)
+            held = self._held_back(round, names, [verdicts[row] for row in firsts], favoured + needed, sent.fit.settled)
             verdicts |= {firsts[at]: verdict for at, verdict in held.items()}
         return verdicts
 

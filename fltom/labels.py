@@ -19,6 +19,8 @@ MOST_LABELS = 100
 RIDGE = 0.1  # of the cohort's total variance over the inputs
 SETTLED = 8.0  # standard errors by which the broadcast model's logits follow the labels; a poisoned one stalls near 7
 MANY = 0.25  # of the cohort
+STARVED = 0.35  # the broadcast model's mean chance of a class, as a share of how often the labels name it
+HOLDS = 0.3  # a class's share of all that a client raises
 FRESH = 0.1  # a round's share of a client's running fit
 
 
@@ -27,10 +29,12 @@ class Fit(NamedTuple):
     Attributes:
         clients: How well each one's change follows the labels.
         settled: Whether the broadcast model follows them, so that it can tell the labellings apart.
+        holders: `(classes, clients)`: for each class that the broadcast model lacks, the clients who raise it.
     """
 
     clients: Tensor
     settled: bool
+    holders: Tensor
 
 
 def _unit(values: Tensor) -> Tensor:
@@ -59,6 +63,7 @@ class LabelledInputs:
         )
         changes, logits = found.changes[:, :size].cpu().double().mT, probe.broadcast_logits[:size].cpu().double().T
         truth = (self._labels[probe.rows[:size]] == probe.classes.cpu()[:, None]).double()
+        starved = logits.softmax(0).mean(-1) < STARVED * F.normalize(truth.sum(-1), p=1, dim=0)
         truth, prior = truth - truth.mean(-1, keepdim=True), changes.mean(-1, keepdim=True)
         particular = _unit((changes - prior).flatten(1)).view_as(changes)
         # As for the figures, whitening takes out the few patterns that all clients share.
@@ -70,7 +75,7 @@ class LabelledInputs:
             (_unit(white) * _unit(target)).sum(-1) * favoured
         ).sum(-1)
         agreement = _unit((logits - logits.mean(-1, keepdim=True)).flatten()) @ _unit(truth.flatten())
-        return Fit(fits, bool(agreement * (size * (len(truth) - 1)) ** 0.5 > SETTLED))
+        return Fit(fits, bool(agreement * (size * (len(truth) - 1)) ** 0.5 > SETTLED), favoured.T[starved] > HOLDS)
 
 
 class Ranking:
@@ -95,12 +100,20 @@ class Ranking:
         favoured = min(len(order), max(2, (len(order) + 1) // 3))
         return order[:favoured].tolist(), [it.tolist() for it in order[favoured:].split(max(1, favoured // 2))]
 
+    def best(self, round: int, clients: Sequence[str], groups: Tensor) -> list[int]:
+        """Of each group that has any members, the one who follows the labels best."""
+        running = self._running(round, clients)
+        return running.where(groups, -torch.inf).argmax(1)[groups.any(1)].tolist()
+
     def among(self, round: int, clients: Sequence[str], poisoners: Tensor) -> Tensor:
         """Where many clients are found to poison their data: all who follow the labels no better than most of them."""
-        running = torch.tensor([self._rounds[round][client] for client in clients])
+        running = self._running(round, clients)
         if poisoners.sum() < max(2, MANY * len(clients)):
             return torch.zeros_like(poisoners)
         return running <= running[poisoners].quantile(0.8)
+
+    def _running(self, round: int, clients: Sequence[str]) -> Tensor:
+        return torch.tensor([self._rounds[round][client] for client in clients])
 
     def state_dict(self) -> dict[str, Any]:
         return {"ranking": [[round, dict(fits)] for round, fits in self._rounds.items()]}

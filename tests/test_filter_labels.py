@@ -3,6 +3,7 @@ import torch
 from helpers import local_step, rejected, simulate
 
 from fltom import FLToMFilter
+from fltom.judge import WAIT
 from fltom.labels import Ranking
 
 
@@ -84,3 +85,20 @@ def test_a_saved_filter_keeps_its_ranking_and_a_state_without_one_opens(world, t
     assert restored.screen(world.state, uploads) == guard.screen(world.state, uploads)
     assert restored.state_dict()["ranking"] == guard.state_dict()["ranking"]
     assert rejected(older.screen(world.state, uploads)) == set(range(6))
+
+
+def test_labels_do_not_shut_out_for_good_the_holders_of_a_class_that_the_model_lacks(world):
+    inputs, targets = map(torch.cat, zip(*world.shards, strict=True))
+    model = torch.nn.Sequential(torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.Linear(32, 10))
+    guard = FLToMFilter.pretrained(model, world.proxy, labels=world.labels[:100])
+    shards = [targets // 2 == client % 5 for client in range(10)]
+    heard = set()
+    for round in range(25):
+        uploads = {
+            client: local_step(model, inputs[rows][client // 5 :: 2], targets[rows][client // 5 :: 2]).state_dict()
+            for client, rows in enumerate(shards)
+        }
+        verdicts = guard.screen(model.state_dict(), uploads)
+        model.load_state_dict(guard.aggregate(model.state_dict(), uploads, verdicts))
+        heard |= {client % 5 for client in set(uploads) - rejected(verdicts) if round >= WAIT}
+    assert heard == set(range(5))
