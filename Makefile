@@ -69,6 +69,8 @@ reproduce: install
 	for name in table-2 table-3 table-4 table-5 table-6 table-7 figure-4 non-iid; do \
 		$(BIN)/fltom sweep small/$$name.yaml --out runs/reproduce/$$name || exit; done
 	for folder in runs/reproduce/*/; do $(BIN)/fltom report $$folder || exit; done
+	$(BIN)/python benchmarks/figure_4.py runs/reproduce/figure-4/results.csv runs/reproduce/figure-4.png
+	$(BIN)/python benchmarks/tables.py grid runs/reproduce/non-iid/results.csv | tee runs/reproduce/non-iid.md
 	$(BIN)/python benchmarks/claims.py runs/reproduce | tee runs/reproduce/claims.md
 
 visdrone: install

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import convergence
 import torch
+from figure_4 import share_left
 from tables import Row, finished, header, line
 
 from fltom.belief import CHANNELS, PROBES, Belief
@@ -17,6 +18,8 @@ TIE = 0.5  # points; one seed cannot tell less
 BINARY = "fltom(reasoner=zero-shot-binary)"
 ON_BELIEFS = ["fedknn(compare=beliefs)", "inferguard(compare=beliefs)"]
 BASELINES = "fedavg multi-krum afa bucketing nnm sdea fedknn random-init inferguard fltrust siren arc".split()  # noqa: SIM905
+# To a baseline that reads no claims, each of these attacks is another, and the sweeps run only that one.
+SAME_WEIGHTS = {"rnb": "none", "mib": "none", "+rn": "rnp", "+mi": "rnp", "+km": "rnp"}
 PROXIES = dict.fromkeys(["data.proxy", "data.proxy_noise", "data.proxy_dataset"], "")
 
 
@@ -28,13 +31,18 @@ class Sweep:
     def __init__(self, folder: Path) -> None:
         self.rows: list[Row] = finished(str(folder / "results.csv")) if (folder / "results.csv").exists() else []
 
-    def figure(self, attack: str, defense: str, column: str = "accuracy", **setting: str) -> float:
-        """In percent, or in seconds."""
+    def run(self, attack: str, defense: str, **setting: str) -> Row:
+        if defense in BASELINES:
+            attack = SAME_WEIGHTS.get(attack, attack)
         wanted = {"attack": attack, "defense": defense, **setting}
         for row in self.rows:
             if all(row[key] == value for key, value in wanted.items()):
-                return float(row[column]) * (1 if column.startswith("seconds") else 100)
+                return row
         raise NotRun
+
+    def figure(self, attack: str, defense: str, column: str = "accuracy", **setting: str) -> float:
+        """In percent, or in seconds."""
+        return float(self.run(attack, defense, **setting)[column]) * (1 if column.startswith("seconds") else 100)
 
     def leads(self, attack: str, rivals: Sequence[str], own: str = "fltom", by: float = -TIE) -> Finding:
         figures = {name: self.figure(attack, name) for name in rivals}
@@ -73,11 +81,8 @@ def _caught_in_a_majority(sweep: Sweep) -> Finding:
 
 
 def _left(sweep: Sweep, attack: str) -> Finding:
-    missed, kept = (
-        share * (100 - sweep.figure(attack, "fltom", f"{kind}_positive_rate", malicious="0.4"))
-        for kind, share in (("true", 0.4), ("false", 0.6))
-    )
-    return f"40% becomes {missed / (missed + kept):.1%}", missed / (missed + kept) < 0.05
+    left = share_left(sweep.run(attack, "fltom", malicious="0.4"))
+    return f"40% becomes {left:.1%}", left < 0.05
 
 
 def _bound() -> Finding:
@@ -147,7 +152,8 @@ def claims(folder: Path) -> Iterator[tuple[str, str, str, Callable[[], Finding]]
     sweep = Sweep(folder / "non-iid")
     for attack in ("rnp", "mip", "ls", "lre", "lie", "ms", "rnb", "mib", "+rn", "+mi", "+km"):
         claim = f"Non-IID: FLToM is best under `{attack}`"
-        yield "B.3, B.4", claim, "In the main paper", partial(sweep.leads, attack, BASELINES)
+        rivals = BASELINES + ON_BELIEFS * (attack in SAME_WEIGHTS)
+        yield "B.3, B.4", claim, "In the main paper", partial(sweep.leads, attack, rivals)
     yield "A.3, D", "The mean's error is bounded for any share of attackers", "A proof", _bound
 
 

@@ -188,6 +188,15 @@ def ablation_table(rows: list[Row]) -> None:
         line(part.replace("=", " ").capitalize() or "Whole", *rates)
 
 
+def grid_table(rows: list[Row]) -> None:
+    """Accuracy by defense and attack, for one seed."""
+    accuracy = {(row["defense"], row["attack"]): cells(row, "accuracy")[0] for row in rows}
+    defenses, attacks = (dict.fromkeys(names) for names in zip(*accuracy, strict=True))
+    header("Defense", *(f"`{attack}`" for attack in attacks))
+    for defense in defenses:
+        line(f"`{defense}`", *(accuracy.get((defense, attack), "") for attack in attacks))
+
+
 def most_dropped(rows: list[Row], folder: Path) -> None:
     """It reads the runs' own folders."""
     header("Alpha", "Seed", "Rounds in which the most dropped client was")
@@ -200,5 +209,5 @@ def most_dropped(rows: list[Row], folder: Path) -> None:
 if __name__ == "__main__":
     tables = {"main": main_table, "checks": checks_tables, "detection": detection_table, "models": models_table}
     tables |= {"hidden": hidden_table, "tasks": tasks_table, "worst": worst_table, "ablation": ablation_table}
-    tables["dropped"] = partial(most_dropped, folder=Path(sys.argv[2]).parent)
+    tables |= {"grid": grid_table, "dropped": partial(most_dropped, folder=Path(sys.argv[2]).parent)}
     tables[sys.argv[1]](finished(sys.argv[2]))

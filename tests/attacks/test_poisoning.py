@@ -128,6 +128,11 @@ def test_to_a_defense_that_reads_no_claims_a_blend_is_rnp(blend):
     same_state(simulate(blend, "fedavg").state, simulate("rnp", "fedavg").state)
 
 
+@pytest.mark.parametrize("forgery", ["rnb", "mib"])
+def test_to_a_defense_that_reads_no_claims_a_forged_claim_is_no_attack(forgery):
+    same_state(simulate(forgery, "fedavg").state, simulate("none", "fedavg").state)
+
+
 def test_oracle_is_one_run_whatever_the_attack_and_is_fedavg_without_one():
     first, *others = (simulate(attack, "oracle").state for attack in ("rnp", "ls", "lie", "ms", "scale"))
     for state in others:
