@@ -14,7 +14,7 @@ from fltom.belief import CHANNELS, PROBES, Belief
 from fltom.models import MODELS
 
 Finding = tuple[str, bool]  # our figures, and whether the claim holds
-TIE = 0.5  # points; one seed cannot tell less
+TIE = 0.5  # points
 BINARY = "fltom(reasoner=zero-shot-binary)"
 ON_BELIEFS = ["fedknn(compare=beliefs)", "inferguard(compare=beliefs)"]
 BASELINES = "fedavg multi-krum afa bucketing nnm sdea fedknn random-init inferguard fltrust siren arc".split()  # noqa: SIM905
