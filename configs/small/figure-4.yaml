@@ -7,7 +7,7 @@ grid:
     trainer.check_val_every_n_epoch: 10
     malicious: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7]
     attack: [rnp, ls, lie]
-    defense: [fedavg, fltom, oracle]
-  - {<<: *base, malicious: 0, attack: none, defense: [fedavg, fltom]}
+    defense: [fedavg, multi-krum, fltom, oracle]
+  - {<<: *base, malicious: 0, attack: none, defense: [fedavg, multi-krum, fltom]}
 exclude:
   - {attack: [lie, ls], defense: oracle}  # it averages the same clients under every attack

@@ -5,10 +5,8 @@ grid:
     seed_everything: 101
     trainer.max_epochs: 60
     trainer.check_val_every_n_epoch: 10
-    attack: [none, rnp, mip, ls, lre, lie, ms]
-    defense: [fedavg, multi-krum, afa, bucketing, nnm, sdea, fedknn, random-init, inferguard, fltrust, siren, arc, fltom]
-  # To the baselines that read no claims, `rnb` and `mib` are exactly `none`, and the blends are exactly `rnp`.
-  - <<: *base
-    attack: [rnb, mib, +rn, +mi, +km]
-    defense: [fltom, {name: fedknn, compare: beliefs}, {name: inferguard, compare: beliefs}]
+    attack: [none, rnp, mip, ls, lre, lie, ms, rnb, mib, +rn, +mi, +km]
+    defense: [fedavg, multi-krum, afa, bucketing, nnm, sdea, fedknn, random-init, inferguard, fltrust, siren, arc,
+      fltom, fltom+nnm, fltom+fedknn]
+  - {<<: *base, attack: [rnb, mib, +rn, +mi, +km], defense: [{name: fedknn, compare: beliefs}, {name: inferguard, compare: beliefs}]}
   - {<<: *base, attack: rnp, defense: oracle}
