@@ -18,8 +18,7 @@ TIE = 0.5  # points
 BINARY = "fltom(reasoner=zero-shot-binary)"
 ON_BELIEFS = ["fedknn(compare=beliefs)", "inferguard(compare=beliefs)"]
 BASELINES = "fedavg multi-krum afa bucketing nnm sdea fedknn random-init inferguard fltrust siren arc".split()  # noqa: SIM905
-# To a baseline that reads no claims, each of these attacks is another, and the sweeps run only that one.
-SAME_WEIGHTS = {"rnb": "none", "mib": "none", "+rn": "rnp", "+mi": "rnp", "+km": "rnp"}
+FALSE_CLAIMS = ["rnb", "mib", "+rn", "+mi", "+km"]
 PROXIES = dict.fromkeys(["data.proxy", "data.proxy_noise", "data.proxy_dataset"], "")
 
 
@@ -32,8 +31,6 @@ class Sweep:
         self.rows: list[Row] = finished(str(folder / "results.csv")) if (folder / "results.csv").exists() else []
 
     def run(self, attack: str, defense: str, **setting: str) -> Row:
-        if defense in BASELINES:
-            attack = SAME_WEIGHTS.get(attack, attack)
         wanted = {"attack": attack, "defense": defense, **setting}
         for row in self.rows:
             if all(row[key] == value for key, value in wanted.items()):
@@ -150,9 +147,9 @@ def claims(folder: Path) -> Iterator[tuple[str, str, str, Callable[[], Finding]]
         yield "Figure 4", claim, "35% becomes under 5%", partial(_left, sweep, attack)
 
     sweep = Sweep(folder / "non-iid")
-    for attack in ("rnp", "mip", "ls", "lre", "lie", "ms", "rnb", "mib", "+rn", "+mi", "+km"):
+    for attack in ("rnp", "mip", "ls", "lre", "lie", "ms", *FALSE_CLAIMS):
         claim = f"Non-IID: FLToM is best under `{attack}`"
-        rivals = BASELINES + ON_BELIEFS * (attack in SAME_WEIGHTS)
+        rivals = BASELINES + ON_BELIEFS * (attack in FALSE_CLAIMS)
         yield "B.3, B.4", claim, "In the main paper", partial(sweep.leads, attack, rivals)
     yield "A.3, D", "The mean's error is bounded for any share of attackers", "A proof", _bound
 
