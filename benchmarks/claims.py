@@ -8,7 +8,7 @@ from pathlib import Path
 import convergence
 import torch
 from figure_4 import share_left
-from tables import Row, finished, header, line
+from tables import Row, cells, finished, header, line
 
 from fltom.belief import CHANNELS, PROBES, Belief
 from fltom.models import MODELS
@@ -19,6 +19,7 @@ BINARY = "fltom(reasoner=zero-shot-binary)"
 ON_BELIEFS = ["fedknn(compare=beliefs)", "inferguard(compare=beliefs)"]
 BASELINES = "fedavg multi-krum afa bucketing nnm sdea fedknn random-init inferguard fltrust siren arc".split()  # noqa: SIM905
 FALSE_CLAIMS = ["rnb", "mib", "+rn", "+mi", "+km"]
+NOISY_LIE, TRUTHFUL_RNP = "lie(noise=0.5)", "rnp(claims=honest)"
 PROXIES = dict.fromkeys(["data.proxy", "data.proxy_noise", "data.proxy_dataset"], "")
 
 
@@ -31,9 +32,9 @@ class Sweep:
         self.rows: list[Row] = finished(str(folder / "results.csv")) if (folder / "results.csv").exists() else []
 
     def run(self, attack: str, defense: str, **setting: str) -> Row:
-        wanted = {"attack": attack, "defense": defense, **setting}
+        wanted = {"attack": attack, "defense": defense, "malicious": "", **setting}
         for row in self.rows:
-            if all(row[key] == value for key, value in wanted.items()):
+            if all(row.get(key, "") == value for key, value in wanted.items()):
                 return row
         raise NotRun
 
@@ -72,8 +73,8 @@ def _proxy(sweep: Sweep, flag: str, value: str, allowed: float) -> Finding:
     return ", ".join(f"{gap:+z.1f}" for gap in gaps), min(gaps) >= -allowed
 
 
-def _caught_in_a_majority(sweep: Sweep) -> Finding:
-    rates = [sweep.figure("rnp", "fltom", "true_positive_rate", malicious=share) for share in ("0.6", "0.7")]
+def _caught_in_a_majority(sweep: Sweep, attack: str) -> Finding:
+    rates = [sweep.figure(attack, "fltom", "true_positive_rate", malicious=share) for share in ("0.6", "0.7")]
     return "{:.0f}% at 60%, {:.0f}% at 70%".format(*rates), min(rates) > 80
 
 
@@ -141,8 +142,14 @@ def claims(folder: Path) -> Iterator[tuple[str, str, str, Callable[[], Finding]]
         yield "Table 7", f"Five intentions beat two under `{attack}`", paper, ahead
 
     sweep = Sweep(folder / "figure-4")
-    yield "Figure 4", "It catches `rnp` from a majority", "Over 80%", partial(_caught_in_a_majority, sweep)
-    for attack in ("rnp", "ls", "lie"):
+    for attack in ("rnp", TRUTHFUL_RNP):
+        yield (
+            "Figure 4",
+            f"It catches `{attack}` from a majority",
+            "Over 80%",
+            partial(_caught_in_a_majority, sweep, attack),
+        )
+    for attack in ("rnp", "ls", "lie", NOISY_LIE):
         claim = f"Few `{attack}` attackers are left after filtering"
         yield "Figure 4", claim, "35% becomes under 5%", partial(_left, sweep, attack)
 
@@ -154,6 +161,22 @@ def claims(folder: Path) -> Iterator[tuple[str, str, str, Callable[[], Finding]]
     yield "A.3, D", "The mean's error is bounded for any share of attackers", "A proof", _bound
 
 
+def harder_forms(folder: Path) -> None:
+    """FLToM's two rates against each form of the attacks whose plain form is easy to spot."""
+    names = {"table-2": "IID", "table-3": "Roles swap", "table-5": "ViT", "non-iid": "Non-IID"}
+    rates = {
+        (f"`{row['attack']}`" + ", alone" * bool(row["malicious"]), name): " / ".join(
+            cells(row, "true_positive_rate", "false_positive_rate")
+        )
+        for name in names
+        for row in Sweep(folder / name).rows
+        if row["defense"] == "fltom" and row["attack"].partition("(")[0] in ("rnp", "lie", "ms")
+    }
+    header("Attack", *names.values())
+    for form in sorted({form for form, _ in rates}, key=lambda form: form.replace("`", "")):
+        line(form, *(rates.get((form, name), "") for name in names))
+
+
 def main(folder: Path) -> None:
     header("Source", "Claim", "The paper", "Ours", "Verdict")
     for *stated, find in claims(folder):
@@ -162,6 +185,8 @@ def main(folder: Path) -> None:
             line(*stated, ours, "Holds" if holds else "Does not hold")
         except NotRun:
             line(*stated, "", "Not run")
+    print()
+    harder_forms(folder)
 
 
 if __name__ == "__main__":

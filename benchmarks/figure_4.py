@@ -9,7 +9,12 @@ from tables import Row, finished
 
 from fltom.report.charts import COLOURS
 
-ATTACKS = {"rnp": "Random parameters", "lie": "A little is enough", "ls": "Label shift"}
+ATTACKS = {
+    "rnp": "Random parameters",
+    "lie": "LIE, identical",
+    "lie(noise=0.5)": "LIE, each with its own noise",
+    "ls": "Label shift",
+}
 DEFENSES = {
     "fltom": {"color": COLOURS[0], "marker": "o"},
     "fedavg": {"color": COLOURS[3], "marker": "v"},
@@ -34,7 +39,7 @@ def draw(rows: list[Row]) -> Figure:
     def runs(attack: str, defense: str) -> list[Row]:
         return [row for row in rows if (row["attack"], row["defense"]) == (attack, defense)]
 
-    figure = Figure(figsize=(9, 4.4), layout="constrained")
+    figure = Figure(figsize=(11, 4.4), layout="constrained")
     upper, lower = figure.subplots(2, len(ATTACKS), sharex=True, sharey="row", height_ratios=(3, 2))
     for (attack, title), top, bottom in zip(ATTACKS.items(), upper, lower, strict=True):
         for defense, style in DEFENSES.items():
@@ -45,7 +50,7 @@ def draw(rows: list[Row]) -> Figure:
         filtered = runs(attack, "fltom")
         _line(bottom, filtered, lambda row: float(row["true_positive_rate"]), "attackers caught", **DEFENSES["fltom"])
         _line(bottom, filtered, share_left, "attackers among\nthe admitted", color=COLOURS[1], marker="D")
-        top.set_title(f"{title} ({attack})", fontsize=11)
+        top.set_title(title, fontsize=11)
         bottom.set_xlabel("Attackers, % of the clients")
     for row, label in ((upper, "Accuracy, %"), (lower, "Under fltom, %")):
         row[0].set_ylabel(label)

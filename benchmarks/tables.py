@@ -189,8 +189,9 @@ def ablation_table(rows: list[Row]) -> None:
 
 
 def grid_table(rows: list[Row]) -> None:
-    """Accuracy by defense and attack, for one seed."""
-    accuracy = {(row["defense"], row["attack"]): cells(row, "accuracy")[0] for row in rows}
+    """Accuracy by defense and attack, for one seed, without the forms of an attack that only FLToM meets."""
+    plain = [row for row in rows if "(" not in row["attack"] and not row["malicious"]]
+    accuracy = {(row["defense"], row["attack"]): cells(row, "accuracy")[0] for row in plain}
     defenses, attacks = (dict.fromkeys(names) for names in zip(*accuracy, strict=True))
     header("Defense", *(f"`{attack}`" for attack in attacks))
     for defense in defenses:

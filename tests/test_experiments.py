@@ -33,6 +33,7 @@ def test_the_small_sweeps_hold_a_cell_for_every_claim(benchmark_module, tmp_path
     shown = capsys.readouterr().out
     assert "Not run" not in shown
     assert "40.0; `fedavg` 30.0 | Holds" in shown and "30.0; `fltom` 40.0 | Does not hold" in shown
+    assert "| `lie`, alone" + " | 40.0 / 40.0" * 4 + " |" in shown
 
 
 def test_the_mean_ends_where_the_convergence_bound_says(benchmark_module):

@@ -10,3 +10,6 @@ grid:
       fltom, fltom+nnm, fltom+fedknn]
   - {<<: *base, attack: [rnb, mib, +rn, +mi, +km], defense: [{name: fedknn, compare: beliefs}, {name: inferguard, compare: beliefs}]}
   - {<<: *base, attack: rnp, defense: oracle}
+  # The forms that are harder to spot.
+  - {<<: *base, defense: fltom, attack: [{name: lie, noise: 0.5}, {name: ms, noise: 0.5}, {name: rnp, claims: honest}]}
+  - {<<: *base, defense: fltom, attack: [lie, ms], malicious: 0.033}

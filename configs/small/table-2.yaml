@@ -9,5 +9,8 @@ grid:
     attack: [none, rnp, lie, ls]
     defense: [fedavg, multi-krum, fedknn, inferguard, fltom, oracle]
   - {<<: *base, attack: rnb, defense: [{name: fedknn, compare: beliefs}, {name: inferguard, compare: beliefs}, fltom]}
+  # The forms that are harder to spot.
+  - {<<: *base, defense: fltom, attack: [{name: lie, noise: 0.5}, {name: rnp, claims: honest}]}
+  - {<<: *base, defense: fltom, attack: lie, malicious: 0.033}
 exclude:
   - {attack: [none, lie, ls], defense: oracle}  # it averages the same clients under every attack
