@@ -1,12 +1,14 @@
 """Keeps what `fltom explain` needs in a run's folder."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
 
 from fltom.callbacks.federated_round import FederatedRound
+from fltom.case import proxy_digest
 from fltom.defenses.fltom import FLToM
 from fltom.reasoner.store import fingerprint
 
@@ -32,6 +34,7 @@ class CaseFiles(Callback):
         if not (self._judge and trainer.is_global_zero):
             return
         self._reasoner = fingerprint(self._judge.reasoner)
+        self._proxy = proxy_digest(trainer.datamodule.proxy_inputs)  # type: ignore[attr-defined]
         case_path(self._folder, 1).parent.mkdir(exist_ok=True)
         if trainer.ckpt_path:
             earlier = Path(trainer.ckpt_path).parent
@@ -42,7 +45,7 @@ class CaseFiles(Callback):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         case = self._judge.case if self._judge else None
         if case and case.round == trainer.current_epoch + 1 and trainer.is_global_zero:
-            case.save(case_path(self._folder, case.round), self._reasoner)
+            replace(case, proxy=self._proxy).save(case_path(self._folder, case.round), self._reasoner)
             self._count(case.round)
 
     def _count(self, round: int) -> None:

@@ -1,5 +1,6 @@
 """What the reasoner read in one round, kept so that its verdicts can be explained."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,10 @@ from fltom.storage import load_tensors, save_tensors
 
 FORMAT_VERSION = 1
 _ROUNDED = ("verified", "claims", "pasts", "chances")  # stored as bfloat16, which has the range of a forged claim
+
+
+def proxy_digest(inputs: Tensor) -> str:
+    return hashlib.sha256(inputs.cpu().numpy().tobytes()).hexdigest()
 
 
 class Exhibits(NamedTuple):
@@ -46,12 +51,14 @@ class Case:
     Attributes:
         verdicts: On every client, also those whom a rule rejected unseen.
         histories: For each row of the exhibits, by client: its earlier rounds and scores, newest first.
+        proxy: In a run's files, the digest of the inputs that the exhibits point into.
     """
 
     round: int
     verdicts: dict[str, Verdict]
     histories: dict[str, list[tuple[int, float]]]
     exhibits: Exhibits | None
+    proxy: str | None = None
 
     def save(self, path: Path, reasoner: str) -> None:
         """`reasoner` is the fingerprint of the one that judged."""
@@ -66,6 +73,7 @@ class Case:
             round=self.round,
             verdicts={client: vars(verdict) for client, verdict in self.verdicts.items()},
             histories=self.histories,
+            proxy=self.proxy,
         )
 
     @classmethod
@@ -79,4 +87,5 @@ class Case:
             for client, it in about["verdicts"].items()
         }
         widened = {name: it.float() if it.dtype == torch.bfloat16 else it for name, it in tensors.items()}
-        return cls(about["round"], verdicts, about["histories"], Exhibits(**widened) if widened else None)
+        exhibits = Exhibits(**widened) if widened else None
+        return cls(about["round"], verdicts, about["histories"], exhibits, about.get("proxy"))

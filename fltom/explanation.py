@@ -13,7 +13,8 @@ from fltom.belief import PROBES, is_forged
 from fltom.case import Case
 from fltom.intention import Verdict
 from fltom.reasoner.evidence import Evidence, gather_evidence
-from fltom.reasoner.network import HISTORY, Reasoner
+from fltom.reasoner.network import HISTORY, THRESHOLD, Reasoner
+from fltom.reasoner.standing import CALM
 
 SHOWN = 9  # probes
 AT_ONCE = 500  # clients, over all the variants of a round that are tried together
@@ -21,7 +22,7 @@ SOURCES = {
     "claim": "its claim",
     "verified": "how its model answers the probes",
     "global": "the broadcast model's confidence",
-    "figures": "the figures of its update",
+    "figures": "how its update compares with the others'",
 }
 _NONE = torch.zeros(1, PROBES, dtype=torch.bool)  # no probe is replaced
 
@@ -135,11 +136,12 @@ class Retrial:
 
 @torch.no_grad()
 @torch.autocast("cpu", enabled=False)
-def explain(reasoner: Reasoner, case: Case, client: str) -> Explanation:
+def explain(reasoner: Reasoner, case: Case, client: str, name: str = "") -> Explanation:
+    """`name` is what the client is called, where `client` is only its number."""
     if client not in case.verdicts:
         raise ValueError(f"FLToM did not screen client {client} in round {case.round}")
     verdict = case.verdicts[client]
-    summary = f"In round {case.round}, client {client} " + (
+    summary = f"In round {case.round}, client {client} {name and f'({name}) '}" + (
         f"was flagged with a score of {verdict.score:.2f}, because {verdict.reason}"
         if verdict.flagged
         else f"looked benign, with a score of {verdict.score:.2f}"
@@ -157,9 +159,13 @@ def explain(reasoner: Reasoner, case: Case, client: str) -> Explanation:
         )
         return WeighedProbe(int(exhibits.inputs[place]), tuple(exhibits.spots[place].tolist()), weight, own, usual)
 
-    main = max(shares, key=shares.__getitem__)
+    main, alone = max(shares, key=shares.__getitem__), float((retrial.odds(_NONE) + CALM).sigmoid())
+    if (alone > THRESHOLD) != (verdict.score > THRESHOLD):
+        summary += f"; the reasoner alone would have scored it {alone:.2f}"
+    elif shares[main]:
+        summary += f"; the reasoner went mostly by {SOURCES[main]}"
     return Explanation(
-        f"{summary}; the reasoner went mostly by {SOURCES[main]}." if shares[main] else f"{summary}.",
+        f"{summary}.",
         verdict,
         list(map(weighed, distinct[order].tolist(), weights.tolist())),
         {clients[row]: case.verdicts[clients[row]].score for row in retrial.neighbors()},

@@ -250,6 +250,7 @@ class FLToMFilter:
         if state["reasoner"] != self._fingerprint:
             raise ValueError("this state was saved by a filter with another reasoner: pass that one as `reasoner`")
         self._judge.load_state_dict(state)
+        self._judge.case = None
         self._round, self._seed, self.threshold = state["round"], state["seed"], state["threshold"]
 
     def save(self, path: str | Path) -> None:

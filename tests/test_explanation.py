@@ -5,7 +5,7 @@ import pytest
 import torch
 from helpers import local_step
 
-from fltom import FLToMFilter, extract_belief
+from fltom import FLToMFilter, Verdict, extract_belief
 from fltom.case import Case
 from fltom.explanation import Retrial, explain
 from fltom.reasoner.standing import CALM
@@ -57,6 +57,17 @@ def test_a_forged_claim_gets_the_blame(world, uploads, guard):
     guard.screen(world.state, uploads, beliefs={"site-0": replace(claim, values=torch.randn(256, 4))})
     assert guard.explain("site-0").shares["claim"] > 0.8 and "mostly by its claim" in guard.explain("site-0").summary
     assert guard.explain("site-1").shares["claim"] == 0 and "looked benign" in guard.explain("site-1").summary
+
+
+def test_a_verdict_that_the_reasoner_did_not_give_is_not_put_down_to_it(world, uploads, guard):
+    verdict = guard.screen(world.state, uploads)["site-0"]
+    guard._judge.case.verdicts["'site-0'"] = Verdict.rejection("of a debt")
+    assert guard.explain("site-0").summary.endswith(
+        f"debt; the reasoner alone would have scored it {verdict.score:.2f}."
+    )
+    guard.load_state_dict(guard.state_dict())
+    with pytest.raises(ValueError, match="screen a round first"):
+        guard.explain("site-0")
 
 
 def test_a_rules_rejection_is_explained_by_its_reason(world, uploads, guard):

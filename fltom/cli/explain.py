@@ -1,11 +1,12 @@
 """`fltom explain`: why a client got its verdict in a round of a run."""
 
 import argparse
+import json
 from pathlib import Path
 from typing import Any
 
 from fltom.callbacks.case_files import case_path, kept_rounds
-from fltom.case import Case
+from fltom.case import Case, proxy_digest
 from fltom.cli.checksums import reasoner_names
 from fltom.cli.parser import read_yaml
 from fltom.datamodules.detection.tiling import Tiling
@@ -25,12 +26,22 @@ def _data(config: dict[str, Any], root: str | None) -> FederatedData:
     return data
 
 
+def _number_and_name(folder: Path, given: str) -> tuple[str, str]:
+    """A client has a name where the user's own files gave it one."""
+    names = (
+        json.loads((folder / "data.json").read_bytes()).get("clients", []) if (folder / "data.json").exists() else []
+    )
+    numbered = {str(number): str(name) for number, name in enumerate(names)}
+    number = given if given in numbered else next((it for it, name in numbered.items() if name == given), given)
+    return number, numbered.get(number, "")
+
+
 def main(args: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="fltom explain", description="Say and draw why a client got its verdict.")
     parser.add_argument("folder", type=Path, metavar="RUN", help="a run's folder; of several version_N, the last")
-    parser.add_argument("--client", type=int, required=True, help="as in verdicts.csv")
+    parser.add_argument("--client", required=True, help="its number, as in verdicts.csv; or its name in your own data")
     parser.add_argument("--round", type=int, required=True, help="counted from 1")
-    parser.add_argument("--out", type=Path, help="the PNG file; by default in the run's folder")
+    parser.add_argument("--out", type=Path, help="a PNG, PDF or SVG file; by default a PNG in the run's folder")
     parser.add_argument("--data.root", dest="root", help="where the run's data is, if it has moved")
     parser.add_argument("--reasoner", help="where the run's reasoner is, if it has moved")
     options = parser.parse_args(args)
@@ -41,12 +52,15 @@ def main(args: list[str]) -> None:
         raise ValueError(f"{folder} has no evidence of round {options.round}: {held}")
     reasoner = load_reasoner(options.reasoner or next(reasoner_names(config["defense"])))[0]
     case = Case.load(case_path(folder, options.round), fingerprint(reasoner))
-    explanation = explain(reasoner, case, str(options.client))
+    number, name = _number_and_name(folder, options.client)
+    explanation = explain(reasoner, case, number, name)
     print(explanation.summary)
     if explanation.probes:
         data = _data(config, options.root)
+        if case.proxy not in (None, proxy_digest(data.proxy_inputs)):
+            raise ValueError(f"the probes cannot be drawn: {data.root} no longer gives the proxy that this run had")
         classes = (data.description() or {}).get("classes") or SOURCES[data.dataset].classes
         pictures = data.proxy_inputs[[probe.input for probe in explanation.probes]]
-        out = (options.out or folder / f"client-{options.client}-round-{options.round}.png").expanduser()
-        write_whole(out, draw(explanation, pictures, list(map(str, classes))))
+        out = (options.out or folder / f"client-{number}-round-{options.round}.png").expanduser()
+        write_whole(out, draw(explanation, pictures, list(map(str, classes)), out.suffix[1:] or "png"))
         print(f"The picture is {out}")

@@ -18,12 +18,15 @@ def _short_name(kind: Kind, value: Any) -> str:
     return next((name for name, cls in kind.names.items() if f"{cls.__module__}.{cls.__name__}" == path), str(path))
 
 
+def _configured(config: Path, noun: str) -> str:
+    return _short_name(ATTACK if noun == ATTACK.noun else DEFENSE, read_yaml(config).get(noun))
+
+
 def _runs(folder: Path) -> list[Run]:
     if (folder / "results.csv").exists():
-        return read_sweep(folder)
+        return read_sweep(folder, _configured)
     own = run_folder(folder)
-    config = read_yaml(own / "config.yaml")
-    return [read_run(own, *(_short_name(kind, config.get(kind.noun)) for kind in (ATTACK, DEFENSE)))]
+    return [read_run(own, *(_configured(own / "config.yaml", kind.noun) for kind in (ATTACK, DEFENSE)))]
 
 
 def main(args: list[str]) -> None:

@@ -71,8 +71,12 @@ def heat_map(comparison: Comparison) -> Figure:
     axes = figure.subplots()
     image = axes.imshow(gaps, cmap="PuOr", vmin=-WORST_SHOWN, vmax=WORST_SHOWN, aspect="auto", interpolation="none")
     for (row, column), gap in np.ndenumerate(gaps):
-        text = comparison.shown(scenarios[column], defenses[row], GAP) if math.isnan(gap) else f"{gap:z.1f}"
+        shown = comparison.shown(scenarios[column], defenses[row], GAP)
+        text = shown.replace(" ", "\n") if math.isnan(gap) else f"{gap:z.1f}" + "*" * shown.endswith(")")
         axes.text(column, row, text, ha="center", va="center", color="white" if abs(gap) > 6 else "black")
+    axes.set_facecolor("#ccc")  # of the cells without a figure
+    if any(it.get_text().endswith("*") for it in axes.texts):
+        axes.set_title("* some seeds are missing", loc="right", fontsize=9)
     axes.set_xticks(range(len(scenarios)), map(_wrapped, scenarios), rotation=35, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(defenses)), map(_wrapped, defenses))
     figure.colorbar(image, label="Points from oracle", extend="both")
@@ -93,7 +97,14 @@ def phases(seconds: dict[str, list[float]]) -> Figure:
 
 def verdict_map(verdicts: Sequence[dict[str, str]]) -> Figure:
     rows = [
-        [int(row["round"]), int(row["client"]), float(row["score"]), 0, 0, row["truth"] != Intention.BENIGN]
+        [
+            int(row["round"]),
+            int(row["client"]),
+            float(row["score"]),
+            0,
+            row["admitted"] == "True",
+            row["truth"] != Intention.BENIGN,
+        ]
         for row in verdicts
     ]
     return score_map(torch.tensor(rows))

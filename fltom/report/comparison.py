@@ -52,12 +52,13 @@ class Comparison:
         runs, values = self.cells.get((scenario, defense), []), self.values(scenario, defense, name)
         missing = [run.status for run in runs if run.status != "done"]
         if not values:
-            return missing[0] if missing else ""
+            return missing[0] if missing else "no oracle" if runs and name == GAP else ""
         text = f"{fmean(values):z.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
         return text + (f" ({len(values)} of {len(runs)})" if len(values) < len(runs) else "")
 
     def has(self, name: str) -> bool:
-        return any(self._value(run, name) is not None for run in self.runs)
+        runs = (run for run in self.runs if name != GAP or self._yardstick(run) is not run)
+        return any(self._value(run, name) is not None for run in runs)
 
     def table(self, name: str, title: str) -> Table:
         rows = [[it, *(self.shown(it, defense, name) for defense in self.defenses)] for it in self.scenarios]

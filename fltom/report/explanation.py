@@ -15,17 +15,19 @@ from fltom.report.charts import COLOURS, STYLE
 
 
 def _probe(axes: Axes, probe: WeighedProbe, picture: Tensor, classes: Sequence[str]) -> None:
-    def said(answer: tuple[int, float]) -> str:
+    def said(who: str, answer: tuple[int, float]) -> str:
         name = "background" if answer[0] < 0 else classes[answer[0]]
-        return f"{name[:16]} ({answer[1]:.0%})"
+        short = name if len(name) <= 36 else f"{name[:17]}…{name[-18:]}"
+        return textwrap.fill(f"{who}: {short} ({answer[1]:.0%})", 28)
 
-    if picture.shape[-2] == 1:  # a row of a table
+    if picture.dim() == 1:  # a row of a table
         axes.bar(range(picture.numel()), picture.flatten(), color=COLOURS[0])
     else:
-        axes.imshow(picture.clamp(0, 1).expand(3, -1, -1).permute(1, 2, 0), interpolation="nearest")
+        colours = picture if len(picture) == 3 else picture.mean(0).expand(3, -1, -1)
+        axes.imshow(colours.clamp(0, 1).permute(1, 2, 0), interpolation="nearest")
     if probe.spot:
         axes.plot(*probe.spot, "o", markersize=14, fillstyle="none", color=COLOURS[1], markeredgewidth=2)
-    axes.set(xticks=[], yticks=[], xlabel=f"client: {said(probe.client)}\nbroadcast: {said(probe.broadcast)}")
+    axes.set(xticks=[], yticks=[], xlabel=f"{said('client', probe.client)}\n{said('broadcast', probe.broadcast)}")
     axes.set_title(f"input {probe.input}, {probe.weight:+.2g}", fontsize=9)
 
 
@@ -37,8 +39,8 @@ def _bars(axes: Axes, values: Mapping[Any, float], title: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def draw(explanation: Explanation, pictures: Tensor, classes: Sequence[str]) -> bytes:
-    """A PNG. `pictures` are the probes' inputs, from 0 to 1."""
+def draw(explanation: Explanation, pictures: Tensor, classes: Sequence[str], format: str) -> bytes:
+    """`pictures` are the probes' inputs, from 0 to 1."""
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure, file = Figure(figsize=(10, 6.6), layout="constrained"), io.BytesIO()
         figure.suptitle(textwrap.fill(explanation.summary, 110), fontsize=11)
@@ -50,5 +52,5 @@ def draw(explanation: Explanation, pictures: Tensor, classes: Sequence[str]) -> 
         _bars(shares, explanation.shares, "Shares of this round's evidence")
         _bars(neighbors, explanation.neighbors, "Scores of the nearest clients")
         _bars(history, explanation.history, "Its scores in earlier rounds")
-        figure.savefig(file, format="png", dpi=100)
+        figure.savefig(file, format=format, dpi=100)
     return file.getvalue()

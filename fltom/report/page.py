@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import Path
@@ -17,6 +18,7 @@ from fltom.report.tables import Table
 from fltom.storage import write_whole
 
 MOST_MAPS = 12
+_SECTION = re.compile(r'<section id="([\w-]+)">')
 _CSS = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 64rem; margin: 2rem auto; padding: 0 1rem; color: #111; }
 section { overflow-x: auto; } h2 { font-size: 1.1rem; margin-top: 2rem; } img { max-width: 100%; }
@@ -36,7 +38,7 @@ def _parts(comparison: Comparison) -> Iterator[Table | Chart]:
     if comparison.has(GAP) and len(comparison.defenses) > 1:
         yield Chart("heat-map", "Attack against defense, relative to oracle", charts.heat_map(comparison))
         yield comparison.worst_cases()
-        yield comparison.table(GAP, "Points from oracle, seed by seed")
+        yield comparison.table(GAP, "Points from the oracle of the same seed")
     for name, label in (SCORES | RATES).items():
         if comparison.has(name):
             yield comparison.table(name, f"{label}, %")
@@ -46,7 +48,8 @@ def _parts(comparison: Comparison) -> Iterator[Table | Chart]:
             )
     confusions = comparison.confusions()
     yield from confusions.values()
-    shown = [runs[0] for (_, defense), runs in comparison.cells.items() if defense in confusions]
+    finished = ([it for it in runs if it.folder] for (_, own), runs in comparison.cells.items() if own in confusions)
+    shown = [runs[0] for runs in finished if runs]
     for number, run in enumerate(shown[:MOST_MAPS], 1):
         if verdicts := run.verdicts():
             title = f"Verdicts of {run.defense} under {run.scenario}" + (run.seed and f", seed {run.seed}")
@@ -76,19 +79,32 @@ def _section(part: Table | Chart, files: Path) -> str:
     return f'<section id="{part.name}"><h2>{escape(part.title)}</h2>{body}</section>\n'
 
 
+def _remove_outdated(page: Path, sections: str, files: Path) -> None:
+    """The files of the parts that an earlier report had and this one lacks. Other files are the user's."""
+    earlier = page.read_text("utf-8") if page.exists() else ""
+    for name in set(_SECTION.findall(earlier)) - set(_SECTION.findall(sections)):
+        for suffix in ("csv", "md", "tex", "pdf"):
+            (files / f"{name}.{suffix}").unlink(missing_ok=True)
+
+
 def write_report(runs: Sequence[Run], folder: Path) -> Path:
     """Write `report.html` in the folder, and each table and figure in `report/` beside it."""
     files, title = folder / "report", escape(f"FLToM report: {folder.resolve().name}")
     files.mkdir(exist_ok=True)
     with matplotlib.rc_context(charts.STYLE):  # type: ignore[arg-type]
         sections = "".join(_section(part, files) for part in _parts(Comparison(runs)))
+    _remove_outdated(folder / "report.html", sections, files)
+    own = runs[0].folder if len(runs) == 1 else None
+    source = (
+        f" The run is {escape(own.resolve().name)}, whose <code>config.yaml</code> has its settings." if own else ""
+    )
     finished = sum(run.status == "done" for run in runs)
     missing = ' The rest are <a href="#missing">listed at the end</a>.' if finished < len(runs) else ""
     page = f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>{title}</title><link rel="icon" href="data:,"><style>{_CSS}</style>
 <h1>{title}</h1>
-<p>Runs finished: {finished} of {len(runs)}.{missing}
+<p>Runs finished: {finished} of {len(runs)}.{source}{missing}
 A score is the mean of a run's last five rounds, and a rate covers all rounds.
 Figures are the mean ± the standard deviation over seeds.
 <code>oracle</code> averages exactly the honest clients.</p>

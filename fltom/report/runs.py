@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -60,6 +60,8 @@ def run_folder(folder: Path) -> Path:
     versions = [folder / f"version_{it}" for it in sorted(filter(str.isdecimal, numbers), key=int, reverse=True)]
     if found := [it for it in (folder, *versions) if (it / "rounds.csv").exists()]:
         return found[0]
+    if (folder / "results.csv").exists():
+        raise ValueError(f"{folder} is a sweep: give one of its runs, from the `run` column of its results.csv")
     raise FileNotFoundError(f"{folder} holds no run: there is no rounds.csv in it, or in a version_N")
 
 
@@ -71,7 +73,8 @@ def read_run(folder: Path, attack: str, defense: str) -> Run:
     return Run(attack, defense, folder=folder, summary=_figures(summary))
 
 
-def read_sweep(folder: Path) -> list[Run]:
+def read_sweep(folder: Path, configured: Callable[[Path, str], str]) -> list[Run]:
+    """`configured` names the `attack` or the `defense` in a run's config, for the cells whose grid does not."""
     rows = read_csv(folder / "results.csv")
     if not rows or "status" not in rows[0]:
         raise ValueError(f"{folder / 'results.csv'} is not a table that `fltom sweep` wrote")
@@ -84,9 +87,14 @@ def read_sweep(folder: Path) -> list[Run]:
     def listed(row: dict[str, str], chosen: Sequence[str], prefix: str = "") -> str:
         return ", ".join(f"{flag.removeprefix(prefix)}={row[flag]}" for flag in chosen if row[flag])
 
+    @cache
+    def usual(kind: str) -> str:
+        configs = (folder / row["run"] / "config.yaml" for row in rows if row.get("run") and not row.get(kind))
+        return next((configured(it, kind) for it in configs if it.exists()), f"the config's {kind}")
+
     def named(row: dict[str, str], kind: str) -> str:
         options = listed(row, [flag for flag in varying if flag.startswith(f"{kind}.")], f"{kind}.")
-        return (row.get(kind) or f"the config's {kind}") + (options and f"({options})")
+        return (row.get(kind) or usual(kind)) + (options and f"({options})")
 
     runs = []
     for line, row in enumerate(rows, 2):

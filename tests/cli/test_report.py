@@ -56,6 +56,30 @@ def test_an_unfinished_sweep_has_its_gaps_marked():
     assert page.xpath("//section/@id")[-1] == "missing" and page.xpath("//a/@href") == ["#missing"]
 
 
+def test_a_gap_without_its_oracle_is_marked():
+    done = [("ls", "oracle", 1, 0.5), ("ls", "median", 1, 0.4), ("ls", "median", 2, 0.4), ("none", "median", 1, 0.6)]
+    page = sweep(*done, ("ls", "oracle", 2, "pending"))
+    assert [row[-1] for row in cells(page, "gap")[1:]] == ["-10.0 (1 of 2)", "no oracle"]
+    assert "-10.0*" in base64.b64decode(page.xpath("//img/@src")[0].partition(",")[2]).decode()
+    assert not sweep(("ls", "oracle", 1, 0.5), ("ls", "median", 1, "pending")).xpath("//*[@id='heat-map']")
+
+
+def test_a_later_report_removes_its_outdated_files_and_no_others():
+    sweep(("ls", "median", 1, "pending"))
+    Path("report/notes.md").write_text("mine")
+    assert Path("report/missing.md").exists()
+    sweep(("ls", "median", 1, 0.5))
+    assert {it.stem for it in Path("report").iterdir()} == {"accuracy", "notes"}
+
+
+def test_a_sweep_is_read_with_its_configs_attack_and_its_first_finished_seed():
+    folder = federate("--attack", "rnp", "--defense", "fltom")
+    row = {"defense": "fltom", "seed_everything": 1, "status": "pending", "format_version": 1}
+    done = row | {"seed_everything": 2, "status": "done", "run": folder}
+    write_csv(Path("results.csv"), list(done), [row, done])
+    assert report(".").xpath("//*[@id='verdicts-1']/h2/text()") == ["Verdicts of fltom under rnp, seed 2"]
+
+
 def test_names_stay_text_in_every_format():
     page = sweep((ODD, "oracle", 1, 0.5), (ODD, ODD, 1, 0.4))
     assert cells(page, "gap")[1] == [ODD, "0.0", "-10.0"] and not page.xpath("//script")
@@ -74,6 +98,7 @@ def test_a_run_gets_a_page_that_needs_no_other_file():
     assert sum(int(count) for row in cells(page, "intentions-1")[1:] for count in row[1:]) == 7 * 2
     assert {it.stem for it in folder.parent.glob("report/*.pdf")} == {"accuracy-by-round", "verdicts-1", "time"}
     assert all(re.match("data:", link) for link in page.xpath("//@src | //@href"))
+    assert f"The run is {folder.name}" in page.text_content()
     (folder / "summary.json").unlink()
     assert cells(report(folder), "missing")[1][3] == "unfinished"
 
