@@ -22,5 +22,5 @@ flags |= {"data.root": os.environ["BENCH_DATA"], "trainer.default_root_dir": os.
 command = Federate([f"--{flag}={value}" for flag, value in (flags | RUNS[name]).items()])
 command.trainer.callbacks.append(LambdaCallback(on_train_epoch_end=lambda *_: resident.append(memory("VmRSS"))))
 command.start()
-found = {"peak": [memory("VmHWM")], "resident": resident, "seconds": [command.summary()["seconds_per_round"]]}
+found = {"peak": [memory("VmHWM")], "resident": resident}
 hand_back({f"{name}/{key}": values for key, values in found.items()})
