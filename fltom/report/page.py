@@ -20,11 +20,12 @@ from fltom.storage import write_whole
 MOST_MAPS = 12
 _SECTION = re.compile(r'<section id="([\w-]+)">')
 _CSS = """
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 64rem; margin: 2rem auto; padding: 0 1rem; color: #111; }
+body { font: 15px/1.45 system-ui, sans-serif; margin: 2rem; color: #111; } p { max-width: 64rem; }
 section { overflow-x: auto; } h2 { font-size: 1.1rem; margin-top: 2rem; } img { max-width: 100%; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .7rem; border-bottom: 1px solid #ddd; text-align: right; }
-td { min-width: 5em; } tr > :first-child { text-align: left; } tr + tr th { font-weight: normal; }
+td { min-width: 5em; } tr + tr th { font-weight: normal; }
+tr > :first-child { text-align: left; position: sticky; left: 0; background: #fff; }
 """
 
 
