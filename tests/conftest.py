@@ -64,3 +64,9 @@ def uploads(world):
 @pytest.fixture
 def guard(world):
     return FLToMFilter.pretrained(world.model, world.proxy)
+
+
+@pytest.fixture
+def flower_identity(monkeypatch):
+    for name in ("_task_id", "_run_id", "_node_id"):
+        monkeypatch.setattr(f"flwr.supercore.task_identity.TaskIdentity.{name}", 1)

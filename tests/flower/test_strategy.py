@@ -1,10 +1,10 @@
-import copy
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
+from flower_helpers import NODES, context, flower_round, trained
+from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message
 from flwr.client import NumPyClient
 from flwr.clientapp import ClientApp
 from flwr.common import Parameters, ndarrays_to_parameters, parameters_to_ndarrays
@@ -12,61 +12,17 @@ from flwr.compat.common.recorddict_compat import fitins_to_recorddict, recorddic
 from flwr.server import Server, SimpleClientManager
 from flwr.server import strategy as older
 from flwr.serverapp import strategy as current
-from flwr.supercore.task_identity import TaskIdentity
 from helpers import rejected, same_state
 from torch import nn
 
 from fltom.flower import FLToMStrategy, claims_mod
 
-NODES = range(10)
-
-
-@pytest.fixture(autouse=True)
-def _identity(monkeypatch):
-    for name in ("_task_id", "_run_id", "_node_id"):
-        monkeypatch.setattr(TaskIdentity, name, 1)
-
-
-def context(node):
-    return Context(run_id=1, node_id=node, node_config={}, state=RecordDict(), run_config={})
-
-
-def trained(world, node):
-    """Node 0 sends its update times -10."""
-    state = world.models[f"site-{node}"].state_dict()
-    reversed_ = {name: it - 10 * (state[name] - it) for name, it in world.model.named_parameters()}
-    return state if node else state | {name: it.detach() for name, it in reversed_.items()}
+pytestmark = pytest.mark.usefixtures("flower_identity")
 
 
 def honest_mean(world, nodes=NODES[1:]):
     names = dict(world.model.named_parameters())
     return {name: torch.stack([trained(world, node)[name] for node in nodes]).mean(0) for name in names}
-
-
-def one_round(world, strategy, spoil=lambda node, reply: reply, by_position=False):
-    def record(state):
-        return ArrayRecord([it.numpy() for it in state.values()] if by_position else state)
-
-    app = ClientApp(mods=[claims_mod(world.model, lambda _: world.proxy)])
-
-    @app.train()
-    def fit(message, context):
-        metrics = MetricRecord({"num-examples": 100, "train_loss": 1.0})
-        return Message(
-            RecordDict({"arrays": record(trained(world, context.node_id)), "metrics": metrics}), reply_to=message
-        )
-
-    @app.evaluate()
-    def evaluate(message, context):
-        metrics = {"num-examples": 100, "score": 1.0} if context.node_id else {"num-examples": 10**9, "score": 0.0}
-        return Message(RecordDict({"metrics": MetricRecord({} if context.node_id == 9 else metrics)}), reply_to=message)
-
-    def send_and_receive(messages, timeout):
-        replies = {it.metadata.dst_node_id: app(copy.deepcopy(it), context(it.metadata.dst_node_id)) for it in messages}
-        return [spoil(node, it) if it.metadata.message_type == "train" else it for node, it in replies.items()]
-
-    grid = SimpleNamespace(get_node_ids=lambda: list(NODES), send_and_receive=send_and_receive)
-    return strategy.start(grid, record(world.state), num_rounds=1)
 
 
 def parameters_of(world, arrays):
@@ -82,7 +38,7 @@ def test_only_admitted_replies_reach_the_strategy_and_a_huge_count_gains_nothing
         return reply
 
     strategy = FLToMStrategy(current.FedAvg(), world.model, world.proxy)
-    result = one_round(world, strategy, boast, by_position)
+    result = flower_round(world, strategy, boast, by_position)
     same_state(parameters_of(world, result.arrays.to_numpy_ndarrays()), honest_mean(world), atol=1e-6)
     metrics = result.train_metrics_clientapp[1]
     assert (metrics["fltom-admitted"], metrics["fltom-rejected-share"]) == (9, 0.1)
@@ -95,7 +51,7 @@ def test_only_admitted_replies_reach_the_strategy_and_a_huge_count_gains_nothing
 )
 def test_other_strategies(world, make):
     strategy = FLToMStrategy(make(), world.model, world.proxy)
-    arrays = one_round(world, strategy).arrays
+    arrays = flower_round(world, strategy).arrays
     assert rejected(strategy.verdicts) == {0} and all(np.isfinite(it).all() for it in arrays.to_numpy_ndarrays())
 
 
@@ -126,14 +82,14 @@ def test_a_malformed_reply_and_a_failed_node_do_not_end_the_round(world, damage,
         return Message(Error(1, "gone"), reply_to=reply) if node == 4 else reply
 
     strategy = FLToMStrategy(current.FedAvg(), world.model, world.proxy)
-    found = parameters_of(world, one_round(world, strategy, spoil).arrays.to_numpy_ndarrays())
+    found = parameters_of(world, flower_round(world, strategy, spoil).arrays.to_numpy_ndarrays())
     assert rejected(strategy.verdicts) == {0, 3} and reason in strategy.verdicts[3].reason
     same_state(found, honest_mean(world, [1, 2, 5, 6, 7, 8, 9]), atol=1e-6)
 
 
 def test_monitor_mode_gives_the_unwrapped_result(world):
     strategy = FLToMStrategy(current.FedAvg(fraction_evaluate=0), world.model, world.proxy, monitor=True)
-    result = one_round(world, strategy)
+    result = flower_round(world, strategy)
     same_state(parameters_of(world, result.arrays.to_numpy_ndarrays()), honest_mean(world, NODES), atol=1e-6)
     metrics = result.train_metrics_clientapp[1]
     assert (metrics["fltom-rejected"], metrics["fltom-flagged-share"]) == (0, 0.1)
@@ -141,7 +97,7 @@ def test_monitor_mode_gives_the_unwrapped_result(world):
 
 def test_with_everyone_rejected_flower_keeps_its_model(world):
     with pytest.warns(RuntimeWarning, match="kept"):
-        result = one_round(world, FLToMStrategy(current.FedAvg(), world.model, world.proxy, threshold=0))
+        result = flower_round(world, FLToMStrategy(current.FedAvg(), world.model, world.proxy, threshold=0))
     assert not result.arrays and result.train_metrics_clientapp[1]["fltom-admitted"] == 0
 
 
