@@ -40,7 +40,7 @@ weights: install
 
 define pretrain
 	$(BIN)/fltom fit --config pretrain.yaml $(2) --trainer.check_val_every_n_epoch 8 --trainer.default_root_dir runs/$(1)
-	cp "$$(ls -t runs/$(1)/version_*/reasoner.safetensors | head -n 1)" fltom/weights/$(1).safetensors
+	cp "$$(ls -t runs/$(1)/version_*/reasoner.safetensors | head -n 1)" fltom/reasoner/weights/$(1).safetensors
 endef
 
 # The sweeps read their data from ./data.

@@ -9,11 +9,11 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 
+from fltom.core.intention import Verdict
 from fltom.defenses.fltom import FLToM
-from fltom.figures import upload_figures
-from fltom.intention import Verdict
-from fltom.reasoner.evidence import CLAIM_FEATURES, Evidence
-from fltom.rounds import View
+from fltom.reasoner.inputs import CLAIM_FEATURES, Evidence
+from fltom.reasoner.update_features import upload_figures
+from fltom.simulation.rounds import View
 
 DEVIATIONS = slice(80, 120)  # of a client's features: asinh(z) / 2, with z in median deviations from the cohort
 
@@ -56,11 +56,13 @@ class Ablated(FLToM):
         return torch.where(far | (self.features[:, -CLAIM_FEATURES] > 1), 12.0, -12.0).double()
 
     def screen(self, view: View) -> Sequence[Verdict]:
-        replaced: dict[str, Any] = {"judge.upload_figures": _usual_figures} if self.without == "figures" else {}
+        replaced: dict[str, Any] = (
+            {"filter.scoring.upload_figures": _usual_figures} if self.without == "figures" else {}
+        )
         if self.without in ("trail", "network"):
-            replaced["reasoner.trail.FEWEST"] = math.inf
+            replaced["filter.trail.FEWEST"] = math.inf
         if self.without == "network":
-            replaced |= {"judge.log_odds": self._past_the_limit, "reasoner.standing.MOST_DEBT": 0.0}
+            replaced |= {"filter.scoring.log_odds": self._past_the_limit, "filter.standing.MOST_DEBT": 0.0}
         with ExitStack() as stack:
             for name, value in replaced.items():
                 stack.enter_context(patch(f"fltom.{name}", value))

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fltom.core.rules.geometry import mean
 from fltom.defenses import functional as rules
-from fltom.defenses.functional.geometry import mean
 
 TOLERANCE = 1e-5
 SHAPES = [(30, 6), (23, 5), (19, 4), (16, 3)] * 5  # clients, and attackers among them

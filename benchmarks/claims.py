@@ -10,8 +10,8 @@ import torch
 from figure_4 import share_left
 from tables import Row, cells, finished, header, line
 
-from fltom.belief import CHANNELS, PROBES, Belief
-from fltom.models import MODELS
+from fltom.belief.definition import CHANNELS, PROBES, Belief
+from fltom.tasks.models.classifiers import MODELS
 
 Finding = tuple[str, bool]  # our figures, and whether the claim holds
 TIE = 0.5  # points

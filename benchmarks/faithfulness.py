@@ -6,10 +6,10 @@ from pathlib import Path
 
 import torch
 
-from fltom.belief import PROBES
+from fltom.belief.definition import PROBES
 from fltom.callbacks.case_files import case_path, kept_rounds
-from fltom.case import Case
-from fltom.explanation import SHOWN, Retrial
+from fltom.filter.explanation import SHOWN, Retrial
+from fltom.filter.record import Case
 from fltom.reasoner.store import fingerprint, load_reasoner
 from fltom.report.runs import run_folder
 

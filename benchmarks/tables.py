@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import Path
 from statistics import fmean, stdev
 
-from fltom.storage import read_csv
+from fltom.core.storage import read_csv
 
 Row = dict[str, str]
 

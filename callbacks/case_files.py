@@ -8,8 +8,8 @@ from typing import Any
 from lightning import Callback, Trainer
 
 from fltom.callbacks.federated_round import FederatedRound
-from fltom.case import proxy_digest
 from fltom.defenses.fltom import FLToM
+from fltom.filter.record import proxy_digest
 from fltom.reasoner.store import fingerprint
 
 MOST_BYTES = 50_000_000  # earlier rounds make way, but the latest always stays

@@ -10,8 +10,8 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
+from fltom.core.storage import write_whole
 from fltom.reasoner.store import save_reasoner
-from fltom.storage import write_whole
 
 
 class WholeCheckpoints(TorchCheckpointIO):

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from fltom.attacks import Attack, Schedule
 from fltom.attacks.adversary import Adversary
+from fltom.belief.probes import probe_for
 from fltom.callbacks.federated_round import FederatedRound
-from fltom.corpus import RecordedRun, Scene, packed
-from fltom.defenses.functional.geometry import norms
-from fltom.figures import upload_figures
-from fltom.intention import CLASSES, Intention
-from fltom.probes import probe_for
-from fltom.rounds import Client, Uploads, View
-from fltom.seeds import derive
+from fltom.core.intention import CLASSES, Intention
+from fltom.core.rules.geometry import norms
+from fltom.core.seeds import derive
+from fltom.reasoner.corpus import RecordedRun, Scene, packed
+from fltom.reasoner.update_features import upload_figures
+from fltom.simulation.rounds import Client, Uploads, View
 
 
 @dataclass(frozen=True)

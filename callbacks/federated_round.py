@@ -8,20 +8,20 @@ from typing import Any
 import torch
 from lightning import Callback, Trainer
 
-from fltom import checks
-from fltom.aggregation import median_buffers
 from fltom.attacks import Attack, Schedule
 from fltom.attacks.adversary import Adversary
-from fltom.belief import with_rounding_noise
+from fltom.belief.definition import with_rounding_noise
+from fltom.belief.probes import probe_for
 from fltom.callbacks.gathering import gathered
+from fltom.core import checks
+from fltom.core.layout import Weights
+from fltom.core.limits import check_cohort
+from fltom.core.seeds import stream
 from fltom.defenses import Chain, Defense, Mixer
 from fltom.defenses.averaging import Oracle
 from fltom.defenses.base import admitted_rows
-from fltom.layout import Weights
-from fltom.limits import check_cohort
-from fltom.probes import probe_for
-from fltom.rounds import SCORED_ROUNDS, Client, RoundResult, Server, View
-from fltom.seeds import stream
+from fltom.filter.aggregation import median_buffers
+from fltom.simulation.rounds import SCORED_ROUNDS, Client, RoundResult, Server, View
 
 CLAIM_NOISE = 1e-3  # honest claims come from other hardware
 

@@ -4,7 +4,7 @@ import torch
 import torch.distributed
 from torch import Tensor
 
-from fltom.rounds import Uploads
+from fltom.simulation.rounds import Uploads
 
 
 def gathered(own: Uploads, device: torch.device) -> Uploads:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from lightning import Callback, Trainer
 
-from fltom.storage import check_version
+from fltom.core.storage import check_version
 
 FORMAT_VERSION = 1
 

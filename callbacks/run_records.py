@@ -9,10 +9,10 @@ from lightning import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from fltom.callbacks.federated_round import FederatedRound
-from fltom.intention import Intention
-from fltom.plots import score_map
-from fltom.records import FORMAT_VERSION, PHASES, VERDICT_COLUMNS, Records
-from fltom.storage import save_tensors, write_csv, write_json
+from fltom.core.intention import Intention
+from fltom.core.storage import save_tensors, write_csv, write_json
+from fltom.report.plots import score_map
+from fltom.report.records import FORMAT_VERSION, PHASES, VERDICT_COLUMNS, Records
 
 PICTURE_EVERY = 25  # rounds
 SHOWN = 12  # test samples

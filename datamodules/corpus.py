@@ -10,13 +10,13 @@ from lightning import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from fltom import checks
-from fltom.belief import PROBES, with_rounding_noise
-from fltom.corpus import RecordedRun, Scene, load_corpus, summarise
-from fltom.intention import CLASSES, Intention
-from fltom.reasoner.evidence import CLAIM_FEATURES
+from fltom.belief.definition import PROBES, with_rounding_noise
+from fltom.core import checks
+from fltom.core.intention import CLASSES, Intention
+from fltom.core.seeds import stream
+from fltom.reasoner.corpus import RecordedRun, Scene, load_corpus, summarise
+from fltom.reasoner.inputs import CLAIM_FEATURES
 from fltom.reasoner.windows import Windows, cut
-from fltom.seeds import stream
 
 WINDOW = 14  # rounds
 MOST_HIDDEN = 0.65  # of a window's features. With all of them, the reasoner learns its runs' clients by heart

@@ -10,17 +10,18 @@ import torch
 from lightning import LightningDataModule
 from torch.nn import functional as F
 
-from fltom import checks
+from fltom.core import checks
+from fltom.core.seeds import stream
 from fltom.datamodules.detection.division import Skew, deal, set_aside, split_rows
 from fltom.datamodules.detection.tiling import Tiling
 from fltom.datamodules.own.dataset import OwnData, read_foreign_proxy
 from fltom.datamodules.partition import Split, load_splits, only, partition
 from fltom.datamodules.sources import SOURCES
-from fltom.detection import require_extra
-from fltom.rounds import Client
-from fltom.samples import Samples
-from fltom.seeds import stream
-from fltom.tasks import Classification, Task
+from fltom.simulation.rounds import Client
+from fltom.tasks.base import Task
+from fltom.tasks.classification import Classification
+from fltom.tasks.detection import require_extra
+from fltom.tasks.samples import Samples
 
 if TYPE_CHECKING:
     from fltom.datamodules.detection.tileset import TileSet
@@ -208,7 +209,7 @@ class FederatedData(LightningDataModule):
     def divide_tiles(self, rows: torch.Tensor) -> None:
         """Give these tiles to the server and the clients."""
         tiles = self.tileset
-        from fltom.detection.task import Detection
+        from fltom.tasks.detection.task import Detection
 
         self.task = Detection(self.tiling.size, tiles.collection.names)
         proxy, trusted = self._servers_share(max(1, min(120, len(rows) // 8)))

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fltom.core.seeds import derive
 from fltom.datamodules.sources import SOURCES
-from fltom.samples import Samples
-from fltom.seeds import derive
+from fltom.tasks.samples import Samples
 
 Split = Literal["train", "test", "pretrain"]
 

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fltom.core.seeds import stream
 from fltom.datamodules.federated import FederatedData
 from fltom.datamodules.partition import load_splits
-from fltom.samples import Samples
-from fltom.seeds import stream
-from fltom.tasks import Classification, Task
+from fltom.tasks.base import Task
+from fltom.tasks.classification import Classification
+from fltom.tasks.samples import Samples
 
 SIDE = 14  # small pictures make a corpus several times cheaper
 PROXY = 256

@@ -4,21 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fltom.belief import Belief
-    from fltom.explanation import Explanation
-    from fltom.filter import FLToMFilter
-    from fltom.intention import Intention, Verdict
-    from fltom.probes import extract_belief
+    from fltom.belief.definition import Belief
+    from fltom.belief.probes import extract_belief
+    from fltom.core.intention import Intention, Verdict
+    from fltom.filter.explanation import Explanation
+    from fltom.filter.guard import FLToMFilter
 
 __all__ = ["Belief", "Explanation", "FLToMFilter", "Intention", "Verdict", "extract_belief"]
 
 _HOMES = {
-    "Belief": "belief",
-    "Explanation": "explanation",
-    "extract_belief": "probes",
-    "FLToMFilter": "filter",
-    "Intention": "intention",
-    "Verdict": "intention",
+    "Belief": "belief.definition",
+    "Explanation": "filter.explanation",
+    "extract_belief": "belief.probes",
+    "FLToMFilter": "filter.guard",
+    "Intention": "core.intention",
+    "Verdict": "core.intention",
 }
 
 

@@ -12,17 +12,17 @@ from lightning import LightningModule
 from torch import nn
 from torchmetrics import Metric
 
-from fltom import checks
-from fltom.execution import CohortTraining, Execution
-from fltom.layout import Layout, Weights
+from fltom.belief.probes import Probe
+from fltom.core import checks
+from fltom.core.layout import Layout, Weights
+from fltom.core.replica import Replica
+from fltom.core.seeds import derive, seeded
 from fltom.lightning_modules.start import head_started, load_start
-from fltom.probes import Probe
-from fltom.replica import Replica
-from fltom.rounds import Client, Uploads
-from fltom.samples import Samples
-from fltom.seeds import derive, seeded
-from fltom.tasks import Task
-from fltom.training import LocalTraining, Optimizer
+from fltom.simulation.execution import CohortTraining, Execution
+from fltom.simulation.rounds import Client, Uploads
+from fltom.simulation.training import LocalTraining, Optimizer
+from fltom.tasks.base import Task
+from fltom.tasks.samples import Samples
 
 PRECISIONS = ("32-true", "bf16-mixed")
 

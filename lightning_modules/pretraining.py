@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchmetrics.classification import MulticlassConfusionMatrix
 
-from fltom import checks
+from fltom.core import checks
 from fltom.reasoner.network import Reasoner, conclude
 from fltom.reasoner.scoring import rates
 from fltom.reasoner.windows import Windows

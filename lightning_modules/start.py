@@ -9,12 +9,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from fltom.layout import Layout
-from fltom.replica import Replica
-from fltom.samples import Samples
-from fltom.storage import cache_folder, load_tensors, save_tensors
-from fltom.tasks import Task
-from fltom.training import LocalTraining
+from fltom.core.layout import Layout
+from fltom.core.replica import Replica
+from fltom.core.storage import cache_folder, load_tensors, save_tensors
+from fltom.simulation.training import LocalTraining
+from fltom.tasks.base import Task
+from fltom.tasks.samples import Samples
 
 FORMAT_VERSION = 1  # also of the recipe below
 RECIPE = LocalTraining(optimizer="adam", lr=2e-3, momentum=0, steps=1, batch_size=16, augment=True)

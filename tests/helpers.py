@@ -18,15 +18,15 @@ from fltom.callbacks.federated_round import FederatedRound
 from fltom.callbacks.run_records import RunRecords
 from fltom.cli import run
 from fltom.cli.names import ATTACK, DEFENSE
+from fltom.core.layout import Weights
+from fltom.core.replica import Replica
 from fltom.datamodules.federated import FederatedData
 from fltom.defenses import Chain
-from fltom.layout import Weights
 from fltom.lightning_modules.federated import FederatedModule
-from fltom.replica import Replica
-from fltom.rounds import Server, Uploads, View
-from fltom.samples import Samples
-from fltom.tasks import Classification
-from fltom.training import LocalTraining
+from fltom.simulation.rounds import Server, Uploads, View
+from fltom.simulation.training import LocalTraining
+from fltom.tasks.classification import Classification
+from fltom.tasks.samples import Samples
 
 REPOSITORY = Path(__file__).parent.parent
 TINY = ["--config", "quickstart.yaml", "--data.clients", "7", "--trainer.max_epochs", "2", "--model.steps", "2"]

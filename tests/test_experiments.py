@@ -6,7 +6,7 @@ import pytest
 from helpers import REPOSITORY, simulate
 
 from fltom.cli.parser import read_yaml
-from fltom.storage import write_csv
+from fltom.core.storage import write_csv
 from fltom.sweep.grid import cells, label
 
 

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from fltom.models import MODELS
+from fltom.tasks.models.classifiers import MODELS
 
 NETWORKS = ("small-cnn", "mlp")
 CLIENTS, STEPS, BATCH, LR, MOMENTUM = 30, 5, 32, 0.02, 0.9

@@ -14,7 +14,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from fltom.cli.errors import quiet_libraries
 from fltom.cli.federate import Federate
 from fltom.defenses import functional
-from fltom.samples import Samples
+from fltom.tasks.samples import Samples
 
 
 def now() -> float:

@@ -11,7 +11,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from fltom import extract_belief
 from fltom.cli.errors import quiet_libraries
 from fltom.cli.federate import Federate
-from fltom.judge import Judge, Submissions
+from fltom.filter.scoring import Judge, Submissions
 from fltom.reasoner.network import HISTORY
 from fltom.reasoner.store import load_reasoner
 

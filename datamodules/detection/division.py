@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fltom.core.seeds import stream
 from fltom.datamodules.partition import Split, partition, split_ids
-from fltom.seeds import stream
 
 Skew = Literal["class", "scene"]
 

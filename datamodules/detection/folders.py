@@ -15,7 +15,7 @@ from fltom.datamodules.detection import coco, visdrone, voc, yolo
 from fltom.datamodules.detection.annotations import Annotated, Folder
 from fltom.datamodules.detection.pictures import Frame, frame
 from fltom.datamodules.files import files_under
-from fltom.detection.boxes import IGNORED
+from fltom.tasks.detection.boxes import IGNORED
 
 VDZS = (
     "airplane baseballfield bridge chimney dam Expressway-Service-area Expressway-toll-station golffield harbor "

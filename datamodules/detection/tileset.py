@@ -14,13 +14,13 @@ import numpy as np
 import torch
 from filelock import FileLock
 
+from fltom.core.limits import check_memory
+from fltom.core.storage import cache_folder
 from fltom.datamodules.detection.folders import read_collection
 from fltom.datamodules.detection.pictures import pixels
 from fltom.datamodules.detection.tiling import Tiling
-from fltom.detection.boxes import EMPTY
-from fltom.limits import check_memory
-from fltom.samples import Samples
-from fltom.storage import cache_folder
+from fltom.tasks.detection.boxes import EMPTY
+from fltom.tasks.samples import Samples
 
 CACHE_VERSION = 1
 GREY = (114, 114, 114)  # fills a tile that is larger than its picture

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fltom import checks
-from fltom.detection.boxes import IGNORED
+from fltom.core import checks
+from fltom.tasks.detection.boxes import IGNORED
 
 THINNEST = 2  # pixels that a cut must leave of a side
 

@@ -6,7 +6,7 @@ import torch
 
 from fltom.datamodules.detection.division import split_rows
 from fltom.datamodules.federated import FederatedData
-from fltom.samples import Samples
+from fltom.tasks.samples import Samples
 
 
 def turned(tiles: Samples, turns: int) -> Samples:

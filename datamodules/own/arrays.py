@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fltom.core.limits import check_memory
 from fltom.datamodules.own.listing import Listing
-from fltom.limits import check_memory
 
 _INPUTS = ("x", "images", "inputs", "data", "features", "arr_0")
 _LABELS = ("y", "labels", "targets", "target", "label", "arr_1")

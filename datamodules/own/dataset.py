@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fltom.core.seeds import stream
 from fltom.datamodules.own.arrays import list_arrays, read_inputs
 from fltom.datamodules.own.folders import list_folder, pictures_under, read_pictures
 from fltom.datamodules.partition import Split, split_ids
-from fltom.models import Shape
-from fltom.samples import Samples
-from fltom.seeds import stream
+from fltom.tasks.models.classifiers import Shape
+from fltom.tasks.samples import Samples
 
 
 def _exists(path: Path, flag: str) -> Path:

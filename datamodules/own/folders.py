@@ -11,10 +11,10 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from fltom.core.limits import check_memory
 from fltom.datamodules.files import MOST_PIXELS, PICTURE_SUFFIXES, files_under, with_suffix
 from fltom.datamodules.own.listing import Listing
-from fltom.limits import check_memory
-from fltom.models import Shape
+from fltom.tasks.models.classifiers import Shape
 
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fltom import checks
 from fltom.attacks.backdoors import BadNets
 from fltom.attacks.base import Attack, Cohort
 from fltom.attacks.colluding import Direction, unit_direction
-from fltom.intention import Intention
-from fltom.triggers import first_convolution
+from fltom.core import checks
+from fltom.core.intention import Intention
+from fltom.filter.triggers import first_convolution
 
 WEAKEST, STRONGEST, STEP = 0.02, 8.0, 1.4  # a strength is in lengths of the attacker's own update
 

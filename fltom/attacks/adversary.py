@@ -7,15 +7,15 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
-from fltom import checks
 from fltom.attacks.backdoors import Backdoor
 from fltom.attacks.base import Attack, Attacker, Cohort
 from fltom.attacks.mixed import parts
 from fltom.attacks.schedule import Schedule
-from fltom.intention import CLASSES, Intention
-from fltom.rounds import Client, Decision, View
-from fltom.seeds import derive, stream
-from fltom.tasks import Task
+from fltom.core import checks
+from fltom.core.intention import CLASSES, Intention
+from fltom.core.seeds import derive, stream
+from fltom.simulation.rounds import Client, Decision, View
+from fltom.tasks.base import Task
 
 
 def _no_defense(view: View) -> NoReturn:

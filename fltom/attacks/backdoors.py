@@ -6,12 +6,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fltom import checks
 from fltom.attacks.base import Attack, Attacker, Cohort
-from fltom.intention import Intention
-from fltom.samples import Samples
-from fltom.seeds import stream
-from fltom.tasks import Task
+from fltom.core import checks
+from fltom.core.intention import Intention
+from fltom.core.seeds import stream
+from fltom.tasks.base import Task
+from fltom.tasks.samples import Samples
 
 
 class Backdoor(Attack, ABC):

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fltom.intention import Intention
-from fltom.layout import Weights
-from fltom.rounds import Server
-from fltom.samples import Samples
-from fltom.seeds import derive
-from fltom.stateful import Stateful
-from fltom.tasks import Task
+from fltom.core.intention import Intention
+from fltom.core.layout import Weights
+from fltom.core.seeds import derive
+from fltom.simulation.rounds import Server
+from fltom.simulation.stateful import Stateful
+from fltom.tasks.base import Task
+from fltom.tasks.samples import Samples
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from fltom import checks
 from fltom.attacks.base import Attack, Cohort
 from fltom.attacks.solo import RandomParameters
-from fltom.belief import with_rounding_noise
-from fltom.intention import Intention
-from fltom.seeds import normal_like
+from fltom.belief.definition import with_rounding_noise
+from fltom.core import checks
+from fltom.core.intention import Intention
+from fltom.core.seeds import normal_like
 
 
 class RandomBelief(Attack):

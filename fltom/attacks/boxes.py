@@ -6,11 +6,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fltom import checks
 from fltom.attacks.base import Attack, Attacker
-from fltom.detection.boxes import EMPTY, real
-from fltom.intention import Intention
-from fltom.samples import Samples
+from fltom.core import checks
+from fltom.core.intention import Intention
+from fltom.tasks.detection.boxes import EMPTY, real
+from fltom.tasks.samples import Samples
 
 
 class BoxAttack(Attack, ABC):

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fltom import checks
 from fltom.attacks.base import Attack, Cohort
-from fltom.seeds import normal_like, stream
+from fltom.core import checks
+from fltom.core.seeds import normal_like, stream
 
 Direction = Literal["spread", "mean", "sign"]
 

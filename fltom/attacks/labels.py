@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from fltom import checks
 from fltom.attacks.base import Attack, Attacker
-from fltom.intention import Intention
-from fltom.samples import Samples
+from fltom.core import checks
+from fltom.core.intention import Intention
+from fltom.tasks.samples import Samples
 
 
 class LabelAttack(Attack, ABC):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fltom import checks
+from fltom.core import checks
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,9 +4,9 @@ from typing import Literal
 
 from torch import Tensor
 
-from fltom import checks
 from fltom.attacks.base import Attack, Cohort
-from fltom.seeds import normal_like
+from fltom.core import checks
+from fltom.core.seeds import normal_like
 
 Claim = Literal["matching", "honest"]
 

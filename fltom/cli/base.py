@@ -12,11 +12,11 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 
-from fltom import checks
 from fltom.callbacks.checkpoints import LastCheckpoint, WholeCheckpoints
 from fltom.callbacks.provenance import Provenance
 from fltom.cli.parser import CONFIG_FLAGS, Parser, flags, import_from_working_folder
-from fltom.storage import write_whole
+from fltom.core import checks
+from fltom.core.storage import write_whole
 
 # These say where things are and how fast they go, and may differ when a run is resumed.
 _FREE: tuple[str, ...] = ("trainer", "ckpt_path", "model.execution")

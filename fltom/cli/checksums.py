@@ -8,8 +8,8 @@ from typing import Any
 from fltom.cli.names import DEFENSE
 from fltom.datamodules.federated import DETECTION, OWN
 from fltom.datamodules.own.dataset import digest
-from fltom.detection import require_extra
 from fltom.reasoner.store import reasoner_path
+from fltom.tasks.detection import require_extra
 
 
 def reasoner_names(defense: dict[str, Any]) -> Iterator[str | None]:

@@ -8,7 +8,6 @@ from typing import Any
 from lightning import Trainer
 from tqdm import tqdm
 
-from fltom import checks
 from fltom.attacks import Backdoor, Mixed, Schedule
 from fltom.callbacks.corpus_recorder import CorpusRecorder, SideAttack
 from fltom.callbacks.federated_round import FederatedRound
@@ -16,13 +15,14 @@ from fltom.cli.names import ATTACK, DEFENSE, name_and_options
 from fltom.cli.parser import Parser, with_config_paths
 from fltom.cli.plan import DetectionRuns, plan_detection_run, plan_run
 from fltom.cli.workers import cores, in_parallel
-from fltom.corpus import RecordedRun, run_files
+from fltom.core import checks
 from fltom.datamodules.detection.tiling import Tiling
 from fltom.datamodules.detection.varied import VariedTiles
 from fltom.datamodules.federated import DETECTION, FederatedData
 from fltom.datamodules.varied import VariedData
 from fltom.lightning_modules.federated import FederatedModule
-from fltom.samples import Samples
+from fltom.reasoner.corpus import RecordedRun, run_files
+from fltom.tasks.samples import Samples
 
 
 class _HeadStart(FederatedModule):

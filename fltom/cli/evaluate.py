@@ -9,9 +9,9 @@ import torch
 from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from fltom.cli.parser import Parser
-from fltom.corpus import load_corpus
+from fltom.core.intention import CLASSES
 from fltom.datamodules.corpus import scenes_of, split_by_run, whole_scene
-from fltom.intention import CLASSES
+from fltom.reasoner.corpus import load_corpus
 from fltom.reasoner.network import conclude
 from fltom.reasoner.scoring import rates
 from fltom.reasoner.store import load_reasoner

@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from fltom.callbacks.case_files import case_path, kept_rounds
-from fltom.case import Case, proxy_digest
 from fltom.cli.checksums import reasoner_names
 from fltom.cli.parser import read_yaml
+from fltom.core.storage import write_whole
 from fltom.datamodules.detection.tiling import Tiling
 from fltom.datamodules.federated import FederatedData
 from fltom.datamodules.sources import SOURCES
-from fltom.explanation import explain
+from fltom.filter.explanation import explain
+from fltom.filter.record import Case, proxy_digest
 from fltom.reasoner.store import fingerprint, load_reasoner
 from fltom.report.explanation import draw
 from fltom.report.runs import run_folder
-from fltom.storage import write_whole
 
 
 def _data(config: dict[str, Any], root: str | None) -> FederatedData:

@@ -11,9 +11,9 @@ from fltom.callbacks.checkpoints import BestReasoner
 from fltom.cli.base import Command, with_resumed_config
 from fltom.cli.collect import collect
 from fltom.cli.parser import with_config_paths
-from fltom.corpus import run_files
 from fltom.datamodules.corpus import CorpusData
 from fltom.lightning_modules.pretraining import MONITOR, PretrainingModule
+from fltom.reasoner.corpus import run_files
 
 SMALL_CORPUS: dict[str, Any] = {"runs": 8, "rounds": 10}
 

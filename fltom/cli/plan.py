@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from fltom.core.seeds import derive
 from fltom.datamodules.detection.tiling import Tiling
 from fltom.datamodules.federated import DETECTION
-from fltom.seeds import derive
 
 SIDE_ATTACKS = 6  # in each run, besides the one that reaches the model
 NETWORKS = {"small-cnn": 5, "batchnorm-cnn": 2, "plain-cnn": 1, "mlp": 2, "gru": 2, "tiny-resnet": 3, "tiny-vit": 3}

@@ -13,18 +13,18 @@ import torch
 from filelock import FileLock
 from tqdm import tqdm
 
-from fltom import checks
 from fltom.cli.checksums import data_digests, reasoner_digests, start_digests
 from fltom.cli.errors import describe
 from fltom.cli.federate import KINDS, Federate, split_names
 from fltom.cli.parser import find_config, flat_settings, import_from_working_folder, read_yaml
 from fltom.cli.workers import cores, in_parallel
+from fltom.core import checks
+from fltom.core.storage import write_whole
 from fltom.datamodules.federated import DETECTION
-from fltom.storage import write_whole
 from fltom.sweep.code import own_code, users_code
 from fltom.sweep.grid import Cell, cells, device_numbers, label, shard
 from fltom.sweep.table import Job, write_table
-from fltom.user_models import find
+from fltom.tasks.models.own import find
 
 _SET_BY_SWEEP = ("trainer.default_root_dir", "trainer.devices", "ckpt_path")
 

@@ -2,6 +2,6 @@
 
 from fltom.defenses.base import Defense, Filter, Mixer, keeping
 from fltom.defenses.chain import Chain
-from fltom.rounds import Decision, View
+from fltom.simulation.rounds import Decision, View
 
 __all__ = ["Chain", "Decision", "Defense", "Filter", "Mixer", "View", "keeping"]

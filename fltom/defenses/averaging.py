@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from fltom.core.intention import ADMITTED, Intention, Verdict
 from fltom.defenses.base import Defense, Filter, by_samples
-from fltom.intention import ADMITTED, Intention, Verdict
-from fltom.rounds import Decision, View
+from fltom.simulation.rounds import Decision, View
 
 
 class FedAvg(Defense):

@@ -8,11 +8,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fltom.defenses.functional import geometry, trimmed_mean
-from fltom.intention import ADMITTED, Verdict
-from fltom.layout import Weights
-from fltom.rounds import Client, Decision, Server, Uploads, View
-from fltom.stateful import Stateful
+from fltom.core.intention import ADMITTED, Verdict
+from fltom.core.layout import Weights
+from fltom.core.rules import geometry
+from fltom.core.rules.coordinatewise import trimmed_mean
+from fltom.simulation.rounds import Client, Decision, Server, Uploads, View
+from fltom.simulation.stateful import Stateful
 
 
 class Defense(Stateful, ABC):

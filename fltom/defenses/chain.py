@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
+from fltom.core.intention import ADMITTED, Verdict
+from fltom.core.layout import Weights
+from fltom.core.rules.geometry import finite_rows
 from fltom.defenses.base import Defense, Filter, Mixer, admitted_rows, keeping
-from fltom.defenses.functional.geometry import finite_rows
-from fltom.intention import ADMITTED, Verdict
-from fltom.layout import Weights
-from fltom.rounds import Client, Decision, Server, View
+from fltom.simulation.rounds import Client, Decision, Server, View
 
 
 class _Finite(Filter):

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fltom import checks
+from fltom.core import checks
+from fltom.core.intention import Verdict
+from fltom.core.rules.geometry import norms
 from fltom.defenses.base import Filter, by_samples, keeping
-from fltom.defenses.functional.geometry import norms
-from fltom.intention import Verdict
-from fltom.rounds import View
+from fltom.simulation.rounds import View
 
 
 def hessian_times(steps: Tensor, changes: Tensor, vector: Tensor) -> Tensor:

@@ -6,16 +6,16 @@ from typing import Any
 
 from torch import Tensor
 
-from fltom import checks
-from fltom.aggregation import clip_to_median
+from fltom.core import checks
+from fltom.core.intention import Verdict
 from fltom.defenses.base import Filter, by_samples
-from fltom.filter import FLToMFilter
-from fltom.intention import Verdict
-from fltom.judge import Judge, Submissions
-from fltom.labels import MOST_LABELS
-from fltom.policy import Policy
+from fltom.filter.aggregation import clip_to_median
+from fltom.filter.guard import FLToMFilter
+from fltom.filter.labels import MOST_LABELS
+from fltom.filter.policy import Policy
+from fltom.filter.scoring import Judge, Submissions
 from fltom.reasoner.store import load_reasoner
-from fltom.rounds import Server, Uploads, View
+from fltom.simulation.rounds import Server, Uploads, View
 
 
 class FLToM(Filter):

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from fltom.core.intention import Verdict
+from fltom.core.rules.krum import bulyan_selection, krum_selection, mean_around_median
 from fltom.defenses.base import Defense, Filter, allowance, keeping
-from fltom.defenses.functional.krum import bulyan_selection, krum_selection, mean_around_median
 from fltom.defenses.statistics import WithF
-from fltom.intention import Verdict
-from fltom.rounds import Decision, View
+from fltom.simulation.rounds import Decision, View
 
 
 class MultiKrum(Filter):

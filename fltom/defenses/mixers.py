@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from fltom import checks
+from fltom.core import checks
 from fltom.defenses import functional
 from fltom.defenses.base import Mixer, allowance
 from fltom.defenses.statistics import WithF
-from fltom.rounds import View
+from fltom.simulation.rounds import View
 
 
 class _MixerWithF(WithF, Mixer):

@@ -7,14 +7,14 @@ import torch
 from sklearn.cluster import HDBSCAN
 from torch import Tensor
 
-from fltom import checks
+from fltom.core import checks
+from fltom.core.intention import Verdict
+from fltom.core.rules import geometry
+from fltom.core.rules.centres import inferguard_selection
+from fltom.core.rules.trust import alignins_selection, dnc_selection
+from fltom.core.seeds import derive, normal_like
 from fltom.defenses.base import Defense, Filter, allowance, keeping
-from fltom.defenses.functional import geometry
-from fltom.defenses.functional.centres import inferguard_selection
-from fltom.defenses.functional.trust import alignins_selection, dnc_selection
-from fltom.intention import Verdict
-from fltom.rounds import Decision, View
-from fltom.seeds import derive, normal_like
+from fltom.simulation.rounds import Decision, View
 
 
 class InferGuard(Filter):

@@ -5,13 +5,13 @@ from typing import Literal
 
 from torch import Tensor
 
-from fltom import checks
+from fltom.core import checks
+from fltom.core.layout import Weights
+from fltom.core.rules.geometry import combine
+from fltom.core.rules.mixing import buckets, nearest
+from fltom.core.seeds import derive
 from fltom.defenses.base import Defense
-from fltom.defenses.functional.geometry import combine
-from fltom.defenses.functional.mixing import buckets, nearest
-from fltom.layout import Weights
-from fltom.rounds import Client, Decision, Server, View
-from fltom.seeds import derive
+from fltom.simulation.rounds import Client, Decision, Server, View
 
 
 class Personal(Defense):

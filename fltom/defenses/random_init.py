@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from fltom import checks
+from fltom.core import checks
+from fltom.core.layout import Weights
+from fltom.core.seeds import stream
 from fltom.defenses.base import Defense, weighted_mean
-from fltom.layout import Weights
-from fltom.rounds import SCORED_ROUNDS, Client, Decision, Server, View
-from fltom.seeds import stream
+from fltom.simulation.rounds import SCORED_ROUNDS, Client, Decision, Server, View
 
 
 def _head(server: Server) -> nn.Linear:

@@ -6,12 +6,12 @@ import torch
 from scipy.special import betainc
 from torch import Tensor
 
-from fltom import checks
+from fltom.core import checks
+from fltom.core.intention import Verdict
+from fltom.core.rules import geometry
+from fltom.core.rules.trust import foolsgold_weights
 from fltom.defenses.base import Defense, Filter, by_samples, keeping
-from fltom.defenses.functional import geometry
-from fltom.defenses.functional.trust import foolsgold_weights
-from fltom.intention import Verdict
-from fltom.rounds import Decision, View
+from fltom.simulation.rounds import Decision, View
 
 
 def _unlike_their_mean(points: Tensor, weights: Tensor, width: float) -> Tensor:

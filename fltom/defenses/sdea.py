@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 from torch.func import functional_call
 
-from fltom import checks
-from fltom.aggregation import median_buffers
+from fltom.core import checks
+from fltom.core.rules.geometry import mean
 from fltom.defenses.base import Defense, keeping
-from fltom.defenses.functional.geometry import mean
-from fltom.rounds import Decision, View
-from fltom.samples import Samples
+from fltom.filter.aggregation import median_buffers
+from fltom.simulation.rounds import Decision, View
+from fltom.tasks.samples import Samples
 
 
 def entropy_loss(logits: Tensor) -> Tensor:

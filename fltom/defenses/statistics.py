@@ -1,9 +1,10 @@
 """Rules that take a robust centre of the updates."""
 
-from fltom import checks
+from fltom.core import checks
+from fltom.core.rules.geometry import norms
 from fltom.defenses import functional
 from fltom.defenses.base import Defense, allowance
-from fltom.rounds import Decision, View
+from fltom.simulation.rounds import Decision, View
 
 
 class WithF:
@@ -62,7 +63,7 @@ class CenteredClipping(Defense):
 
     def decide(self, view: View) -> Decision:
         previous = self.state.get("step", view.updates.new_zeros(view.updates.shape[1])).to(view.updates)
-        radius = self.radius or float(functional.geometry.norms(view.updates - previous).median())
+        radius = self.radius or float(norms(view.updates - previous).median())
         self.state["step"] = functional.centered_clipping(view.updates, radius, previous, self.iterations)
         return Decision(self.state["step"])
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fltom import checks
+from fltom.core import checks
+from fltom.core.intention import Verdict
+from fltom.core.layout import Weights
+from fltom.core.rules.geometry import cosines
+from fltom.core.rules.trust import fltrust
+from fltom.core.seeds import derive, stream
 from fltom.defenses.base import Defense, Filter, keeping
-from fltom.defenses.functional import fltrust
-from fltom.defenses.functional.geometry import cosines
-from fltom.intention import Verdict
-from fltom.layout import Weights
-from fltom.rounds import Client, Decision, Server, View
-from fltom.seeds import derive, stream
+from fltom.simulation.rounds import Client, Decision, Server, View
 
 
 def _require_trusted(rule: str, server: Server) -> None:

@@ -7,9 +7,9 @@ from flwr.app import ConfigRecord, Context, Message
 from flwr.clientapp.typing import ClientAppCallable, Mod
 from torch import nn
 
+from fltom.belief.inputs import Proxy
+from fltom.belief.probes import extract_belief
 from fltom.flower.wire import CHALLENGE, CLAIM, Keys
-from fltom.inputs import Proxy
-from fltom.probes import extract_belief
 
 
 def claims_mod(model: nn.Module, proxy: Proxy | Callable[[Context], Proxy], names: Sequence[str] | None = None) -> Mod:

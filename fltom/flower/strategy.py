@@ -13,13 +13,13 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 from torch import nn
 
-from fltom import checks
-from fltom.filter import FLToMFilter
+from fltom.belief.inputs import Proxy
+from fltom.core import checks
+from fltom.core.intention import Verdict
+from fltom.filter.guard import FLToMFilter
+from fltom.filter.intake import Unreadable
 from fltom.flower.replies import MessageReply, Reply, ResultReply, as_record
 from fltom.flower.wire import CHALLENGE, Keys
-from fltom.inputs import Proxy
-from fltom.intake import Unreadable
-from fltom.intention import Verdict
 
 
 class FLToMStrategy(Strategy, OlderStrategy):

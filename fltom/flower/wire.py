@@ -6,7 +6,7 @@ import torch
 from flwr.app import Array, ArrayRecord
 from torch import Tensor, nn
 
-from fltom.layout import State
+from fltom.core.layout import State
 
 CHALLENGE, CLAIM = "fltom-challenge", "fltom-claim"
 

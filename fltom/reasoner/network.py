@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import TransformerConv, global_mean_pool
 
-from fltom.intention import CLASSES
-from fltom.reasoner.evidence import CLIENT_FEATURES, EDGE_FEATURES, PROBE_FEATURES, Evidence
+from fltom.core.intention import CLASSES
+from fltom.reasoner.inputs import CLIENT_FEATURES, EDGE_FEATURES, PROBE_FEATURES, Evidence
 
 HISTORY = 10  # rounds, the current one among them
 THRESHOLD = 0.5

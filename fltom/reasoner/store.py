@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from fltom.belief import BELIEF_VERSION, check_belief_version
+from fltom.belief.definition import BELIEF_VERSION, check_belief_version
+from fltom.core.storage import load_tensors, save_tensors
 from fltom.reasoner.network import Reasoner
-from fltom.storage import load_tensors, save_tensors
 
 FORMAT_VERSION = 1
 SHIPPED = ("zero-shot", "zero-shot-binary")
@@ -18,7 +18,11 @@ SHIPPED = ("zero-shot", "zero-shot-binary")
 def reasoner_path(name: str | Path | None) -> Path:
     """The file of a shipped reasoner, or the user's own; by default the five-class one."""
     name = name or SHIPPED[0]
-    return Path(str(files("fltom.weights") / f"{name}.safetensors")) if name in SHIPPED else Path(name).expanduser()
+    return (
+        Path(str(files("fltom.reasoner.weights") / f"{name}.safetensors"))
+        if name in SHIPPED
+        else Path(name).expanduser()
+    )
 
 
 def fingerprint(reasoner: Reasoner) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fltom.reasoner.evidence import Evidence, gather_evidence
+from fltom.reasoner.inputs import Evidence, gather_evidence
 from fltom.reasoner.network import HISTORY
 
 

@@ -13,10 +13,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fltom.intention import Intention
-from fltom.plots import score_map
-from fltom.records import PHASES
+from fltom.core.intention import Intention
 from fltom.report.comparison import GAP, Comparison
+from fltom.report.plots import score_map
+from fltom.report.records import PHASES
 from fltom.report.runs import Run
 
 STYLE = {"text.parse_math": False, "svg.fonttype": "none", "pdf.fonttype": 42, "font.size": 9}

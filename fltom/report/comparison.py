@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
-from fltom.intention import Intention
-from fltom.records import PHASES
+from fltom.core.intention import Intention
+from fltom.report.records import PHASES
 from fltom.report.runs import Run, grouped
 from fltom.report.tables import Table
 

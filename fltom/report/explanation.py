@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from fltom.explanation import Explanation, WeighedProbe
+from fltom.filter.explanation import Explanation, WeighedProbe
 from fltom.report.charts import COLOURS, STYLE
 
 

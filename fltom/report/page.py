@@ -11,11 +11,11 @@ from typing import NamedTuple
 import matplotlib
 from matplotlib.figure import Figure
 
+from fltom.core.storage import write_whole
 from fltom.report import charts
 from fltom.report.comparison import GAP, RATES, SCORES, Comparison
 from fltom.report.runs import Run
 from fltom.report.tables import Table
-from fltom.storage import write_whole
 
 MOST_MAPS = 12
 _SECTION = re.compile(r'<section id="([\w-]+)">')

@@ -7,8 +7,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fltom import records
-from fltom.storage import check_version, read_csv
+from fltom.core.storage import check_version, read_csv
+from fltom.report import records
 from fltom.sweep import table
 
 Key = TypeVar("Key")

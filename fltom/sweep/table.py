@@ -8,7 +8,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from fltom.storage import write_csv
+from fltom.core.storage import write_csv
 from fltom.sweep.grid import Cell, label
 
 FORMAT_VERSION = 1

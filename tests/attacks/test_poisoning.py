@@ -6,10 +6,10 @@ from torch import nn
 from fltom.attacks import Attacker, Schedule
 from fltom.attacks.adversary import Adversary
 from fltom.cli.names import ATTACK
-from fltom.replica import Replica
-from fltom.samples import Samples
-from fltom.tasks import Classification
-from fltom.training import LocalTraining
+from fltom.core.replica import Replica
+from fltom.simulation.training import LocalTraining
+from fltom.tasks.classification import Classification
+from fltom.tasks.samples import Samples
 
 TASK = Classification((3, 32, 32), 10)
 DATA = Samples(torch.full((400, 3, 32, 32), 0.5), torch.arange(400) % 10, torch.arange(400))

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from fltom.cli import fit, run
 from fltom.cli.collect import collect, record
 from fltom.cli.plan import plan_run
-from fltom.corpus import load_corpus
+from fltom.reasoner.corpus import load_corpus
 from fltom.reasoner.store import load_reasoner
 
 

@@ -8,7 +8,7 @@ from helpers import federate
 from lxml import html
 
 from fltom.cli import run
-from fltom.storage import write_csv
+from fltom.core.storage import write_csv
 
 ODD = "=<script>alert(1)</script> | $x_1$ & 50%"
 

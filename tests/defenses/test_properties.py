@@ -5,9 +5,9 @@ import pytest
 import torch
 from helpers import decide, linear_server, quick, view_of
 
+from fltom.belief.probes import probe_for
 from fltom.defenses import Chain, functional
 from fltom.defenses.catalogue import DEFENSES
-from fltom.probes import probe_for
 
 WILD = [float("nan"), float("inf"), -float("inf"), 1e30]
 RULES = {

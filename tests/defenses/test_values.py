@@ -12,7 +12,7 @@ from fltom.defenses import functional
 from fltom.defenses.fldetector import hessian_times, upper_cluster
 from fltom.defenses.sdea import entropy_loss
 from fltom.defenses.trusted import siren_selection
-from fltom.rounds import Client
+from fltom.simulation.rounds import Client
 
 T, F = True, False
 LINE = [[0.0], [1.0], [2.0], [5.0], [90.0]]

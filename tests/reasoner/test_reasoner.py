@@ -8,12 +8,12 @@ from safetensors.torch import load_file, save_file
 
 from fltom.cli.names import name_and_options
 from fltom.cli.plan import plan_run
-from fltom.corpus import RecordedRun, run_files
-from fltom.figures import FIGURES
-from fltom.reasoner.evidence import gather_evidence
+from fltom.reasoner.corpus import RecordedRun, run_files
+from fltom.reasoner.inputs import gather_evidence
 from fltom.reasoner.memory import Memory
 from fltom.reasoner.network import Reasoner
 from fltom.reasoner.store import SHIPPED, load_reasoner, reasoner_path
+from fltom.reasoner.update_features import FIGURES
 from fltom.reasoner.windows import Windows, cut
 
 NEVER_TRAINED_ON = {"lie", "lie-search", "ms", "min-max", "badnets", "blended", "dba"}

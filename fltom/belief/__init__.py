@@ -1,0 +1,1 @@
+"""The belief, and a probe for each kind of model output."""

@@ -1,0 +1,95 @@
+"""Other people's inputs and outputs: a proxy in any usual form, and the logits in whatever a model returns."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, IterableDataset
+
+from fltom.core.seeds import seeded
+
+Inputs = Tensor | dict[str, Tensor]
+Proxy = Tensor | np.ndarray | Mapping[str, Any] | DataLoader[Any]
+
+MOST_LOADED = 4096  # inputs that are taken from a DataLoader
+_LABELS = ("label", "labels", "label_ids")
+
+
+def mapped(inputs: Inputs, change: Callable[[Tensor], Tensor]) -> Inputs:
+    return change(inputs) if isinstance(inputs, Tensor) else {name: change(it) for name, it in inputs.items()}
+
+
+def _tensors(inputs: Inputs) -> list[Tensor]:
+    return [inputs] if isinstance(inputs, Tensor) else list(inputs.values())
+
+
+def count(inputs: Inputs) -> int:
+    return len(_tensors(inputs)[0])
+
+
+def _inputs_of(batch: Any) -> Inputs:
+    if isinstance(batch, Mapping):
+        arrays = {name: it for name, it in batch.items() if isinstance(it, Tensor | np.ndarray)}
+        return {name: torch.as_tensor(it) for name, it in arrays.items() if name not in _LABELS}
+    if isinstance(batch, Tensor | np.ndarray):
+        return torch.as_tensor(batch)
+    raise ValueError(f"the proxy must be a tensor, a dict of tensors or a DataLoader, not {type(batch).__name__}")
+
+
+def _loaded(loader: DataLoader[Any]) -> Inputs:
+    """In the data set's order, so that a client who shuffles gets the server's probes; as one batch, for padding."""
+    batches: Any = loader
+    if not isinstance(loader.dataset, IterableDataset) and hasattr(loader.batch_sampler, "sampler"):
+        rows = sorted(set(loader.batch_sampler.sampler))  # type: ignore[union-attr]
+        rows = rows[:: max(1, -(-len(rows) // MOST_LOADED))]
+        batches = [loader.collate_fn([loader.dataset[row] for row in rows])] if rows else []
+    parts: list[Inputs] = []
+    for batch in batches:
+        parts.append(_checked(_inputs_of(batch[0] if isinstance(batch, tuple | list) else batch)))
+        if sum(map(count, parts)) >= MOST_LOADED:
+            break
+    if not parts or isinstance(parts[0], dict):
+        return {name: torch.cat([part[name] for part in parts]) for name in (parts[0] if parts else ())}  # type: ignore[index]
+    return torch.cat(parts)  # type: ignore[arg-type]
+
+
+def _checked(inputs: Inputs) -> Inputs:
+    sizes = {len(tensor) if tensor.ndim else 0 for tensor in _tensors(inputs)}
+    if len(sizes) != 1 or 0 in sizes:
+        raise ValueError("the proxy must hold at least one input, and as many in each of its tensors")
+    if not all(tensor.isfinite().all() for tensor in _tensors(inputs)):
+        raise ValueError("the proxy holds values that are not finite")
+    return inputs
+
+
+def read_proxy(proxy: Proxy) -> Inputs:
+    with seeded("proxy"):  # for a loader's random transforms, and to leave the caller's generator alone
+        return _checked(_loaded(proxy) if isinstance(proxy, DataLoader) else _inputs_of(proxy))
+
+
+def _call(model: nn.Module, inputs: Inputs) -> Any:
+    if isinstance(inputs, Tensor):
+        return model(inputs)
+    taken = inspect.signature(model.forward).parameters
+    if any(it.kind is it.VAR_KEYWORD for it in taken.values()):
+        return model(**inputs)
+    named = {name: tensor for name, tensor in inputs.items() if name in taken}
+    return model(**named) if named else model(inputs)
+
+
+def as_logits(outputs: Any, inputs: int) -> Tensor:
+    """`(inputs, classes)` from a tensor, a tuple that begins with it, or anything with `logits`. One is `[0, z]`."""
+    found = outputs.get("logits", outputs) if isinstance(outputs, Mapping) else getattr(outputs, "logits", outputs)
+    logits = found[0] if isinstance(found, tuple | list) and found else found
+    if not isinstance(logits, Tensor) or logits.ndim not in (1, 2) or len(logits) != inputs:
+        shown = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+        raise ValueError(f"the model must return logits of shape (inputs, classes), not {shown}")
+    logits = logits.reshape(inputs, -1)
+    return nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+
+
+def logits_of(model: nn.Module, inputs: Inputs) -> Tensor:
+    return as_logits(_call(model, mapped(inputs, torch.clone)), count(inputs))  # a model may work in place

@@ -1,0 +1,1 @@
+"""`FLToMFilter`: intake, features, scoring, policy and aggregation."""

@@ -1,0 +1,274 @@
+"""FLToM in front of any aggregator."""
+
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from torch import Tensor, nn
+
+from fltom.belief.definition import Belief
+from fltom.belief.inputs import Proxy, read_proxy
+from fltom.belief.probes import Probe, probe_for
+from fltom.core import checks
+from fltom.core.intention import Verdict
+from fltom.core.layout import State, Weights
+from fltom.core.replica import Replica
+from fltom.core.rules.geometry import combine, finite_rows
+from fltom.core.seeds import derive
+from fltom.core.storage import check_version, load_tensors, save_tensors
+from fltom.filter.aggregation import clip_to_median, mean_buffers, median_buffers, shares
+from fltom.filter.explanation import Explanation, explain
+from fltom.filter.intake import Batch, Intake, check_separate, name_of, read_claim
+from fltom.filter.labels import LabelledInputs, Labels
+from fltom.filter.policy import Fallback, Policy, calibrated_threshold
+from fltom.filter.record import Case
+from fltom.filter.scoring import Judge, Submissions
+from fltom.reasoner.network import THRESHOLD
+from fltom.reasoner.store import fingerprint, load_reasoner
+
+Id = TypeVar("Id", bound=Hashable)
+STATE_VERSION = 1
+
+
+class FLToMFilter:
+    """Judges each client's upload, and aggregates the admitted ones. No call changes the caller's model or tensors."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        proxy: Proxy,
+        judge: Judge,
+        *,
+        labels: Labels | None,
+        clip: float,
+        seed: int,
+        policy: Policy,
+    ) -> None:
+        """Use `pretrained`."""
+        self._replica, self._proxy = Replica(model, widen=True), read_proxy(proxy)
+        self._judge, self._fingerprint = judge, fingerprint(judge.reasoner)
+        self._clip, self._seed, self._policy = checks.positive("clip", clip), seed, policy
+        self._round = 0
+        self._ids: dict[str, Hashable] = {}  # those of the last round, by name
+        probe = probe_for(self._replica, self._proxy, self._replica.read(), seed)  # a proxy that does not fit fails now
+        self._labelled = None if labels is None else LabelledInputs(labels, self._proxy, probe)
+
+    @classmethod
+    def pretrained(
+        cls,
+        model: nn.Module,
+        proxy: Proxy,
+        *,
+        labels: Labels | None = None,
+        reasoner: str | Path | None = None,
+        clip: float = 2.0,
+        seed: int = 0,
+        threshold: float = THRESHOLD,
+        triggers: bool = True,
+        monitor: bool = False,
+        on_all_rejected: Fallback = "keep",
+        on_error: Fallback = "keep",
+    ) -> "FLToMFilter":
+        """A filter with a frozen, pre-trained reasoner.
+
+        Args:
+            model: Any module that returns logits. The filter keeps its own copy, on the same device.
+            proxy: Unlabelled inputs, ready for the model: a tensor, a dict of tensors or a DataLoader.
+            labels: The classes of the proxy's first inputs, up to 100, in case label attackers are the majority.
+            reasoner: `zero-shot` (five intentions, the default), `zero-shot-binary`, or a file from `fltom fit`.
+            clip: Admitted updates are shortened to this many times their median length.
+            seed: Decides each round's probes.
+            threshold: A client whose score is higher is rejected.
+            triggers: Reject a client whose pictures hold a fine pattern that the others' lack.
+            monitor: Score and log, but admit every upload that can be averaged, and change none.
+            on_all_rejected: `keep` the model and warn, `admit` the well-formed uploads and warn, or `raise`.
+            on_error: The same choice, for when screening itself fails.
+        """
+        policy = Policy(monitor=monitor, on_all_rejected=on_all_rejected, on_error=on_error)
+        judge = Judge(load_reasoner(reasoner)[0], triggers=triggers)
+        guard = cls(model, proxy, judge, labels=labels, clip=clip, seed=seed, policy=policy)
+        guard.threshold = threshold
+        return guard
+
+    @property
+    def threshold(self) -> float:
+        return self._judge.threshold
+
+    @threshold.setter
+    def threshold(self, value: float) -> None:
+        self._judge.threshold = checks.fraction("threshold", float(value))
+
+    @property
+    def monitor(self) -> bool:
+        return self._policy.monitor
+
+    def calibrate(self, clean_rounds: Iterable[Mapping[Id, Verdict]], false_positive_rate: float = 0.05) -> float:
+        """Set and return the threshold that drops this share of honest clients, from `screen`'s on clean rounds."""
+        self.threshold = calibrated_threshold(clean_rounds, false_positive_rate)
+        return self.threshold
+
+    def challenge(self, round: int | None = None) -> int:
+        """The probe seed of a round, by default of the next to be screened. Clients pass it to `extract_belief`."""
+        return derive(self._seed, "challenge", self._round + 1 if round is None else round)
+
+    def screen(
+        self,
+        global_state: State,
+        uploads: Mapping[Id, State],
+        *,
+        beliefs: Mapping[Id, Belief | bytes | None] | None = None,
+        round: int | None = None,
+    ) -> dict[Id, Verdict]:
+        """A verdict on each upload. A malformed upload or claim rejects that client alone.
+
+        Args:
+            global_state: The state dict that the clients trained from, or the part of it that is federated.
+            uploads: Each client's state dict, by an id that stays the same from round to round.
+            beliefs: The claims of those clients who make one.
+            round: The round's number, by default one more than the highest so far. Screening a round again replaces
+                it in the history.
+        """
+        intake, round = Intake(self._replica.model, global_state), self._round + 1 if round is None else round
+        self._judge.case = None
+        names = {client: name_of(client) for client in uploads}
+        if len(set(names.values())) < len(names):
+            raise ValueError("two clients have ids that print alike, and their histories are kept by `repr`")
+        faults = {client: fault for client, upload in uploads.items() if (fault := intake.fault(upload))}
+        if not faults:
+            check_separate(uploads)
+        formed = {client: upload for client, upload in uploads.items() if client not in faults}
+        claims = {c: read_claim(it, self.challenge(round)) for c, it in (beliefs or {}).items() if it is not None}
+        faults |= {client: fault for client, fault in claims.items() if isinstance(fault, str) and client in formed}
+        faults |= intake.trespassers(formed)
+        clients, error = [client for client in formed if client not in faults], None
+        batch = intake.flatten(uploads[client] for client in clients)
+        self._round = max(self._round, round)
+        try:
+            self._replica.focus(global_state, batch.layout)
+            found = self._examine(round, batch, [names[it] for it in clients], [claims.get(it) for it in clients])
+        except Exception as caught:
+            found, error = [Verdict.rejection(f"screening failed: {caught}")] * len(clients), caught
+        verdicts = dict(zip(clients, found, strict=True)) | {c: Verdict.rejection(it) for c, it in faults.items()}
+        self._judge.case = replace(
+            self._judge.case if self._judge.case and not error else Case(round, {}, {}, None),
+            verdicts={names[client]: verdict for client, verdict in verdicts.items()},
+        )
+        self._ids = {name: client for client, name in names.items()}
+        usable = (client for client, upload in formed.items() if _finite(upload, global_state))
+        return self._policy.apply(round, {client: verdicts[client] for client in uploads}, usable, error)
+
+    def _examine(self, round: int, batch: Batch, names: list[str], claims: list[Any]) -> list[Verdict]:
+        probe = probe_for(self._replica, self._proxy, batch.broadcast, self.challenge(round))
+        (beliefs, changes), faults = probe.responses_or_faults(len(names), batch.weights)
+        verified = beliefs.cpu()
+        claimed = verified.clone()
+        for row, claim in enumerate(claims):
+            if claim is not None:
+                claimed[row] = claim
+        sent = Submissions(names, batch.sent.parameters, batch.sent.buffers, verified, claimed, changes, faults)
+        return self._screen(round, batch.broadcast, probe, sent)
+
+    def _screen(self, round: int, broadcast: Weights, probe: Probe, submissions: Submissions) -> list[Verdict]:
+        """`screen` from the point where uploads are flat and beliefs are known. The simulator enters here."""
+        self._round = max(self._round, round)
+        if self._labelled and submissions.clients:
+            fit = self._labelled.fit(self._replica, broadcast, submissions.updates, submissions.buffers)
+            submissions = replace(submissions, fit=fit)
+        return self._judge.verdicts(round, self._replica.layout, broadcast, probe, submissions)
+
+    def explain(self, client: Hashable) -> Explanation:
+        """Why a client got its verdict in the round that was last screened."""
+        if self._judge.case is None:
+            raise ValueError("there is no verdict to explain: screen a round first")
+        found = explain(self._judge.reasoner, self._judge.case, name_of(client))
+        return replace(found, neighbors={self._ids[str(name)]: score for name, score in found.neighbors.items()})
+
+    def aggregate(
+        self,
+        global_state: State,
+        uploads: Mapping[Id, State],
+        verdicts: Mapping[Id, Verdict],
+        *,
+        weights: Mapping[Id, float] | None = None,
+    ) -> dict[str, Tensor]:
+        """The next global state: the mean of the admitted updates, clipped, with the median of their buffers.
+
+        If nobody is admitted, it is a copy of `global_state`. `weights`, such as sample counts, are equal by default.
+        """
+        clients, batch = self._admitted(global_state, uploads, verdicts)
+        if clients:
+            (updates, buffers, counters), share = batch.sent, shares(clients, weights)
+            start = median_buffers(batch.broadcast, buffers, counters)
+            if self.monitor:
+                start = start._replace(buffers=mean_buffers(batch.broadcast, buffers, share))
+            else:
+                share = share * clip_to_median(updates, self._clip).cpu()
+            if _finite(state := batch.restore(start.moved(combine(share, updates)), global_state), global_state):
+                return state
+            warnings.warn("the aggregate overflows its dtype, so the model is kept as it is", RuntimeWarning, 2)
+        return {name: tensor.detach().clone() for name, tensor in global_state.items()}
+
+    def sanitize(
+        self, global_state: State, uploads: Mapping[Id, State], verdicts: Mapping[Id, Verdict]
+    ) -> dict[Id, dict[str, Tensor]]:
+        """The admitted uploads for another aggregator: clipped, and each with the median of their buffers."""
+        clients, batch = self._admitted(global_state, uploads, verdicts)
+        if self.monitor or not clients:
+            return {client: {name: it.detach().clone() for name, it in uploads[client].items()} for client in clients}
+        updates, buffers, counters = batch.sent
+        start, factors = median_buffers(batch.broadcast, buffers, counters), clip_to_median(updates, self._clip)
+        cleaned = {}
+        for client, update, factor, sound in zip(clients, updates, factors, finite_rows(updates), strict=True):
+            like = {name: tensor for name, tensor in global_state.items() if name in uploads[client]}
+            if sound and _finite(state := batch.restore(start.moved(update * float(factor)), like), global_state):
+                cleaned[client] = state
+        return cleaned
+
+    def _admitted(
+        self, global_state: State, uploads: Mapping[Id, State], verdicts: Mapping[Id, Verdict]
+    ) -> tuple[list[Id], Batch]:
+        intake = Intake(self._replica.model, global_state)
+        if unscreened := [client for client in uploads if client not in verdicts]:
+            raise ValueError(f"there is no verdict on client {unscreened[0]!r}: screen these uploads first")
+        # In a fixed order, so that not even rounding depends on who arrived first.
+        clients = sorted((client for client in uploads if verdicts[client].admitted), key=name_of)
+        for client in clients:
+            if fault := intake.fault(uploads[client]):
+                raise ValueError(f"these verdicts are not about these uploads: they admit {client!r}, and {fault}")
+        return clients, intake.flatten(uploads[client] for client in clients)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The round counter, the seed, the threshold and the clients' histories: tensors and plain values."""
+        settings = {"round": self._round, "seed": self._seed, "threshold": self.threshold}
+        about = {"format_version": STATE_VERSION, "reasoner": self._fingerprint}
+        return about | settings | self._judge.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        check_version("the filter's state", state.get("format_version"), STATE_VERSION)
+        if state["reasoner"] != self._fingerprint:
+            raise ValueError("this state was saved by a filter with another reasoner: pass that one as `reasoner`")
+        self._judge.load_state_dict(state)
+        self._judge.case = None
+        self._round, self._seed, self.threshold = state["round"], state["seed"], state["threshold"]
+
+    def save(self, path: str | Path) -> None:
+        """Write `state_dict()` as a safetensors file."""
+        state = self.state_dict()
+        tensors = {name: state.pop(name) for name, value in list(state.items()) if isinstance(value, Tensor)}
+        save_tensors(Path(path).expanduser(), tensors, kind="filter", version=state.pop("format_version"), **state)
+
+    def load(self, path: str | Path) -> None:
+        """Go on from a file that `save` wrote."""
+        tensors, about = load_tensors(Path(path).expanduser(), kind="filter", version=STATE_VERSION)
+        self.load_state_dict(about | tensors)
+
+
+def _finite(state: State, global_state: State) -> bool:
+    """Wherever the global state is: an attention mask holds -inf on purpose."""
+    return all(
+        (it.isfinite() | ~global_state[name].isfinite().to(it.device)).all()
+        for name, it in state.items()
+        if not it.isfinite().all()
+    )

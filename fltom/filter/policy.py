@@ -1,0 +1,67 @@
+"""What the filter's user decides: how strict it is, whether it only watches, and what happens when it cannot help."""
+
+import logging
+import math
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
+
+from fltom.core import checks
+from fltom.core.intention import Verdict
+
+Fallback = Literal["keep", "admit", "raise"]
+
+_log = logging.getLogger("fltom")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """See `FLToMFilter.pretrained`."""
+
+    monitor: bool = False
+    on_all_rejected: Fallback = "keep"
+    on_error: Fallback = "keep"
+
+    def __post_init__(self) -> None:
+        for name in ("on_all_rejected", "on_error"):
+            if (value := getattr(self, name)) not in get_args(Fallback):
+                raise ValueError(f"{name} must be one of {', '.join(get_args(Fallback))}, not {value!r}")
+
+    def apply(
+        self, round: int, verdicts: dict[Any, Verdict], usable: Iterable[Any], error: Exception | None
+    ) -> dict[Any, Verdict]:
+        """The final verdicts. `usable` are the clients whose uploads can be averaged at all."""
+        lenient = self.monitor
+        if error or (verdicts and not lenient and not any(verdict.admitted for verdict in verdicts.values())):
+            fallback = self.on_error if error else self.on_all_rejected
+            cause = f"screening failed ({type(error).__name__}: {error})" if error else "every client was rejected"
+            if fallback == "raise":
+                raise RuntimeError(f"in round {round}, {cause}") from error
+            lenient |= fallback == "admit"
+            outcome = "the well-formed uploads are admitted" if lenient else "the model is kept as it is"
+            warnings.warn(f"in round {round}, {cause}, so {outcome}", RuntimeWarning, stacklevel=3)
+        if lenient:
+            verdicts = verdicts | {client: replace(verdicts[client], admitted=True) for client in usable}
+        for client, verdict in verdicts.items():
+            outcome = "rejected" if not verdict.admitted else "flagged, but admitted" if verdict.flagged else "admitted"
+            message = f"round {round}: client {client!r} scores {verdict.score:.3f} and is {outcome}"
+            _log.log(*((logging.INFO, f"{message}: {verdict.reason}") if verdict.flagged else (logging.DEBUG, message)))
+        return verdicts
+
+
+def calibrated_threshold(clean_rounds: Iterable[Mapping[Any, Verdict]], rate: float) -> float:
+    """The score that at most this share of further honest ones exceed, if they are like these.
+
+    >>> from fltom import Intention
+    >>> calibrated_threshold([{i: Verdict(True, Intention.BENIGN, i / 100) for i in range(1, 20)}], 0.1)
+    0.18
+    """
+    checks.fraction("false_positive_rate", checks.positive("false_positive_rate", rate))
+    # A score of exactly 1 comes from a rule, which no threshold changes.
+    scores = sorted(verdict.score for verdicts in clean_rounds for verdict in verdicts.values() if verdict.score < 1)
+    rank = max(1, math.ceil((len(scores) + 1) * (1 - rate) - 1e-9))
+    if rank > len(scores):
+        needed = max(1, math.ceil(1 / rate) - 1)
+        raise ValueError(f"a false_positive_rate of {rate} needs {needed} scores, and these rounds hold {len(scores)}")
+    return scores[rank - 1]

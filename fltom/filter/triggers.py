@@ -1,0 +1,55 @@
+"""The check for a trigger in a client's pictures, which no clean probe can show.
+
+The update of a network's first convolution is a sum of patches of the pictures that it trained on. Photographs have
+little of the finest patterns, so a chequered or noisy trigger stands out there by orders of magnitude.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache, reduce
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from fltom.core.layout import Layout
+
+EXCESS = 30  # times the cohort's energy in one pattern; label skew alone has given up to 10
+FEWEST = 4  # clients, for a median to mean something
+WIDEST = 16  # kernel
+
+
+def first_convolution(layout: Layout) -> tuple[slice, torch.Size] | None:
+    """Where the kernels that read grey or colour pixels lie among the flat parameters, and their shape."""
+    start = 0
+    for name in layout.parameter_names:
+        shape = layout.shapes[name]
+        if len(shape) == 4:
+            reads_pixels = shape[1] in (1, 3) and 1 < min(shape[2:]) <= max(shape[2:]) <= WIDEST
+            return (slice(start, start + shape.numel()), shape) if reads_pixels else None
+        start += shape.numel()
+    return None
+
+
+@cache
+def _patterns(sides: tuple[int, ...]) -> Tensor:
+    """The cosine transform's basis over colours, rows and columns."""
+    waves = [torch.cos(math.pi / side * torch.arange(side)[:, None] * (torch.arange(side) + 0.5)) for side in sides]
+    return F.normalize(reduce(torch.kron, waves).double())
+
+
+def triggered(layout: Layout, updates: Tensor, cohort: Sequence[int]) -> dict[int, str]:
+    """Those of these rows that learned from a pattern which the others' pictures lack, with the reason."""
+    found = first_convolution(layout)
+    if found is None or len(cohort) < FEWEST:
+        return {}
+    place, shape = found
+    kernels = updates[:, place][list(cohort)].cpu().double().unflatten(1, (shape[0], -1))
+    energy = (kernels @ _patterns(tuple(shape[1:])).T).square().sum(1)
+    energy = energy + 1e-7 * energy.amax(1, keepdim=True)  # less is rounding, as is the colour of grey pictures
+    usual = energy.median(0).values
+    excess = (energy / usual).log()
+    # The strongest patterns say how long the update is.
+    excess = excess.amax(1) - excess[:, usual.topk(len(usual) // 4).indices].mean(1)
+    reason = "it trained on a pattern that the cohort's pictures lack, as a backdoor's trigger is"
+    return {row: reason for row, own in zip(cohort, excess.tolist(), strict=True) if own > math.log(EXCESS)}

@@ -1,0 +1,1 @@
+"""A round's types, and how the clients train."""

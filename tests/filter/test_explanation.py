@@ -1,0 +1,100 @@
+import copy
+from dataclasses import replace
+
+import pytest
+import torch
+from helpers import local_step
+
+from fltom import FLToMFilter, Verdict, extract_belief
+from fltom.filter.explanation import Retrial, explain
+from fltom.filter.record import Case
+from fltom.filter.standing import CALM
+
+
+@pytest.fixture
+def poisoned(world, uploads):
+    inputs, targets = world.shards[0]
+    return uploads | {"site-0": local_step(world.model, inputs, (targets + 1) % 10).state_dict()}
+
+
+def test_it_shows_what_the_two_models_really_said(world, poisoned, guard):
+    scores = [guard.screen(world.state, poisoned)["site-0"].score for _ in range(3)]
+    found = guard.explain("site-0")
+    assert found.summary.startswith("In round 3, client 'site-0' was flagged") and "data" in found.summary
+    assert found.history == {1: scores[0], 2: scores[1]} and sum(found.shares.values()) == pytest.approx(1)
+    assert len(found.neighbors) == 6 and found.neighbors.keys() < poisoned.keys() - {"site-0"}
+    seen = guard._judge.case.exhibits.inputs
+    for state, side in ((poisoned["site-0"], "client"), (world.state, "broadcast")):
+        model = copy.deepcopy(world.model)
+        model.load_state_dict(state)
+        chances = dict(zip(seen.tolist(), model(world.proxy[seen]).softmax(1).detach(), strict=True))
+        expected = [
+            (int(chances[it.input].argmax()), pytest.approx(chances[it.input].max().item(), 1e-4))
+            for it in found.probes
+        ]
+        assert len(expected) == 9 and [getattr(it, side) for it in found.probes] == expected
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_a_retrial_gives_the_odds_of_the_verdict(world, uploads, labelled):
+    guard = FLToMFilter.pretrained(world.model, world.proxy, labels=world.labels[:100] if labelled else None)
+    verdicts = [guard.screen(world.state, uploads) for _ in range(3)][-1]
+    for client, verdict in verdicts.items():
+        odds = Retrial(guard._judge.reasoner, guard._judge.case, repr(client)).odds(torch.zeros(1, 256).bool())
+        assert (odds + CALM).sigmoid().item() == pytest.approx(verdict.score, rel=1e-3)
+
+
+def test_the_top_probes_move_the_odds_more_than_random_ones(world, poisoned, guard):
+    guard.screen(world.state, poisoned)
+    retrial = Retrial(guard._judge.reasoner, guard._judge.case, "'site-0'")
+    ranks = torch.cat([retrial.weights()[None].float(), torch.rand(20, 256)])
+    odds = retrial.odds(torch.cat([torch.zeros(1, 256).bool(), ranks >= ranks.topk(9).values[:, -1:]]))
+    assert odds[0] - odds[1] > 3 * (odds[0] - odds[2:]).abs().mean()
+
+
+def test_a_forged_claim_gets_the_blame(world, uploads, guard):
+    claim = extract_belief(world.models["site-0"], world.state, world.proxy, guard.challenge())
+    guard.screen(world.state, uploads, beliefs={"site-0": replace(claim, values=torch.randn(256, 4))})
+    assert guard.explain("site-0").shares["claim"] > 0.8 and "mostly by its claim" in guard.explain("site-0").summary
+    assert guard.explain("site-1").shares["claim"] == 0 and "looked benign" in guard.explain("site-1").summary
+
+
+def test_a_verdict_that_the_reasoner_did_not_give_is_not_put_down_to_it(world, uploads, guard):
+    verdict = guard.screen(world.state, uploads)["site-0"]
+    guard._judge.case.verdicts["'site-0'"] = Verdict.rejection("of a debt")
+    assert guard.explain("site-0").summary.endswith(
+        f"debt; the reasoner alone would have scored it {verdict.score:.2f}."
+    )
+    guard.load_state_dict(guard.state_dict())
+    with pytest.raises(ValueError, match="screen a round first"):
+        guard.explain("site-0")
+
+
+def test_a_rules_rejection_is_explained_by_its_reason(world, uploads, guard):
+    with pytest.raises(ValueError, match="screen a round first"):
+        guard.explain("site-0")
+    guard.screen(world.state, uploads | {"site-1": {}, "twin": copy.deepcopy(uploads["site-2"])})
+    assert "lacks" in guard.explain("site-1").summary and not guard.explain("site-1").probes
+    assert "duplicate" in guard.explain("twin").summary
+    with pytest.raises(ValueError, match="did not screen client 'nobody'"):
+        guard.explain("nobody")
+
+
+def test_a_stored_case_gives_the_same_explanation(world, poisoned, guard, tmp_path):
+    for _ in range(2):
+        guard.screen(world.state, poisoned)
+    guard._judge.case.save(tmp_path / "case", "this one")
+    live, stored = (
+        guard.explain("site-0"),
+        explain(guard._judge.reasoner, Case.load(tmp_path / "case", "this one"), "'site-0'"),
+    )
+    assert (stored.summary, stored.verdict, stored.history) == (live.summary, live.verdict, live.history)
+    assert len({it.input for it in stored.probes} & {it.input for it in live.probes}) >= 8
+    with pytest.raises(ValueError, match="another reasoner"):
+        Case.load(tmp_path / "case", "that one")
+
+
+def test_a_cycled_proxy_shows_each_input_once(world, uploads):
+    guard = FLToMFilter.pretrained(world.model, world.proxy[:5])
+    guard.screen(world.state, uploads)
+    assert sorted(probe.input for probe in guard.explain("site-0").probes) == [0, 1, 2, 3, 4]

@@ -1,0 +1,104 @@
+import pytest
+import torch
+from helpers import local_step, rejected, simulate
+
+from fltom import FLToMFilter
+from fltom.filter.labels import Ranking
+from fltom.filter.scoring import WAIT
+
+
+def shifted(world, model, count):
+    """Uploads of which the first `count` shift their labels."""
+    return {
+        client: local_step(model, inputs, (targets + (client < count)) % 10).state_dict()
+        for client, (inputs, targets) in enumerate(world.shards)
+    }
+
+
+def test_labels_tell_the_honest_minority_from_the_start(world):
+    model = torch.nn.Sequential(torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.Linear(32, 10))
+    guard = FLToMFilter.pretrained(model, world.proxy, labels=world.labels[:100])
+    for _ in range(12):
+        uploads = shifted(world, model, 6)
+        verdicts = guard.screen(model.state_dict(), uploads)
+        assert rejected(verdicts) >= set(range(6))
+        model.load_state_dict(guard.aggregate(model.state_dict(), uploads, verdicts))
+    assert rejected(verdicts) == set(range(6))
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 10])
+def test_labels_cost_an_honest_cohort_nothing_once_the_model_knows_them(world, uploads, count):
+    guard = FLToMFilter.pretrained(world.model, world.proxy, labels=world.labels[:100].tolist())
+    assert not rejected(guard.screen(world.state, dict(list(uploads.items())[:count])))
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([0, 1] * 51, "first 2 to 100"),
+        ([[0, 1], [1, 0]], "first 2 to 100"),
+        ([], "first 2 to 100"),
+        ([0, 10], "from 0 to 9"),
+        ([0, 0.5], "whole numbers"),
+        (["cat", "dog"], "whole numbers"),
+        ([3, 3, 3], "two classes"),
+    ],
+)
+def test_bad_labels_are_refused(world, labels, message):
+    with pytest.raises(ValueError, match=message):
+        FLToMFilter.pretrained(world.model, world.proxy, labels=labels)
+
+
+def test_the_simulator_reads_its_trusted_samples():
+    defense = {"name": "fltom", "labels": True}
+    assert simulate("ls", defense, rounds=3, malicious=0.6, model={"steps": 10}).summary["true_positive_rate"] > 0.8
+    with pytest.raises(ValueError, match="trusted"):
+        simulate("ls", defense, data={"trusted": 0})
+
+
+def test_one_lucky_round_does_not_put_a_client_among_the_favoured():
+    ranking, clients, fits = Ranking(), list("abcdef"), torch.tensor([5.0, 4, 1, 1, 0, 0])
+    for round in range(1, 6):
+        ranking.panels(round, clients, fits, torch.zeros(6))
+    for _ in range(20):  # screening a round again does not count it twice
+        favoured, others = ranking.panels(6, clients, fits.flip(0), torch.zeros(6))
+    assert favoured == [0, 1] and sorted(at for panel in others for at in panel) == [2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(("found", "alike"), [([0], []), ([0, 2, 3], [0, 1, 2])])
+def test_only_many_poisoners_take_their_like_with_them(found, alike):
+    ranking, clients = Ranking(), list("abcdefgh")
+    ranking.panels(1, clients, torch.arange(8.0), torch.zeros(8))
+    poisoners = torch.isin(torch.arange(8), torch.tensor(found))
+    assert ranking.among(1, clients, poisoners).nonzero().flatten().tolist() == alike
+
+
+def test_a_saved_filter_keeps_its_ranking_and_a_state_without_one_opens(world, tmp_path):
+    guard, restored, older = (
+        FLToMFilter.pretrained(world.model, world.proxy, labels=world.labels[:100]) for _ in "abc"
+    )
+    uploads = shifted(world, world.model, 6)
+    guard.screen(world.state, uploads)
+    guard.save(tmp_path / "state")
+    restored.load(tmp_path / "state")
+    older.load_state_dict({key: value for key, value in guard.state_dict().items() if key != "ranking"})
+    assert restored.screen(world.state, uploads) == guard.screen(world.state, uploads)
+    assert restored.state_dict()["ranking"] == guard.state_dict()["ranking"]
+    assert rejected(older.screen(world.state, uploads)) == set(range(6))
+
+
+def test_labels_do_not_shut_out_for_good_the_holders_of_a_class_that_the_model_lacks(world):
+    inputs, targets = map(torch.cat, zip(*world.shards, strict=True))
+    model = torch.nn.Sequential(torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.Linear(32, 10))
+    guard = FLToMFilter.pretrained(model, world.proxy, labels=world.labels[:100])
+    shards = [targets // 2 == client % 5 for client in range(10)]
+    heard = set()
+    for round in range(25):
+        uploads = {
+            client: local_step(model, inputs[rows][client // 5 :: 2], targets[rows][client // 5 :: 2]).state_dict()
+            for client, rows in enumerate(shards)
+        }
+        verdicts = guard.screen(model.state_dict(), uploads)
+        model.load_state_dict(guard.aggregate(model.state_dict(), uploads, verdicts))
+        heard |= {client % 5 for client in set(uploads) - rejected(verdicts) if round >= WAIT}
+    assert heard == set(range(5))
