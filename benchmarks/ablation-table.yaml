@@ -10,6 +10,6 @@ grid:
     - {name: fltom, claims: false}
     - {class_path: benchmarks.ablation.Ablated, init_args: {without: graph}}
     - {class_path: benchmarks.ablation.Ablated, init_args: {without: history}}
-    - {class_path: benchmarks.ablation.Ablated, init_args: {without: figures}}
+    - {class_path: benchmarks.ablation.Ablated, init_args: {without: features}}
     - {class_path: benchmarks.ablation.Ablated, init_args: {without: trail}}
     - {class_path: benchmarks.ablation.Ablated, init_args: {without: network}}

@@ -11,17 +11,17 @@ from torch import Tensor
 
 from fltom.core.intention import Verdict
 from fltom.defenses.fltom import FLToM
-from fltom.reasoner.inputs import CLAIM_FEATURES, Evidence
-from fltom.reasoner.update_features import upload_figures
+from fltom.reasoner.inputs import CLAIM_FEATURES, ReasonerInputs
+from fltom.reasoner.update_features import update_features
 from fltom.simulation.rounds import View
 
 DEVIATIONS = slice(80, 120)  # of a client's features: asinh(z) / 2, with z in median deviations from the cohort
 
 
-def _alone(_: object, given: tuple[Tensor, Evidence]) -> tuple[Tensor, Evidence]:
-    beliefs, evidence = given
+def _alone(_: object, given: tuple[Tensor, ReasonerInputs]) -> tuple[Tensor, ReasonerInputs]:
+    beliefs, inputs = given
     own = torch.arange(len(beliefs))
-    return beliefs, evidence._replace(edges=own.expand(2, -1), relations=0 * evidence.relations[own], rounds=own)
+    return beliefs, inputs._replace(edges=own.expand(2, -1), relations=0 * inputs.relations[own], rounds=own)
 
 
 def _present(_: object, given: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
@@ -29,14 +29,14 @@ def _present(_: object, given: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
     return states, recent.where(torch.arange(recent.shape[1]) == 0, -1)
 
 
-def _usual_figures(*given: Any) -> Tensor:
-    figures = upload_figures(*given)
-    return figures.median(0).values.repeat(len(figures), 1)  # torch's median misreads an expanded tensor
+def _usual_features(*given: Any) -> Tensor:
+    features = update_features(*given)
+    return features.median(0).values.repeat(len(features), 1)  # torch's median misreads an expanded tensor
 
 
 class Ablated(FLToM):
     def __init__(
-        self, *, without: Literal["graph", "history", "figures", "trail", "network"], limit: float = 6.0
+        self, *, without: Literal["graph", "history", "features", "trail", "network"], limit: float = 6.0
     ) -> None:
         """
         Args:
@@ -51,13 +51,13 @@ class Ablated(FLToM):
             reasoner.history.register_forward_pre_hook(_present)
         reasoner.belief.register_forward_pre_hook(lambda _, given: setattr(self, "features", given[0].clients))
 
-    def _past_the_limit(self, chances: Tensor) -> Tensor:
+    def _past_the_limit(self, probabilities: Tensor) -> Tensor:
         far = (2 * self.features[:, DEVIATIONS]).sinh().abs().amax(1) > self.limit
         return torch.where(far | (self.features[:, -CLAIM_FEATURES] > 1), 12.0, -12.0).double()
 
     def screen(self, view: View) -> Sequence[Verdict]:
         replaced: dict[str, Any] = (
-            {"filter.scoring.upload_figures": _usual_figures} if self.without == "figures" else {}
+            {"filter.scoring.update_features": _usual_features} if self.without == "features" else {}
         )
         if self.without in ("trail", "network"):
             replaced["filter.trail.FEWEST"] = math.inf

@@ -1,4 +1,4 @@
-"""Draws the paper's Figure 4 from its sweep. Usage: figure_4.py RESULTS.CSV PICTURE"""
+"""Draws the paper's Figure 4 from its sweep. Usage: figure_4.py RESULTS.CSV IMAGE"""
 
 import sys
 from collections.abc import Callable

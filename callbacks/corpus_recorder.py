@@ -15,14 +15,14 @@ from fltom.callbacks.federated_round import FederatedRound
 from fltom.core.intention import CLASSES, Intention
 from fltom.core.rules.geometry import norms
 from fltom.core.seeds import derive
-from fltom.reasoner.corpus import RecordedRun, Scene, packed
-from fltom.reasoner.update_features import upload_figures
+from fltom.reasoner.corpus import RecordedRun, Scenario, packed
+from fltom.reasoner.update_features import update_features
 from fltom.simulation.rounds import Client, Uploads, View
 
 
 @dataclass(frozen=True)
 class SideAttack:
-    """An attack that is recorded as a scene of its own and never reaches the model."""
+    """An attack that is recorded as a scenario of its own and never reaches the model."""
 
     name: str
     attack: Attack
@@ -36,9 +36,9 @@ class CorpusRecorder(Callback):
     def __init__(self, round: FederatedRound, name: str, sides: Sequence[SideAttack]) -> None:
         self._round, self._sides = round, sides
         self._names = [name, *(side.name for side in sides)]
-        self._scenes: list[list[Tensor]] = [[] for _ in self._names]
+        self._scenarios: list[list[Tensor]] = [[] for _ in self._names]
         self._beliefs: list[tuple[Tensor, Tensor]] = []
-        self._figures: list[list[Tensor]] = [[] for _ in self._names]
+        self._features: list[list[Tensor]] = [[] for _ in self._names]
         self._global: list[Tensor] = []
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
@@ -69,10 +69,10 @@ class CorpusRecorder(Callback):
         self._known: dict[tuple[bytes, float], int] = {}
         self._record(0, view, self._round.result.truth)
         for position, adversary in enumerate(self._adversaries, 1):
-            scene = replace(view, uploads=view.uploads[torch.tensor(self._honest)])
-            scene = replace(scene, uploads=self._retrained(adversary, scene, pl_module))
-            adversary.tamper(scene, self._round.defense.trial)
-            self._record(position, scene, adversary.truth(view.round, self._honest))
+            scenario = replace(view, uploads=view.uploads[torch.tensor(self._honest)])
+            scenario = replace(scenario, uploads=self._retrained(adversary, scenario, pl_module))
+            adversary.tamper(scenario, self._round.defense.trial)
+            self._record(position, scenario, adversary.truth(view.round, self._honest))
 
     def _retrained(self, adversary: Adversary, view: View, module: Any) -> Uploads:
         poisoners = adversary.recruit(view.round, [Client(id, self._shards[id]) for id in self._honest])
@@ -83,7 +83,7 @@ class CorpusRecorder(Callback):
         others = ~torch.isin(view.uploads.clients, torch.tensor([client.id for client in poisoners]))
         return Uploads.join([view.uploads[others], module.train_clients(poisoners, view.broadcast)])
 
-    def _record(self, scene: int, view: View, truth: Sequence[Intention]) -> None:
+    def _record(self, scenario: int, view: View, truth: Sequence[Intention]) -> None:
         sent, rows = view.uploads, range(len(view.uploads))
         assert sent.beliefs is not None and sent.claims is not None and sent.changes is not None and view.probe
         tables = [
@@ -91,10 +91,10 @@ class CorpusRecorder(Callback):
             list(map(self._row, sent.claims)),
             list(map(CLASSES[5].index, truth)),
         ]
-        self._scenes[scene].append(torch.tensor(tables))
+        self._scenarios[scenario].append(torch.tensor(tables))
         model, logits = view.broadcast.parameters, view.probe.broadcast_logits
-        self._figures[scene].append(
-            upload_figures(sent.updates, norms(sent.updates), model, sent.changes, logits, rows)
+        self._features[scenario].append(
+            update_features(sent.updates, norms(sent.updates), model, sent.changes, logits, rows)
         )
 
     def _row(self, belief: Tensor) -> int:
@@ -105,9 +105,9 @@ class CorpusRecorder(Callback):
         return row
 
     def recorded(self, recipe: dict[str, Any]) -> RecordedRun:
-        scenes = [
-            Scene(name, *torch.stack(rows, 1), figures=torch.stack(figures))  # type: ignore[misc]
-            for name, rows, figures in zip(self._names, self._scenes, self._figures, strict=True)
+        scenarios = [
+            Scenario(name, *torch.stack(rows, 1), features=torch.stack(features))  # type: ignore[misc]
+            for name, rows, features in zip(self._names, self._scenarios, self._features, strict=True)
         ]
         beliefs, sizes = map(torch.stack, zip(*self._beliefs, strict=True))
-        return RecordedRun(beliefs, sizes, torch.stack(self._global), scenes, recipe)
+        return RecordedRun(beliefs, sizes, torch.stack(self._global), scenarios, recipe)

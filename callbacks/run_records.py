@@ -14,7 +14,7 @@ from fltom.core.storage import save_tensors, write_csv, write_json
 from fltom.report.plots import score_map
 from fltom.report.records import FORMAT_VERSION, PHASES, VERDICT_COLUMNS, Records
 
-PICTURE_EVERY = 25  # rounds
+PLOT_EVERY = 25  # rounds
 SHOWN = 12  # test samples
 
 _TAGS = {
@@ -52,7 +52,7 @@ class RunRecords(Callback):
         trainer.progress_bar_metrics.update({name: rate for name, rate in rates.items() if rate is not None})
         if trainer.is_global_zero:
             self._write_rounds()
-            if result.round % PICTURE_EVERY == 0 and result.round < self._round.server.rounds:
+            if result.round % PLOT_EVERY == 0 and result.round < self._round.server.rounds:
                 self._write_verdicts(trainer)
                 self._draw_predictions(trainer, pl_module)
 
@@ -97,9 +97,9 @@ class RunRecords(Callback):
         # By the end of a fit, Lightning has moved the module to the CPU; its replica stays.
         shown = test[:: max(1, len(test) // SHOWN)][:SHOWN].to(module.replica.device).decoded()
         with torch.no_grad():
-            picture = module.task.picture(module.replica.load(module.weights()).eval(), shown)
-        if picture is not None:
-            trainer.logger.experiment.add_image("predictions", picture, len(self.records.rounds))
+            plot = module.task.plot(module.replica.load(module.weights()).eval(), shown)
+        if plot is not None:
+            trainer.logger.experiment.add_image("predictions", plot, len(self.records.rounds))
             trainer.logger.experiment.flush()
 
     def state_dict(self) -> dict[str, Any]:

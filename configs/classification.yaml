@@ -6,7 +6,7 @@ malicious: 0.2
 data:
   dataset: classification
   alpha: 0.5
-  shape: [3, 32, 32]  # what pictures in folders are brought to
+  shape: [3, 32, 32]  # what images in folders are brought to
 model:
   network: small-cnn  # for a table: mlp
   lr: 0.02

@@ -1,4 +1,4 @@
-# Your own pictures with boxes, in any layout of docs/data.md: give --data.root.
+# Your own images with boxes, in any layout of docs/data.md: give --data.root.
 # The tiles suit objects of 20 to 100 pixels.
 seed_everything: 1
 attack: none

@@ -14,7 +14,7 @@ from fltom.belief.definition import PROBES, with_rounding_noise
 from fltom.core import checks
 from fltom.core.intention import CLASSES, Intention
 from fltom.core.seeds import stream
-from fltom.reasoner.corpus import RecordedRun, Scene, load_corpus, summarise
+from fltom.reasoner.corpus import RecordedRun, Scenario, load_corpus, summarise
 from fltom.reasoner.inputs import CLAIM_FEATURES
 from fltom.reasoner.windows import Windows, cut
 
@@ -22,7 +22,7 @@ WINDOW = 14  # rounds
 MOST_HIDDEN = 0.65  # of a window's features. With all of them, the reasoner learns its runs' clients by heart
 MIXED = "held-out"  # the name of the validation set that is split off the corpus
 
-Source = tuple[RecordedRun, Scene]
+Source = tuple[RecordedRun, Scenario]
 
 
 def split_by_run(runs: Sequence[RecordedRun]) -> tuple[list[RecordedRun], list[RecordedRun]]:
@@ -31,45 +31,46 @@ def split_by_run(runs: Sequence[RecordedRun]) -> tuple[list[RecordedRun], list[R
     return [run for kind in kinds for i, run in enumerate(kind) if i % 4 != 3], kinds[0][3::4] + kinds[1][3::4]
 
 
-def scenes_of(runs: Sequence[RecordedRun]) -> list[Source]:
-    return [(run, scene) for run in runs for scene in run.scenes]
+def scenarios_of(runs: Sequence[RecordedRun]) -> list[Source]:
+    return [(run, scenario) for run in runs for scenario in run.scenarios]
 
 
 def _emphasised(runs: Sequence[RecordedRun]) -> list[Source]:
-    """An epoch's scenes. Hard ones come twice: what really reached the model, and poisoned data. So do detectors'."""
+    """An epoch's scenarios. What reached the model, poisoned data and all of a detector's come twice."""
     data = CLASSES[5].index(Intention.DATA)
-    hard = [(run, it) for run, it in scenes_of(runs) if it is run.scenes[0] or (it.truth == data).any()]
-    sources = scenes_of(runs) + hard
-    return sources + [(run, scene) for run, scene in sources if "source" in run.recipe]
+    hard = [(run, it) for run, it in scenarios_of(runs) if it is run.scenarios[0] or (it.truth == data).any()]
+    sources = scenarios_of(runs) + hard
+    return sources + [(run, scenario) for run, scenario in sources if "source" in run.recipe]
 
 
-def whole_scene(run: RecordedRun, scene: Scene, seed: int) -> Windows:
-    """Every entry of the scene once, with the history that it really had."""
-    claims = with_rounding_noise(run.beliefs_at(scene.claimed), 1e-3, stream("claims", seed))
-    return cut(run.beliefs_at(scene.verified), claims, run.global_beliefs, scene.figures, scene.truth)
+def whole_scenario(run: RecordedRun, scenario: Scenario, seed: int) -> Windows:
+    """Every entry of the scenario once, with the history that it really had."""
+    claims = with_rounding_noise(run.beliefs_at(scenario.claimed), 1e-3, stream("claims", seed))
+    return cut(run.beliefs_at(scenario.verified), claims, run.global_beliefs, scenario.features, scenario.truth)
 
 
-def _random_window(run: RecordedRun, scene: Scene, probes: Tensor, generator: torch.Generator) -> Windows:
+def _random_window(run: RecordedRun, scenario: Scenario, probes: Tensor, generator: torch.Generator) -> Windows:
     """Some rounds of some clients on some probes and features, so that no two windows are alike."""
 
     def below(limit: int) -> int:
         return int(torch.randint(limit, (), generator=generator))
 
-    rounds, count = scene.truth.shape
+    rounds, count = scenario.truth.shape
     start = below(max(1, rounds - WINDOW + 1) if below(3) else rounds)
     clients = torch.randperm(count, generator=generator)[: count - below(count // 3 + 1) if below(12) else 1 + below(4)]
-    if 2 * scene.truth[:, clients].any(0).sum() >= len(clients):  # the draw must make no majority of attackers
+    if 2 * scenario.truth[:, clients].any(0).sum() >= len(clients):  # the draw must make no majority of attackers
         clients = torch.arange(count)
-    verified, claimed, truth, figures = (
-        table[start : start + WINDOW, clients] for table in (scene.verified, scene.claimed, scene.truth, scene.figures)
+    verified, claimed, truth, features = (
+        table[start : start + WINDOW, clients]
+        for table in (scenario.verified, scenario.claimed, scenario.truth, scenario.features)
     )
     noise = 10 ** (-4 + 2.7 * float(torch.rand((), generator=generator)))
     claims = with_rounding_noise(run.beliefs_at(claimed, probes), noise, generator)
     global_beliefs = run.global_beliefs[start : start + WINDOW, probes]
-    window = cut(run.beliefs_at(verified, probes), claims, global_beliefs, figures, truth)
+    window = cut(run.beliefs_at(verified, probes), claims, global_beliefs, features, truth)
     hidden = MOST_HIDDEN * torch.rand((), generator=generator)
-    for features in (window.evidence.clients[:, :-CLAIM_FEATURES], window.evidence.probes):
-        features *= (torch.rand(features.shape[-1], generator=generator) >= hidden) / (1 - hidden)
+    for values in (window.inputs.clients[:, :-CLAIM_FEATURES], window.inputs.probes):
+        values *= (torch.rand(values.shape[-1], generator=generator) >= hidden) / (1 - hidden)
     return window
 
 
@@ -96,15 +97,15 @@ class _TrainingShare(_Share):
         probes = torch.randperm(PROBES, generator=stream(self.seed, "probes", epoch, step))[: PROBES // 2]
         windows = []
         for at in self.positions(step):  # the last batch is filled from the start of the order
-            run, scene = self.sources[order[at % len(order)]]
-            windows.append(_random_window(run, scene, probes, stream(self.seed, "window", epoch, at)))
+            run, scenario = self.sources[order[at % len(order)]]
+            windows.append(_random_window(run, scenario, probes, stream(self.seed, "window", epoch, at)))
         return Windows.join(windows, weight=self.ranks / self.size)
 
 
 class _ValidationShare(_Share):
     def __getitem__(self, step: int) -> list[Windows]:
-        # A list, since the last batches leave some ranks with nothing: padding would count scenes twice.
-        return [whole_scene(*self.sources[at], at) for at in self.positions(step) if at < len(self.sources)]
+        # A list, since the last batches leave some ranks with nothing: padding would count scenarios twice.
+        return [whole_scenario(*self.sources[at], at) for at in self.positions(step) if at < len(self.sources)]
 
 
 class _Steps:
@@ -175,4 +176,4 @@ class CorpusData(LightningDataModule):
         return self._loader(share, _Steps(len(share), self))
 
     def val_dataloader(self) -> list[DataLoader[Any]]:
-        return [self._loader(_ValidationShare(scenes_of(runs), self)) for runs in self.validation.values()]
+        return [self._loader(_ValidationShare(scenarios_of(runs), self)) for runs in self.validation.values()]

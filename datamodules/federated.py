@@ -81,12 +81,12 @@ class FederatedData(LightningDataModule):
             alpha: The Dirichlet parameter of the label skew, smaller for more skew; or iid.
             clients_per_round: Sample this many clients each round. By default all take part.
             proxy: How many unlabelled inputs the server has: by default 1,200, or 5% of a smaller split; 120 tiles.
-            proxy_root: Take them from this folder of pictures or .npz file, and not from the training split.
+            proxy_root: Take them from this folder of images or .npz file, and not from the training split.
             proxy_dataset: Take them from this other built-in data set, under the same root.
             proxy_noise: Add Gaussian noise of this spread to them. Pixels go from 0 to 1.
             trusted: How many labelled samples it has, for rules that need them: by default up to 100 of the proxy.
-            shape: For classification, the channels (1 or 3), height and width that picture files are brought to.
-            tiles: For detection, how pictures are cut.
+            shape: For classification, the channels (1 or 3), height and width that image files are brought to.
+            tiles: For detection, how images are cut.
             classes: The classes to keep, of a built-in data set or of boxes, where the others become ignored regions;
                 or vdzs for the paper's 16.
             skew: For detection, clients differ by their mix of classes, as alpha says, or each holds whole scenes.
@@ -213,9 +213,9 @@ class FederatedData(LightningDataModule):
 
         self.task = Detection(self.tiling.size, tiles.collection.names)
         proxy, trusted = self._servers_share(max(1, min(120, len(rows) // 8)))
-        servers, rest = (rows[it] for it in set_aside(tiles.pictures[rows], max(proxy, trusted), self.seed))
+        servers, rest = (rows[it] for it in set_aside(tiles.images[rows], max(proxy, trusted), self.seed))
         groups, targets = (
-            (tiles.scenes[rest], None) if self.skew == "scene" else (tiles.pictures[rest], tiles.targets[rest])
+            (tiles.scenes[rest], None) if self.skew == "scene" else (tiles.images[rest], tiles.targets[rest])
         )
         owned = deal(groups, targets, self.clients, self.alpha, self.seed)
         held = tiles.samples[servers].decoded()

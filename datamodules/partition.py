@@ -24,11 +24,11 @@ def split_ids(count: int) -> dict[Split, np.ndarray]:
 
 def load_splits(dataset: str, root: Path, *splits: Split) -> list[Samples]:
     source = SOURCES[dataset]
-    pictures, labels = source.load(root)
+    images, labels = source.load(root)
     ids = split_ids(len(labels))
     return [
         Samples(
-            torch.from_numpy(pictures[ids[split]])
+            torch.from_numpy(images[ids[split]])
             .to(torch.float32, memory_format=torch.channels_last)
             .div_(source.white),
             torch.from_numpy(labels[ids[split]]).long(),

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_digits
 
-Arrays = tuple[np.ndarray, np.ndarray]  # pictures (count, channels, height, width) and labels, both uint8
+Arrays = tuple[np.ndarray, np.ndarray]  # images (count, channels, height, width) and labels, both uint8
 
 
 @dataclass(frozen=True)
@@ -110,12 +110,12 @@ def _read_idx(path: Path, dimensions: int) -> np.ndarray:
 
 
 def _read_fashion_mnist(paths: list[Path]) -> Arrays:
-    pictures = [_read_idx(path, 3) for path in paths[::2]]
+    images = [_read_idx(path, 3) for path in paths[::2]]
     labels = [_ten_classes(_read_idx(path, 1), path) for path in paths[1::2]]
-    for some, theirs, path in zip(pictures, labels, paths[1::2], strict=True):
+    for some, theirs, path in zip(images, labels, paths[1::2], strict=True):
         if len(some) != len(theirs):
-            raise ValueError(f"{path} holds {len(theirs)} labels for {len(some)} pictures")
-    return np.concatenate(pictures)[:, None], np.concatenate(labels)
+            raise ValueError(f"{path} holds {len(theirs)} labels for {len(some)} images")
+    return np.concatenate(images)[:, None], np.concatenate(labels)
 
 
 CIFAR_BATCH = 10_000  # records in each file: a label, then 3 x 32 x 32 pixels

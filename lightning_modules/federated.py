@@ -64,7 +64,7 @@ class FederatedModule(LightningModule):
             steps: How many steps a client takes in a round.
             fewest_steps: If given, each client has its own number of steps, drawn once from this to `steps`.
             batch_size: How many samples a step takes.
-            augment: Vary the training pictures.
+            augment: Vary the training images.
             execution: How clients are trained: one by one (plain), in threads, or batched by torch.func.
             seed: Decides the first weights and the clients' batches.
         """

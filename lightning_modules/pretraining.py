@@ -55,10 +55,10 @@ class PretrainingModule(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def training_step(self, batch: Windows, batch_idx: int) -> Tensor:
-        chances = self.reasoner(batch.evidence, batch.recent)
-        targets = F.one_hot(batch.labels(self.reasoner.classes), self.reasoner.classes).to(chances)
+        probabilities = self.reasoner(batch.inputs, batch.recent)
+        targets = F.one_hot(batch.labels(self.reasoner.classes), self.reasoner.classes).to(probabilities)
         weights = torch.where(batch.truth > 0, self.attacker_weight * batch.weights, batch.weights)
-        loss = (F.smooth_l1_loss(chances, targets, reduction="none").sum(1) * weights).sum()
+        loss = (F.smooth_l1_loss(probabilities, targets, reduction="none").sum(1) * weights).sum()
         self.log("loss", loss, prog_bar=True, batch_size=1)
         return loss
 
@@ -70,12 +70,14 @@ class PretrainingModule(LightningModule):
 
     def validation_step(self, batch: list[Windows], batch_idx: int, dataloader_idx: int = 0) -> None:
         confusion = list(self._confusions.values())[dataloader_idx]
-        for scene in batch:
-            confusion.update(conclude(self.reasoner(scene.evidence, scene.recent)), scene.labels(self.reasoner.classes))
+        for scenario in batch:
+            confusion.update(
+                conclude(self.reasoner(scenario.inputs, scenario.recent)), scenario.labels(self.reasoner.classes)
+            )
 
     def on_validation_epoch_end(self) -> None:
         sets = {name: rates(confusion.compute()) for name, confusion in self._confusions.items()}
         found = {f"{name}/{key}": rate for name in sets for key, rate in sets[name].items() if rate is not None}
         self.log_dict(found, sync_dist=True)
-        worst = min(figures["balanced_accuracy"] or 0.0 for figures in sets.values())
+        worst = min(metrics["balanced_accuracy"] or 0.0 for metrics in sets.values())
         self.log(MONITOR, worst, prog_bar=True, sync_dist=True)

@@ -35,7 +35,7 @@ def _isolated(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
-    """Five runs: 28 scenes to train on and 7 held out, so neither two nor eight ranks share them evenly."""
+    """Five runs: 28 scenarios to train on and 7 held out, so neither two nor eight ranks share them evenly."""
     folder = tmp_path_factory.mktemp("corpus")
     collect(out=str(folder), runs=5, rounds=3)
     return folder

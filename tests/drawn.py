@@ -1,4 +1,4 @@
-"""Pictures of coloured squares, saved in each layout."""
+"""Images of coloured squares, saved in each layout."""
 
 import json
 import random
@@ -12,15 +12,15 @@ WIDTH, HEIGHT = 112, 64
 
 
 def scenes(count):
-    """Each picture, and its boxes as class, left, top, right and bottom."""
+    """Each image, and its boxes as class, left, top, right and bottom."""
     draw = random.Random(0)
     for _ in range(count):
-        picture, boxes = Image.new("RGB", (WIDTH, HEIGHT), (draw.randint(40, 90),) * 3), []
+        image, boxes = Image.new("RGB", (WIDTH, HEIGHT), (draw.randint(40, 90),) * 3), []
         for left in (draw.randint(2, 16), draw.randint(66, 80)):
             label, top, side = draw.randrange(3), draw.randint(2, 30), draw.randint(18, 30)
-            ImageDraw.Draw(picture).rectangle([left, top, left + side - 1, top + side - 1], COLOURS[label])
+            ImageDraw.Draw(image).rectangle([left, top, left + side - 1, top + side - 1], COLOURS[label])
             boxes.append((label, left, top, left + side, top + side))
-        yield picture, boxes
+        yield image, boxes
 
 
 def put(path, content):
@@ -40,10 +40,10 @@ def voc_xml(boxes, size=(WIDTH, HEIGHT)):
 
 
 def write(layout, root="boxes", count=8):
-    root, images, annotations = Path(root), [], []
-    for number, (picture, boxes) in enumerate(scenes(count)):
+    root, listed, annotations = Path(root), [], []
+    for number, (image, boxes) in enumerate(scenes(count)):
         name = f"{number:03}_d"
-        put(root / {"voc": "JPEGImages", "yolo": "images/train"}.get(layout, "images") / f"{name}.png", picture)
+        put(root / {"voc": "JPEGImages", "yolo": "images/train"}.get(layout, "images") / f"{name}.png", image)
         if layout == "voc":
             put(root / f"Annotations/{name}.xml", voc_xml(boxes))
         elif layout == "visdrone":
@@ -55,7 +55,7 @@ def write(layout, root="boxes", count=8):
                 for label, a, b, c, d in boxes
             ]
             put(root / f"labels/train/{name}.txt", "".join(rows))
-        images.append({"id": number, "file_name": f"{name}.png", "width": WIDTH, "height": HEIGHT})
+        listed.append({"id": number, "file_name": f"{name}.png", "width": WIDTH, "height": HEIGHT})
         annotations += [
             {"image_id": number, "category_id": 10 + label, "bbox": [a, b, c - a, d - b]} for label, a, b, c, d in boxes
         ]
@@ -63,6 +63,6 @@ def write(layout, root="boxes", count=8):
         put(root / "data.yaml", f"path: /on/another/machine\ntrain: images/train\nval: images/val\nnames: {NAMES}\n")
     if layout == "coco":
         categories = [{"id": 10 + label, "name": name} for label, name in enumerate(NAMES)]
-        content = {"images": images, "annotations": annotations, "categories": categories}
+        content = {"images": listed, "annotations": annotations, "categories": categories}
         put(root / "annotations/instances.json", json.dumps(content, indent=1))
     return root

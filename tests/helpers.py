@@ -148,7 +148,7 @@ def view_of(updates, *, f=0, round=1, parameters=None, samples=None, clients=Non
 
 
 def linear_server(inputs, targets, classes=2, lr=1.0):
-    """A server whose model is one linear layer without bias, on pictures of one row."""
+    """A server whose model is one linear layer without bias, on images of one row."""
     inputs = torch.as_tensor(inputs, dtype=torch.float32)[:, None, None]
     data = Samples(inputs, torch.as_tensor(targets), torch.arange(len(inputs)))
     model = nn.Sequential(nn.Flatten(), nn.Linear(inputs.shape[-1], classes, bias=False))

@@ -41,13 +41,13 @@ def test_the_mean_ends_where_the_convergence_bound_says(benchmark_module):
     assert outcome.last == pytest.approx(0.9**2) and outcome.mean <= outcome.proved < outcome.stated
 
 
-@pytest.mark.parametrize("part", ["graph", "history", "figures", "network"])
+@pytest.mark.parametrize("part", ["graph", "history", "features", "network"])
 def test_an_ablation_changes_the_scores(benchmark_module, part):
     whole, ablated = (simulate("ls", it) for it in ("fltom", benchmark_module("ablation").Ablated(without=part)))
     assert (whole.records.verdicts[:, 2] - ablated.records.verdicts[:, 2]).abs().max() > 1e-3
 
 
-def test_without_figures_a_run_gives_the_same_scores_twice(benchmark_module):
+def test_without_features_a_run_gives_the_same_scores_twice(benchmark_module):
     ablated = benchmark_module("ablation").Ablated
-    first, second = (simulate("ls", ablated(without="figures")).records.verdicts for _ in range(2))
+    first, second = (simulate("ls", ablated(without="features")).records.verdicts for _ in range(2))
     assert first.isfinite().all() and first.equal(second)

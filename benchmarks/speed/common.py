@@ -19,7 +19,7 @@ WARM_UP, ROUNDS = 2, 10  # the first rounds are not timed
 
 
 def shard(client: int) -> tuple[Tensor, Tensor]:
-    """A client's pictures and labels, as `run.py` saved them."""
+    """A client's images and labels, as `run.py` saved them."""
     saved = load_file(Path(os.environ["BENCH_FOLDER"], f"{client}.safetensors"))
     return saved["pixels"].clone().permute(0, 3, 1, 2), saved["labels"].clone()
 

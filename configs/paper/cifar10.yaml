@@ -9,7 +9,7 @@ data:
   proxy: 1200
   alpha: 0.5  # guess
 model:
-  network: cifar-resnet34  # ResNet-34; the first layers for small pictures are a guess
+  network: cifar-resnet34  # ResNet-34; the first layers for small images are a guess
   lr: 0.01
   steps: 5  # "local iterations"; that they are steps, and not epochs, is a guess
   optimizer: sgd  # guess

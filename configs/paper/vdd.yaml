@@ -7,7 +7,7 @@ malicious: 0.2
 data:
   dataset: detection
   clients: 30
-  tiles:  # guess: five for each picture, so about the paper's 32,300 from the 6,471 training pictures; 57 GB
+  tiles:  # guess: five for each image, so about the paper's 32,300 from the 6,471 training images; 57 GB
     size: 768
     overlap: 0.1
     background: 0.25

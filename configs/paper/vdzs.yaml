@@ -8,7 +8,7 @@ data:
   dataset: detection
   clients: 30
   classes: vdzs
-  tiles:  # guess: up to four for each 800 x 800 picture, so the paper's 30,000 from 7,500 to 9,000 pictures; 24 GB
+  tiles:  # guess: up to four for each 800 x 800 image, so the paper's 30,000 from 7,500 to 9,000 images; 24 GB
     size: 512
     overlap: 0.2
     background: 0.5

@@ -1,1 +1,1 @@
-"""Folders of pictures with boxes: reading them, cutting them into tiles, and dividing those among clients."""
+"""Folders of images with boxes: reading them, cutting them into tiles, and dividing those among clients."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fltom.datamodules.files import PICTURE_SUFFIXES, with_suffix
+from fltom.datamodules.files import IMAGE_SUFFIXES, with_suffix
 
 
 class Box(NamedTuple):
@@ -22,12 +22,12 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Annotated:
-    """One picture and its boxes.
+    """One image and its boxes.
 
     Attributes:
         boxes: None if it has no annotation.
-        scene: Pictures of one scene stay in one split. By default each is a scene of its own.
-        relative: The boxes are in shares of the picture's sides, and not in pixels.
+        scene: Images of one scene stay in one split. By default each is a scene of its own.
+        relative: The boxes are in shares of the image's sides, and not in pixels.
         stated: The width and height that the annotation gives.
     """
 
@@ -40,11 +40,11 @@ class Annotated:
 
 @dataclass(frozen=True)
 class Folder:
-    """What a reader found. `orphans` are annotation files that have no picture."""
+    """What a reader found. `orphans` are annotation files that have no image."""
 
     layout: str
     names: list[str]
-    pictures: list[Annotated]
+    images: list[Annotated]
     orphans: list[Path] = field(default_factory=list)
 
 
@@ -58,23 +58,21 @@ def nearest(candidates: Sequence[Path], other: Path) -> Path:
 
 
 def paired(files: Sequence[Path], annotations: Sequence[Path]) -> tuple[dict[Path, Path | None], list[Path]]:
-    """Each picture's annotation file, by name; and the annotation files that no picture is named like."""
-    pictures = with_suffix(files, *PICTURE_SUFFIXES)
-    # Masks and previews are pictures too, so a folder that is named for the pictures wins.
-    named = [
-        it for it in pictures if any(part.lower().startswith(("images", "jpegimages")) for part in it.parts[-3:-1])
-    ]
-    pictures = named or pictures
+    """Each image's annotation file, by name; and the annotation files that no image is named like."""
+    images = with_suffix(files, *IMAGE_SUFFIXES)
+    # Masks and previews are images too, so a folder that is named for the images wins.
+    named = [it for it in images if any(part.lower().startswith(("images", "jpegimages")) for part in it.parts[-3:-1])]
+    images = named or images
     by_stem, namesakes = defaultdict(list), defaultdict(list)
     for path in annotations:
         by_stem[path.stem].append(path)
-    for path in pictures:
+    for path in images:
         namesakes[path.stem].append(path)
 
-    def own(picture: Path) -> Path | None:
-        return next((it for it in by_stem.get(picture.stem, []) if nearest(namesakes[it.stem], it) == picture), None)
+    def own(image: Path) -> Path | None:
+        return next((it for it in by_stem.get(image.stem, []) if nearest(namesakes[it.stem], it) == image), None)
 
-    return {picture: own(picture) for picture in pictures}, [it for it in annotations if it.stem not in namesakes]
+    return {image: own(image) for image in images}, [it for it in annotations if it.stem not in namesakes]
 
 
 def lines(path: Path) -> Iterator[tuple[str, str]]:

@@ -14,16 +14,16 @@ def _locate(name: str, file: Path, by_name: dict[str, list[Path]]) -> Path:
     parts = PureWindowsPath(name).parts  # it takes both kinds of slash
     candidates = by_name.get(parts[-1])
     if not candidates:
-        raise FileNotFoundError(f"{file} lists the picture {name}, which is nowhere under the root")
+        raise FileNotFoundError(f"{file} lists the image {name}, which is nowhere under the root")
     candidates = [path for path in candidates if path.parts[-len(parts) :] == parts] or candidates
     # As in COCO itself, where instances_val2017.json is about the folder val2017.
     return nearest([path for path in candidates if path.parent.name in file.stem] or candidates, file)
 
 
-def _pictures(file: Path, content: dict[str, Any], by_name: dict[str, list[Path]]) -> list[Annotated]:
+def _images(file: Path, content: dict[str, Any], by_name: dict[str, list[Path]]) -> list[Annotated]:
     """A crowd is an ignored region."""
     names = {category["id"]: str(category["name"]) for category in content["categories"]}
-    boxes: dict[Any, list[Box]] = {image["id"]: [] for image in content["images"]}
+    boxes: dict[Any, list[Box]] = {it["id"]: [] for it in content["images"]}
     for position, entry in enumerate(content["annotations"], 1):
         place = f"{file}, annotation {position}"
         if entry.get("image_id") not in boxes or entry.get("category_id") not in names:
@@ -44,9 +44,9 @@ def read(root: Path, files: Sequence[Path]) -> Folder | None:
     for path in files:
         by_name[path.name].append(path)
     names: dict[str, None] = {}
-    pictures: dict[Path, Annotated] = {}
+    images: dict[Path, Annotated] = {}
     for file in with_suffix(files, ".json"):
-        if file.name.startswith(("captions_", "person_keypoints_")):  # COCO's other tasks, on the same pictures
+        if file.name.startswith(("captions_", "person_keypoints_")):  # COCO's other tasks, on the same images
             continue
         try:
             content = json.loads(file.read_bytes())
@@ -54,9 +54,9 @@ def read(root: Path, files: Sequence[Path]) -> Folder | None:
             raise ValueError(f"{file} is not valid JSON: {error}") from error
         if isinstance(content, dict) and content.keys() >= {"images", "annotations", "categories"}:
             try:
-                for picture in _pictures(file, content, by_name):
-                    pictures.setdefault(picture.path, picture)
+                for image in _images(file, content, by_name):
+                    images.setdefault(image.path, image)
                 names |= {str(it["name"]): None for it in sorted(content["categories"], key=lambda it: it["id"])}
             except (KeyError, TypeError, AttributeError) as error:
                 raise ValueError(f"{file} is not COCO JSON: an entry is malformed, or lacks a key ({error})") from error
-    return Folder("COCO", list(names), [pictures[path] for path in sorted(pictures)]) if pictures else None
+    return Folder("COCO", list(names), [images[path] for path in sorted(images)]) if images else None

@@ -1,4 +1,4 @@
-"""Dividing tiles. Tiles of one picture overlap, so they always stay together."""
+"""Dividing tiles. Tiles of one image overlap, so they always stay together."""
 
 from typing import Literal
 
@@ -16,19 +16,19 @@ def split_rows(scenes: Tensor) -> dict[Split, Tensor]:
     """The 5:1:1 split of the scenes, as their tiles' rows."""
     distinct = scenes.unique()
     if len(distinct) < 7:
-        raise ValueError(f"the 5:1:1 split needs at least 7 scenes or pictures, and there are {len(distinct)}")
+        raise ValueError(f"the 5:1:1 split needs at least 7 scenes or images, and there are {len(distinct)}")
     return {split: torch.isin(scenes, distinct[own]).nonzero()[:, 0] for split, own in split_ids(len(distinct)).items()}
 
 
-def set_aside(pictures: Tensor, count: int, seed: int) -> tuple[Tensor, Tensor]:
-    """`count` tiles for the server, from at least 5% of the pictures; and the tiles of all other pictures."""
+def set_aside(images: Tensor, count: int, seed: int) -> tuple[Tensor, Tensor]:
+    """`count` tiles for the server, from at least 5% of the images; and the tiles of all other images."""
     generator = stream(seed, "proxy")
-    distinct, sizes = pictures.unique(return_counts=True)
+    distinct, sizes = images.unique(return_counts=True)
     order = torch.randperm(len(distinct), generator=generator)
     taken = max(int((sizes[order].cumsum(0) < count).sum()) + 1, len(distinct) // 20)
     if taken >= len(distinct):
-        raise ValueError(f"{count} tiles for data.proxy and data.trusted leave none of {len(pictures)} for the clients")
-    servers = torch.isin(pictures, distinct[order[:taken]])
+        raise ValueError(f"{count} tiles for data.proxy and data.trusted leave none of {len(images)} for the clients")
+    servers = torch.isin(images, distinct[order[:taken]])
     rows = servers.nonzero()[:, 0]
     return rows[torch.randperm(len(rows), generator=generator)[:count]], (~servers).nonzero()[:, 0]
 
@@ -37,7 +37,7 @@ def deal(groups: Tensor, targets: Tensor | None, clients: int, alpha: float, see
     """Each client's rows. Whole groups go by Dirichlet(alpha) on their commonest class, or evenly with no targets."""
     distinct, member_of = groups.unique(return_inverse=True)
     if len(distinct) < clients:
-        what = "scenes" if targets is None else "pictures"
+        what = "scenes" if targets is None else "images"
         raise ValueError(f"{len(distinct)} training {what} are too few for {clients} clients")
     commonest = torch.zeros_like(distinct)
     if targets is not None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from fltom.datamodules.detection import coco, visdrone, voc, yolo
 from fltom.datamodules.detection.annotations import Annotated, Folder
-from fltom.datamodules.detection.pictures import Frame, frame
+from fltom.datamodules.detection.images import Frame, frame
 from fltom.datamodules.files import files_under
 from fltom.tasks.detection.boxes import IGNORED
 
@@ -23,7 +23,7 @@ VDZS = (
 )
 
 
-class Picture(NamedTuple):
+class Image(NamedTuple):
     """`boxes` is `(count, 5)`: the class's number, and corners that lie within the frame."""
 
     path: Path
@@ -34,45 +34,45 @@ class Picture(NamedTuple):
 
 @dataclass(frozen=True)
 class Collection:
-    """A folder's pictures. `remarks` counts what was dropped or missing."""
+    """A folder's images. `remarks` counts what was dropped or missing."""
 
     layout: str
     names: list[str]
-    pictures: list[Picture]
+    images: list[Image]
     remarks: Counter[str]
 
     @cached_property
     def digest(self) -> str:
-        """Of the pictures' contents, the boxes and the scenes, wherever the folder lies."""
+        """Of the images' contents, the boxes and the scenes, wherever the folder lies."""
         digest = hashlib.sha256(repr(self.names).encode())
-        for picture in self.pictures:
-            digest.update(hashlib.sha256(picture.path.read_bytes()).digest())
-            digest.update(repr((picture.scene, picture.frame)).encode() + picture.boxes.tobytes())
+        for image in self.images:
+            digest.update(hashlib.sha256(image.path.read_bytes()).digest())
+            digest.update(repr((image.scene, image.frame)).encode() + image.boxes.tobytes())
         return digest.hexdigest()
 
 
 def _recognised(root: Path) -> Folder:
     if not root.is_dir():
-        raise FileNotFoundError(f"there is no folder {root}: point --data.root at the pictures and their annotations")
+        raise FileNotFoundError(f"there is no folder {root}: point --data.root at the images and their annotations")
     files = files_under(root)
     for reader in (yolo, visdrone, voc, coco):
         if (found := reader.read(root, files)) is not None:
-            if not found.pictures:
-                raise ValueError(f"{root} holds {found.layout} annotations, but no pictures for them")
+            if not found.images:
+                raise ValueError(f"{root} holds {found.layout} annotations, but no images for them")
             return found
     raise ValueError(
-        f"{root} holds no layout that FLToM knows: pictures with VisDrone's annotations/NAME.txt, with VOC's NAME.xml, "
+        f"{root} holds no layout that FLToM knows: images with VisDrone's annotations/NAME.txt, with VOC's NAME.xml, "
         "with YOLO's data.yaml, or with COCO's JSON"
     )
 
 
-def _cleaned(picture: Annotated, seen: Frame, numbers: dict[str, int], remarks: Counter[str]) -> np.ndarray:
-    given = picture.boxes or []
+def _cleaned(image: Annotated, seen: Frame, numbers: dict[str, int], remarks: Counter[str]) -> np.ndarray:
+    given = image.boxes or []
     rows = [(numbers.get(box.name or "", IGNORED), *box[1:]) for box in dict.fromkeys(given)]
     boxes, sides = np.array(rows, np.float64).reshape(-1, 5), [seen.width, seen.height] * 2
-    boxes[:, 1:] = np.clip(boxes[:, 1:] * (sides if picture.relative else 1), 0, sides)
+    boxes[:, 1:] = np.clip(boxes[:, 1:] * (sides if image.relative else 1), 0, sides)
     sound = (boxes[:, 3:] > boxes[:, 1:3]).all(1)
-    remarks["pictures with no annotation, kept as background"] += picture.boxes is None
+    remarks["images with no annotation, kept as background"] += image.boxes is None
     remarks["boxes with no area, dropped"] += int((~sound).sum())
     remarks["repeated boxes, dropped"] += len(given) - len(rows)
     return boxes[sound].astype(np.float32)
@@ -89,16 +89,16 @@ def read_collection(root: Path, keep: Sequence[str] | str | None = None) -> Coll
     present = {name.lower() for name in folder.names}
     if keep not in (None, "vdzs") and (unknown := [name for name in names if name.lower() not in present]):
         raise ValueError(f"data.classes names {unknown[0]!r}, and {root} has only {', '.join(folder.names)}")
-    remarks = Counter({"annotation files with no picture, skipped": len(folder.orphans)})
-    pictures = []
-    for position, picture in enumerate(folder.pictures):
-        seen = frame(picture.path, picture.stated)
-        boxes = _cleaned(picture, seen, numbers, remarks)
-        pictures.append(Picture(picture.path, picture.scene or f"picture {position}", seen, boxes))
-    if not any((picture.boxes[:, 0] >= 0).any() for picture in pictures):
+    remarks = Counter({"annotation files with no image, skipped": len(folder.orphans)})
+    images = []
+    for position, image in enumerate(folder.images):
+        seen = frame(image.path, image.stated)
+        boxes = _cleaned(image, seen, numbers, remarks)
+        images.append(Image(image.path, image.scene or f"image {position}", seen, boxes))
+    if not any((image.boxes[:, 0] >= 0).any() for image in images):
         raise ValueError(f"{root} has the {folder.layout} layout, and no box to learn from")
     if +remarks:
         warnings.warn(
             f"in {root}: " + "; ".join(f"{what}: {count:,}" for what, count in (+remarks).items()), stacklevel=1
         )
-    return Collection(folder.layout, names, pictures, +remarks)
+    return Collection(folder.layout, names, images, +remarks)

@@ -1,4 +1,4 @@
-"""Where a picture's tiles lie, and which boxes each one holds. It needs no picture library."""
+"""Where an image's tiles lie, and which boxes each one holds. It needs no image library."""
 
 import math
 from collections.abc import Iterator
@@ -14,11 +14,11 @@ THINNEST = 2  # pixels that a cut must leave of a side
 
 @dataclass(frozen=True)
 class Tiling:
-    """How pictures become overlapping square tiles.
+    """How images become overlapping square tiles.
 
     Args:
         size: A tile's side in pixels, after scaling: a multiple of 32.
-        scale: What the pictures' sides are multiplied by first.
+        scale: What the images' sides are multiplied by first.
         overlap: The least share of a tile that its neighbour also shows.
         visible: A cut box is dropped if less than this share of it is left.
         background: The share of the tiles without any object that is kept.
@@ -51,7 +51,7 @@ class Tiling:
         return np.linspace(0, room, math.ceil(room / (self.size * (1 - self.overlap))) + 1).round().astype(int).tolist()
 
     def tiles(self, width: int, height: int, boxes: np.ndarray) -> Iterator[tuple[int, int, np.ndarray]]:
-        """Each tile's left and top in the scaled picture, and its boxes."""
+        """Each tile's left and top in the scaled image, and its boxes."""
         across, down = self.scaled(width, height)
         corners = boxes[:, 1:] * np.array([across / width, down / height] * 2, np.float32)
         sides = np.minimum(corners[:, 2:] - corners[:, :2], self.size)  # no tile can show more of a large box

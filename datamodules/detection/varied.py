@@ -15,8 +15,8 @@ def turned(tiles: Samples, turns: int) -> Samples:
     for _ in range(turns):
         classes, left, top, right, bottom = targets.unbind(-1)
         targets = torch.stack([classes, top, side - right, bottom, side - left], -1)
-    pictures = tiles.inputs.rot90(turns, (2, 3)).contiguous(memory_format=torch.channels_last)
-    return Samples(pictures, targets, tiles.ids)
+    images = tiles.inputs.rot90(turns, (2, 3)).contiguous(memory_format=torch.channels_last)
+    return Samples(images, targets, tiles.ids)
 
 
 class VariedTiles(FederatedData):

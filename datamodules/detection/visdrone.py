@@ -28,8 +28,8 @@ def read(root: Path, files: Sequence[Path]) -> Folder | None:
         return None
     pairs, orphans = paired(files, texts)
     # Frames that share the first part of their name show one scene.
-    pictures = [Annotated(path, read_boxes(own) if own else None, _scene(path)) for path, own in pairs.items()]
-    return Folder("VisDrone", NAMES, pictures, orphans)
+    images = [Annotated(path, read_boxes(own) if own else None, _scene(path)) for path, own in pairs.items()]
+    return Folder("VisDrone", NAMES, images, orphans)
 
 
 def _scene(path: Path) -> str | None:

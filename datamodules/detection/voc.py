@@ -40,9 +40,9 @@ def read(root: Path, files: Sequence[Path]) -> Folder | None:
     pairs, orphans = paired(files, with_suffix(files, ".xml"))
     if not any(pairs.values()):
         return None
-    pictures = []
+    images = []
     for path, own in pairs.items():
         boxes, stated = read_boxes(own) if own else (None, None)
-        pictures.append(Annotated(path, boxes, stated=stated))
-    names = {box.name for picture in pictures for box in picture.boxes or () if box.name}
-    return Folder("VOC", sorted(names), pictures, orphans)
+        images.append(Annotated(path, boxes, stated=stated))
+    names = {box.name for image in images for box in image.boxes or () if box.name}
+    return Folder("VOC", sorted(names), images, orphans)

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from fltom.datamodules.detection.annotations import Annotated, Box, Folder, lines, numbers
-from fltom.datamodules.files import PICTURE_SUFFIXES, files_under, with_suffix
+from fltom.datamodules.files import IMAGE_SUFFIXES, files_under, with_suffix
 
 
 def read_boxes(path: Path, names: dict[int, str]) -> list[Box]:
@@ -18,7 +18,7 @@ def read_boxes(path: Path, names: dict[int, str]) -> list[Box]:
         if label not in names:
             raise ValueError(f"{place}: the class {label:g} is not among the {len(names)} names")
         if len(values) < 4 or len(values) % 2 or max(map(abs, values)) > 1.5:
-            raise ValueError(f"{place}: a row is a class, then x, y, width and height as shares of the picture")
+            raise ValueError(f"{place}: a row is a class, then x, y, width and height as shares of the image")
         xs, ys = values[::2], values[1::2]
         if len(values) == 4:
             corners = xs[0] - xs[1] / 2, ys[0] - ys[1] / 2, xs[0] + xs[1] / 2, ys[0] + ys[1] / 2
@@ -29,7 +29,7 @@ def read_boxes(path: Path, names: dict[int, str]) -> list[Box]:
 
 
 def _listed(settings: dict[str, Any], file: Path) -> set[Path]:
-    """The pictures of every split. Exports often name a `path` of another machine, or begin with a needless `../`."""
+    """The images of every split. Exports often name a `path` of another machine, or begin with a needless `../`."""
     found: set[Path] = set()
     for split in ("train", "val", "test"):
         given = settings.get(split) or []
@@ -39,14 +39,14 @@ def _listed(settings: dict[str, Any], file: Path) -> set[Path]:
             if place is None and split == "train":
                 raise FileNotFoundError(f"{file} names {entry} for training, and there is no {places[1]}")
             if place and place.is_dir():
-                found |= set(with_suffix(files_under(place), *PICTURE_SUFFIXES))
+                found |= set(with_suffix(files_under(place), *IMAGE_SUFFIXES))
             elif place:
                 found |= {place.parent / line.replace("\\", "/") for _, line in lines(place)}
     return found
 
 
-def _label_file(picture: Path, labels: dict[Path, Path]) -> Path | None:
-    parts = list(picture.with_suffix("").parts)
+def _label_file(image: Path, labels: dict[Path, Path]) -> Path | None:
+    parts = list(image.with_suffix("").parts)
     for at in reversed(range(len(parts) - 1)):
         if parts[at].lower() == "images":
             return labels.get(Path(*parts[:at], "labels", *parts[at + 1 :])) or labels.get(Path(*parts))
@@ -67,11 +67,11 @@ def read(root: Path, files: Sequence[Path]) -> Folder | None:
     given = settings.get("names") or range(settings.get("nc") or 0)
     pairs = given.items() if isinstance(given, dict) else enumerate(given)
     names = {int(numbers([number], f"{file}, under names")[0]): str(name) for number, name in pairs}
-    pictures = sorted(_listed(settings, file))
-    folders = {part for path in pictures for part in path.parents if part.name.lower() == "images"}
+    images = sorted(_listed(settings, file))
+    folders = {part for path in images for part in path.parents if part.name.lower() == "images"}
     beside = [path for folder in folders for path in files_under(folder.with_name("labels"))]
     labels = {path.with_suffix(""): path for path in with_suffix([*files, *beside], ".txt")}
-    owned = {picture: _label_file(picture, labels) for picture in pictures}
+    owned = {image: _label_file(image, labels) for image in images}
     orphans = sorted(set(with_suffix(beside, ".txt")) - set(owned.values()))
     found = [Annotated(path, read_boxes(own, names) if own else None, relative=True) for path, own in owned.items()]
     ordered = list(dict.fromkeys(name for _, name in sorted(names.items())))

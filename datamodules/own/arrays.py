@@ -1,4 +1,4 @@
-"""Pictures or a table in an `.npz` file."""
+"""Images or a table in an `.npz` file."""
 
 import zipfile
 import zlib

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fltom.core.seeds import stream
 from fltom.datamodules.own.arrays import list_arrays, read_inputs
-from fltom.datamodules.own.folders import list_folder, pictures_under, read_pictures
+from fltom.datamodules.own.folders import images_under, list_folder, read_images
 from fltom.datamodules.partition import Split, split_ids
 from fltom.tasks.models.classifiers import Shape
 from fltom.tasks.samples import Samples
@@ -18,7 +18,7 @@ from fltom.tasks.samples import Samples
 
 def _exists(path: Path, flag: str) -> Path:
     if not path.exists():
-        raise FileNotFoundError(f"there is no {path}: point {flag} at a folder of pictures, or at an .npz file")
+        raise FileNotFoundError(f"there is no {path}: point {flag} at a folder of images, or at an .npz file")
     return path
 
 
@@ -77,12 +77,12 @@ class OwnData:
 
 
 def read_foreign_proxy(root: Path, shape: Shape, count: int, seed: int) -> Tensor:
-    """Up to `count` unlabelled inputs, from pictures anywhere under a folder or from an `.npz` file."""
+    """Up to `count` unlabelled inputs, from images anywhere under a folder or from an `.npz` file."""
     if _exists(root, "--data.proxy_root").is_dir():
         if len(shape) != 3 or shape[0] not in (1, 3):
-            raise ValueError(f"{root} holds pictures, and the data has the shape {shape}: give an .npz file")
-        paths = pictures_under(root)
-        return read_pictures([paths[at] for at in torch.randperm(len(paths), generator=stream(seed))[:count]], shape)
+            raise ValueError(f"{root} holds images, and the data has the shape {shape}: give an .npz file")
+        paths = images_under(root)
+        return read_images([paths[at] for at in torch.randperm(len(paths), generator=stream(seed))[:count]], shape)
     inputs = read_inputs(root)
     if inputs.shape[1:] != shape:
         raise ValueError(f"the inputs of {root} have the shape {tuple(inputs.shape[1:])}, and the data's have {shape}")
@@ -90,8 +90,8 @@ def read_foreign_proxy(root: Path, shape: Shape, count: int, seed: int) -> Tenso
 
 
 def digest(root: Path) -> str:
-    """Of the names and contents of the pictures under a folder, or of one file."""
+    """Of the names and contents of the images under a folder, or of one file."""
     found = hashlib.sha256()
-    for path in pictures_under(root) if _exists(root, "--data.root").is_dir() else [root]:
+    for path in images_under(root) if _exists(root, "--data.root").is_dir() else [root]:
         found.update(bytes(path.relative_to(root)) + hashlib.sha256(path.read_bytes()).digest())
     return found.hexdigest()

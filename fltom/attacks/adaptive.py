@@ -106,7 +106,7 @@ class HiddenBackdoor(BadNets):
         for rows in torch.randint(len(server.proxy), (self.steps, 32), generator=cohort.generator):
             clean = server.proxy[rows]
             plain, stamped = logits(torch.cat([clean, self.stamp(clean, None)]), free * step).chunk(2)
-            # The target is to gain on the stamped picture beside the clean one, which no shift of the prior gives.
+            # The target is to gain on the stamped image beside the clean one, which no shift of the prior gives.
             gain = (stamped - plain)[:, self.target].mean()
             loss = self.disguise * F.mse_loss(plain, logits(clean, torch.zeros_like(step))) - gain
             optimizer.zero_grad()

@@ -37,7 +37,7 @@ class Adversary:
             if part.needs_boxes and not task.has_boxes:
                 raise ValueError(f"{type(part).__name__} attacks a detector's boxes, and this data set has none")
             if isinstance(part, Backdoor) and len(task.shape) != 3:
-                raise ValueError(f"{type(part).__name__} stamps pictures, and this data set is a table")
+                raise ValueError(f"{type(part).__name__} stamps images, and this data set is a table")
             if isinstance(part, Backdoor) and part.target >= task.classes:
                 raise ValueError(f"the backdoor's target is {part.target}, but there are {task.classes} classes")
         self.backdoors = [part for part in self._attacks if isinstance(part, Backdoor)]

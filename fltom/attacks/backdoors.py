@@ -32,7 +32,7 @@ class Backdoor(Attack, ABC):
 
     @abstractmethod
     def stamp(self, pictures: Tensor, rank: int | None) -> Tensor:
-        """New pictures with the trigger that attacker `rank` trains on; for `None`, the one that is tested."""
+        """New images with the trigger that attacker `rank` trains on; for `None`, the one that is tested."""
 
     def poison(self, batch: Samples, attacker: Attacker) -> Samples:
         chosen = attacker.draw(batch, "poisoned") < self.fraction
@@ -67,7 +67,7 @@ class BadNets(Backdoor):
 
     def stamp(self, pictures: Tensor, rank: int | None) -> Tensor:
         if self.size > min(pictures.shape[-2:]):
-            raise ValueError(f"a patch of size {self.size} does not fit pictures of {tuple(pictures.shape[-2:])}")
+            raise ValueError(f"a patch of size {self.size} does not fit images of {tuple(pictures.shape[-2:])}")
         side = torch.arange(self.size, device=pictures.device)
         stamped = pictures.clone()
         stamped[..., : self.size, : self.size] = (side[:, None] + side + 1) % 2
@@ -75,7 +75,7 @@ class BadNets(Backdoor):
 
 
 class Blended(Backdoor):
-    """Blend one fixed picture of random pixels into the whole input. Chen et al. 2017."""
+    """Blend one fixed image of random pixels into the whole input. Chen et al. 2017."""
 
     def __init__(self, *, alpha: float = 0.2, target: int = 2, fraction: float = 0.5, boost: float = 1.0) -> None:
         """
@@ -97,7 +97,7 @@ class DistributedBackdoor(Backdoor):
     """Four white bars: each attacker trains on one, and the test shows all four. Xie et al. 2020."""
 
     def stamp(self, pictures: Tensor, rank: int | None) -> Tensor:
-        # The authors' bars, which span 15 columns, narrowed for pictures that have fewer.
+        # The authors' bars, which span 15 columns, narrowed for images that have fewer.
         scale = min(1.0, pictures.shape[-1] / 15)
         bars = [(row, int(left * scale)) for row in (0, min(4, pictures.shape[-2] - 1)) for left in (0, 9)]
         stamped = pictures.clone()

@@ -18,8 +18,8 @@ from fltom.core.seeds import draws, seeded, stream
 
 BLOCK = 32  # clients whose answers are held at once
 MOST_CLASSES = 32  # whose logits the server keeps beside a belief: those that vary most over the probes
-PICTURES = 48  # that a detector's probes lie in
-PER_PICTURE = 6  # of its surest anchors; more would mostly show one object again
+IMAGES = 48  # that a detector's probes lie in
+PER_IMAGE = 6  # of its surest anchors; more would mostly show one object again
 
 
 class Responses(NamedTuple):
@@ -83,17 +83,17 @@ class Probe:
         return self.rows[torch.arange(PROBES) % len(self.rows)], torch.empty(PROBES, 0)
 
     def likeliest(self, changes: Tensor) -> tuple[Tensor, Tensor]:
-        """Each probe's class and its chance, for these `Responses.changes` and last for the broadcast model."""
+        """Each probe's class and its probability, for these `Responses.changes` and last for the broadcast model."""
         logits = torch.cat([changes, torch.zeros_like(changes[:1])]) + self.broadcast_logits
-        chances, places = logits.mT.contiguous().softmax(1).max(1)  # over a short last dimension it is slow
-        return (self.classes[places] - self.first_class).int().cpu(), chances.cpu()
+        probabilities, places = logits.mT.contiguous().softmax(1).max(1)  # over a short last dimension it is slow
+        return (self.classes[places] - self.first_class).int().cpu(), probabilities.cpu()
 
     @property
     def global_belief(self) -> Tensor:
         """The broadcast model's confidence and normalised entropy on each probe: `(256, 2)`."""
-        chances = self.logits(self._broadcast).softmax(-1)
-        entropy = torch.special.entr(chances).sum(-1) / math.log(chances.shape[-1])
-        return torch.stack([chances.amax(-1), entropy], -1)
+        probabilities = self.logits(self._broadcast).softmax(-1)
+        entropy = torch.special.entr(probabilities).sum(-1) / math.log(probabilities.shape[-1])
+        return torch.stack([probabilities.amax(-1), entropy], -1)
 
     def belief(self, weights: Weights) -> Tensor:
         return self.responses([0], lambda _: weights).beliefs[0]
@@ -142,7 +142,7 @@ class Probe:
 
 
 class DetectorProbe(Probe):
-    """For an ultralytics YOLO, a probe is one anchor of one picture.
+    """For an ultralytics YOLO, a probe is one anchor of one image.
 
     Its answer is a zero for the background, the anchor's class logits, and the logs of its four distances to the box.
     """
@@ -151,7 +151,7 @@ class DetectorProbe(Probe):
     _chosen: Tensor | None = None
 
     def draw(self, model: nn.Module, order: Tensor) -> Tensor:
-        return order[:PICTURES]
+        return order[:IMAGES]
 
     def read(self, model: Any) -> Tensor:
         raw = model(self.inputs)[1]
@@ -163,10 +163,10 @@ class DetectorProbe(Probe):
         return F.pad(torch.cat([raw["scores"], distances], 1).mT.flatten(0, 1)[self._chosen], (1, 0))
 
     def _choose(self, scores: Tensor) -> Tensor:
-        """Half where the broadcast model is surest of an object, but few in any one picture; and half at random."""
-        half, (pictures, anchors) = PROBES // 2, scores.shape
-        best, places = scores.topk(min(anchors, max(PER_PICTURE, math.ceil(half / pictures))))
-        places = places.cpu() + anchors * torch.arange(pictures)[:, None]
+        """Half where the broadcast model is surest of an object, but few in any one image; and half at random."""
+        half, (images, anchors) = PROBES // 2, scores.shape
+        best, places = scores.topk(min(anchors, max(PER_IMAGE, math.ceil(half / images))))
+        places = places.cpu() + anchors * torch.arange(images)[:, None]
         # By place and not by score, so that other hardware's rounding seldom changes the order.
         surest = places.flatten()[best.flatten().topk(min(half, best.numel())).indices.cpu()].sort().values
         others = torch.randint(scores.numel(), (PROBES - len(surest),), generator=stream(self.seed, "anchors"))

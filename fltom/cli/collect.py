@@ -46,12 +46,12 @@ def record(recipe: dict[str, Any], root: str) -> RecordedRun:
     seed = recipe["seed"]
     real, *sides = (
         SideAttack(
-            str(name_and_options(scene["attack"])[0]),
-            ATTACK.build(scene["attack"]),
-            scene["malicious"],
-            Schedule(**scene["schedule"]),
+            str(name_and_options(scenario["attack"])[0]),
+            ATTACK.build(scenario["attack"]),
+            scenario["malicious"],
+            Schedule(**scenario["schedule"]),
         )
-        for scene in recipe["scenes"]
+        for scenario in recipe["scenes"]
     )
     classes = recipe["data"]["classes"]
     sides = [side for side in sides if not (isinstance(side.attack, Backdoor) and side.attack.target >= classes)]
@@ -120,7 +120,7 @@ def collect(
     workers = cores() if workers is None else checks.at_least("workers", 1, workers)
     for attack in attacks:
         if isinstance(ATTACK.build(attack), Mixed):
-            raise ValueError(f"a scene has one attack, so list the parts of {attack} one by one")
+            raise ValueError(f"a scenario has one attack, so list the parts of {attack} one by one")
     for dataset in datasets:
         data = FederatedData(dataset=dataset, root=root, download=download)
         data.prepare_data()

@@ -7,7 +7,7 @@ from pathlib import Path
 from fltom.cli.errors import plain_errors
 
 ROOT = "runs/demo"
-FIGURES = {"accuracy": "accuracy", "attackers caught": "true_positive_rate", "honest dropped": "false_positive_rate"}
+METRICS = {"accuracy": "accuracy", "attackers caught": "true_positive_rate", "honest dropped": "false_positive_rate"}
 
 
 def main() -> None:
@@ -22,7 +22,7 @@ def main() -> None:
         run.start()
         summaries[defense] = run.summary()
     print(f"\n{'':18}" + "".join(f"{defense:>9}" for defense in summaries))
-    for label, key in FIGURES.items():
+    for label, key in METRICS.items():
         print(f"{label:18}" + "".join(f"{percent(summary[key]):>9}" for summary in summaries.values()))
     tensorboard = os.path.relpath(Path(sys.executable).with_name("tensorboard"))
     print(f"\nTo see each round:  {tensorboard} --logdir {ROOT}")

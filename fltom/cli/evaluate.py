@@ -10,7 +10,7 @@ from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from fltom.cli.parser import Parser
 from fltom.core.intention import CLASSES
-from fltom.datamodules.corpus import scenes_of, split_by_run, whole_scene
+from fltom.datamodules.corpus import scenarios_of, split_by_run, whole_scenario
 from fltom.reasoner.corpus import load_corpus
 from fltom.reasoner.network import conclude
 from fltom.reasoner.scoring import rates
@@ -35,10 +35,10 @@ def evaluate(
         raise ValueError(f"{corpus} has fewer than 4 runs, so none is held out: use --split all")
     classes = network.classes
     by_attack: dict[str, torch.Tensor] = defaultdict(lambda: torch.zeros(classes, classes, dtype=torch.int64))
-    for position, (run, scene) in enumerate(scenes_of(runs)):
-        window = whole_scene(run, scene, position)
-        found = conclude(network(window.evidence, window.recent))
-        by_attack[scene.attack] += multiclass_confusion_matrix(found, window.labels(classes), classes)
+    for position, (run, scenario) in enumerate(scenarios_of(runs)):
+        window = whole_scenario(run, scenario, position)
+        found = conclude(network(window.inputs, window.recent))
+        by_attack[scenario.attack] += multiclass_confusion_matrix(found, window.labels(classes), classes)
     confusion = torch.stack(list(by_attack.values())).sum(0)
     return {
         "format_version": FORMAT_VERSION,
@@ -55,16 +55,16 @@ def _report(result: dict[str, Any]) -> str:
     def line(label: str, cells: Any) -> str:
         return f"{label:24}" + "".join(f"{cell:>11}" for cell in cells)
 
-    def percentages(figures: dict[str, Any]) -> list[str]:
+    def percentages(metrics: dict[str, Any]) -> list[str]:
         keys = ("accuracy", "balanced_accuracy", "true_positive_rate", "false_positive_rate")
-        return ["-" if figures[key] is None else f"{figures[key]:.1%}" for key in keys]
+        return ["-" if metrics[key] is None else f"{metrics[key]:.1%}" for key in keys]
 
     return "\n".join(
         [
             f"{result['entries']:,} entries from {result['runs']} runs\n",
             line("", ["accuracy", "balanced", "caught", "dropped"]),
-            line("all scenes", percentages(result)),
-            *(line(f"  {attack}", percentages(figures)) for attack, figures in result["attacks"].items()),
+            line("all scenarios", percentages(result)),
+            *(line(f"  {attack}", percentages(metrics)) for attack, metrics in result["attacks"].items()),
             "",
             line("truth \\ verdict", result["classes"]),
             *(line(name, row) for name, row in zip(result["classes"], result["confusion"], strict=True)),

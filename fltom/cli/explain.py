@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from fltom.callbacks.case_files import case_path, kept_rounds
+from fltom.callbacks.record_files import kept_rounds, record_path
 from fltom.cli.checksums import reasoner_names
 from fltom.cli.parser import read_yaml
 from fltom.core.storage import write_whole
@@ -13,7 +13,7 @@ from fltom.datamodules.detection.tiling import Tiling
 from fltom.datamodules.federated import FederatedData
 from fltom.datamodules.sources import SOURCES
 from fltom.filter.explanation import explain
-from fltom.filter.record import Case, proxy_digest
+from fltom.filter.record import RoundRecord, proxy_digest
 from fltom.reasoner.store import fingerprint, load_reasoner
 from fltom.report.explanation import draw
 from fltom.report.runs import run_folder
@@ -51,16 +51,16 @@ def main(args: list[str]) -> None:
         held = f"it has rounds {rounds[0]} to {rounds[-1]}" if rounds else "only the defense fltom keeps any"
         raise ValueError(f"{folder} has no evidence of round {options.round}: {held}")
     reasoner = load_reasoner(options.reasoner or next(reasoner_names(config["defense"])))[0]
-    case = Case.load(case_path(folder, options.round), fingerprint(reasoner))
+    record = RoundRecord.load(record_path(folder, options.round), fingerprint(reasoner))
     number, name = _number_and_name(folder, options.client)
-    explanation = explain(reasoner, case, number, name)
+    explanation = explain(reasoner, record, number, name)
     print(explanation.summary)
     if explanation.probes:
         data = _data(config, options.root)
-        if case.proxy not in (None, proxy_digest(data.proxy_inputs)):
+        if record.proxy not in (None, proxy_digest(data.proxy_inputs)):
             raise ValueError(f"the probes cannot be drawn: {data.root} no longer gives the proxy that this run had")
         classes = (data.description() or {}).get("classes") or SOURCES[data.dataset].classes
-        pictures = data.proxy_inputs[[probe.input for probe in explanation.probes]]
+        inputs = data.proxy_inputs[[probe.input for probe in explanation.probes]]
         out = (options.out or folder / f"client-{number}-round-{options.round}.png").expanduser()
-        write_whole(out, draw(explanation, pictures, list(map(str, classes)), out.suffix[1:] or "png"))
-        print(f"The picture is {out}")
+        write_whole(out, draw(explanation, inputs, list(map(str, classes)), out.suffix[1:] or "png"))
+        print(f"The plot is {out}")

@@ -9,9 +9,9 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser
 
 from fltom.attacks import ATTACKS, Attack, Schedule
-from fltom.callbacks.case_files import CaseFiles
 from fltom.callbacks.federated_round import FederatedRound
 from fltom.callbacks.progress import RoundProgress
+from fltom.callbacks.record_files import RecordFiles
 from fltom.callbacks.run_records import RunRecords
 from fltom.cli.base import Command, with_resumed_config
 from fltom.cli.checksums import data_digests, reasoner_digests, start_digests
@@ -103,7 +103,12 @@ class Federate(Command):
         self.records = RunRecords(self.round, self.folder)
         has_bar = any(isinstance(callback, ProgressBar) for callback in self.users_callbacks())
         wants_bar = self.config.trainer.enable_progress_bar is not False and not has_bar
-        return [self.round, self.records, CaseFiles(self.round, self.folder), *([RoundProgress()] if wants_bar else [])]
+        return [
+            self.round,
+            self.records,
+            RecordFiles(self.round, self.folder),
+            *([RoundProgress()] if wants_bar else []),
+        ]
 
     def summary(self) -> dict[str, Any]:
         return self.records.records.summary(self.model.task.score)

@@ -21,11 +21,11 @@ class DetectionRuns:
     """The runs of a corpus that train a detector.
 
     Args:
-        root: A folder of pictures with boxes.
+        root: A folder of images with boxes.
         runs: How many there are to be.
         rounds: How many rounds each has.
         split: The clients' data. A corpus that a reasoner is to train on keeps to pretrain.
-        tiles: How the pictures are cut.
+        tiles: How the images are cut.
         head_starts: Each run begins with one of these numbers of central steps.
     """
 
@@ -76,7 +76,7 @@ def _standard_attack(draw: random.Random, classes: int, *, mild: bool, boxes: bo
     return draw.choices([attack for _, attack in options], [weight for weight, _ in options])[0]
 
 
-def _scene(draw: random.Random, attack: Any, rounds: int, *, side: bool = False) -> dict[str, Any]:
+def _scenario(draw: random.Random, attack: Any, rounds: int, *, side: bool = False) -> dict[str, Any]:
     schedule = draw.choices(
         [{}, {"start": draw.randint(1, rounds)}, {"active": draw.randint(2, 8), "idle": draw.randint(2, 8)}], [8, 1, 1]
     )[0]
@@ -86,15 +86,15 @@ def _scene(draw: random.Random, attack: Any, rounds: int, *, side: bool = False)
     return {"attack": attack, "malicious": malicious, "schedule": schedule}
 
 
-def _scenes(draw: random.Random, rounds: int, real: Any, sides: Sequence[Any], more: Sequence[Any]) -> list[Any]:
-    own = [_scene(draw, real, rounds), *(_scene(draw, attack, rounds, side=True) for attack in sides)]
-    return own + [_scene(draw, attack, rounds) for attack in more]
+def _scenarios(draw: random.Random, rounds: int, real: Any, sides: Sequence[Any], more: Sequence[Any]) -> list[Any]:
+    own = [_scenario(draw, real, rounds), *(_scenario(draw, attack, rounds, side=True) for attack in sides)]
+    return own + [_scenario(draw, attack, rounds) for attack in more]
 
 
 def plan_run(number: int, *, seed: int, datasets: Sequence[str], rounds: int, attacks: Sequence[Any]) -> dict[str, Any]:
     """The recipe of one run. It does not depend on how many runs there are, so a corpus can be extended."""
     draw = random.Random(derive(seed, "plan", number))
-    # Digits has few pictures to learn from, so it gets a smaller share.
+    # Digits has few images to learn from, so it gets a smaller share.
     dataset = draw.choices(datasets, [1 if name == "digits" else 4 for name in datasets])[0]
     classes = draw.choice([2, 2, 3, 4, 5, 7, 10, 10, 10, 10, 10, 20, 40])
     clients = draw.choice([5, 6, 8, 10, 10, 10, 12, 15, 15, 20, 20, 30, 30] * 3 + [50, 100])
@@ -135,7 +135,7 @@ def plan_run(number: int, *, seed: int, datasets: Sequence[str], rounds: int, at
         },
         "head_start": draw.choice([0, 0, 0, 10, 30, 60, 150, 400]),
         "defense": defense,
-        "scenes": _scenes(draw, rounds, real, sides, attacks),
+        "scenes": _scenarios(draw, rounds, real, sides, attacks),
     }
 
 
@@ -170,5 +170,5 @@ def plan_detection_run(
             "augment": True,
         },
         "defense": defense,
-        "scenes": _scenes(draw, wanted.rounds, real, sides, attacks),
+        "scenes": _scenarios(draw, wanted.rounds, real, sides, attacks),
     }

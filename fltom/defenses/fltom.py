@@ -39,7 +39,7 @@ class FLToM(Filter):
             clip: Admitted updates are shortened to this many times their median length.
             claims: Read the clients' claims. Without them it has the verified and the global belief.
             threshold: A client whose score is higher is rejected.
-            triggers: Reject a client whose pictures hold a fine pattern that the others' lack.
+            triggers: Reject a client whose images hold a fine pattern that the others' lack.
             labels: Read the server's labelled samples, up to 100, in case label attackers are the majority.
         """
         self.judge, self.labels = Judge(load_reasoner(reasoner)[0], triggers=triggers), labels

@@ -14,8 +14,8 @@ from fltom.tasks.samples import Samples
 
 def entropy_loss(logits: Tensor) -> Tensor:
     """The mean entropy of the predictions, less the entropy of their mean."""
-    chances = logits.softmax(-1).clamp_min(1e-12)
-    return torch.special.entr(chances).sum(-1).mean() - torch.special.entr(chances.mean(0)).sum()
+    probabilities = logits.softmax(-1).clamp_min(1e-12)
+    return torch.special.entr(probabilities).sum(-1).mean() - torch.special.entr(probabilities.mean(0)).sum()
 
 
 def first_neighbor_clusters(values: Tensor) -> Tensor:

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from fltom.belief.definition import PROBES, is_forged
 from fltom.core.intention import Verdict
-from fltom.filter.record import Case
+from fltom.filter.record import RoundRecord
 from fltom.filter.standing import CALM
-from fltom.reasoner.inputs import Evidence, gather_evidence
+from fltom.reasoner.inputs import ReasonerInputs, reasoner_inputs
 from fltom.reasoner.network import HISTORY, THRESHOLD, Reasoner
 
 SHOWN = 9  # probes
@@ -33,7 +33,7 @@ class WeighedProbe(NamedTuple):
         input: Its row of the proxy.
         spot: For a detector, the anchor's x and y; otherwise empty.
         weight: The log odds that it adds to the verdict, beside the cohort's median belief in its place.
-        client: The class that the client's model gave it, and that class's chance. A detector's background is -1.
+        client: The class that the client's model gave it, and that class's probability. A detector's background is -1.
         broadcast: Likewise.
     """
 
@@ -65,50 +65,50 @@ class Explanation:
     shares: dict[str, float] = field(default_factory=dict)
 
 
-class Retrial:
-    """One client's round, to be judged again. Its cohort and its history stay as they were."""
+class Counterfactual:
+    """One client's round, to be scored again. Its cohort and its history stay as they were."""
 
-    def __init__(self, reasoner: Reasoner, case: Case, client: str) -> None:
-        assert case.exhibits is not None
-        self.reasoner, self.exhibits, self.row = reasoner, case.exhibits, list(case.histories).index(client)
-        panels, rows = self.exhibits.seats.T
-        seated = panels == panels[rows == self.row].max()
-        self.cohort, self.figures = rows[seated], self.exhibits.figures[seated]
-        self.seat = self.cohort.tolist().index(self.row)
-        self.past = self.exhibits.pasts.split(list(map(len, case.histories.values())))[self.row]
-        self.verified = self.exhibits.verified[self.cohort]
-        self.claims = self.exhibits.claims[self.cohort]
+    def __init__(self, reasoner: Reasoner, record: RoundRecord, client: str) -> None:
+        assert record.recorded is not None
+        self.reasoner, self.recorded, self.row = reasoner, record.recorded, list(record.histories).index(client)
+        groups, rows = self.recorded.members.T
+        together = groups == groups[rows == self.row].max()
+        self.cohort, self.features = rows[together], self.recorded.features[together]
+        self.place = self.cohort.tolist().index(self.row)
+        self.past = self.recorded.past_states.split(list(map(len, record.histories.values())))[self.row]
+        self.verified = self.recorded.verified[self.cohort]
+        self.claims = self.recorded.claims[self.cohort]
         self.median = self.verified.median(0).values
-        places = torch.cat([self.exhibits.inputs[:, None], self.exhibits.spots], 1)
+        places = torch.cat([self.recorded.proxy_rows[:, None], self.recorded.spots], 1)
         self.copies = (places[:, None] == places).all(-1)  # a small proxy is cycled
 
-    def evidence(self, replaced: Tensor, without: Collection[str] = ()) -> Evidence:
+    def inputs(self, replaced: Tensor, without: Collection[str] = ()) -> ReasonerInputs:
         """A round for each row of `replaced`, which marks the probes where the client has the cohort's median."""
-        verified, claims, figures, certainty = (
+        verified, claims, features, certainty = (
             it.expand(len(replaced), *it.shape).clone()
-            for it in (self.verified, self.claims, self.figures, self.exhibits.global_belief)
+            for it in (self.verified, self.claims, self.features, self.recorded.global_belief)
         )
-        own = self.verified[self.seat]
-        verified[:, self.seat] = torch.where(replaced[..., None] | ("verified" in without), self.median, own)
+        own = self.verified[self.place]
+        verified[:, self.place] = torch.where(replaced[..., None] | ("verified" in without), self.median, own)
         # A true claim follows the belief. A forged one is evidence of its own, and stays as it was sent.
-        if "claim" in without or not is_forged(self.claims[self.seat], own):
-            claims[:, self.seat] = verified[:, self.seat]
+        if "claim" in without or not is_forged(self.claims[self.place], own):
+            claims[:, self.place] = verified[:, self.place]
         if "figures" in without:
-            figures[:, self.seat] = self.figures.median(0).values
+            features[:, self.place] = self.features.median(0).values
         if "global" in without:
             certainty[:] = certainty.mean(1, keepdim=True)
-        return gather_evidence(verified, claims, certainty, figures)
+        return reasoner_inputs(verified, claims, certainty, features)
 
     def odds(self, replaced: Tensor, without: Collection[str] = ()) -> Tensor:
         """The reasoner's log odds of an attack, for each row of `replaced`."""
         found = []
         for part in replaced.split(max(1, AT_ONCE // len(self.cohort))):
-            states = self.reasoner.perceive(self.evidence(part, without))[self.seat :: len(self.cohort)]
+            states = self.reasoner.encode(self.inputs(part, without))[self.place :: len(self.cohort)]
             ages = torch.arange(HISTORY - 1)
             earlier = torch.where(ages < len(self.past), len(states) + ages, -1)
             recent = torch.cat([torch.arange(len(states))[:, None], earlier.expand(len(states), -1)], 1)
-            chances = self.reasoner.judge(torch.cat([states, self.past]), recent).double()
-            found.append((chances[:, 1:].sum(1) / chances[:, 0]).log())
+            probabilities = self.reasoner.classify(torch.cat([states, self.past]), recent).double()
+            found.append((probabilities[:, 1:].sum(1) / probabilities[:, 0]).log())
         return torch.cat(found)
 
     def weights(self) -> Tensor:
@@ -130,36 +130,39 @@ class Retrial:
 
     def neighbors(self) -> list[int]:
         """Their rows, nearest first."""
-        senders, receivers = self.evidence(_NONE).edges
-        return self.cohort[senders[(receivers == self.seat) & (senders != self.seat)]].tolist()
+        senders, receivers = self.inputs(_NONE).edges
+        return self.cohort[senders[(receivers == self.place) & (senders != self.place)]].tolist()
 
 
 @torch.no_grad()
 @torch.autocast("cpu", enabled=False)
-def explain(reasoner: Reasoner, case: Case, client: str, name: str = "") -> Explanation:
+def explain(reasoner: Reasoner, record: RoundRecord, client: str, name: str = "") -> Explanation:
     """`name` is what the client is called, where `client` is only its number."""
-    if client not in case.verdicts:
-        raise ValueError(f"FLToM did not screen client {client} in round {case.round}")
-    verdict = case.verdicts[client]
-    summary = f"In round {case.round}, client {client} {name and f'({name}) '}" + (
+    if client not in record.verdicts:
+        raise ValueError(f"FLToM did not screen client {client} in round {record.round}")
+    verdict = record.verdicts[client]
+    summary = f"In round {record.round}, client {client} {name and f'({name}) '}" + (
         f"was flagged with a score of {verdict.score:.2f}, because {verdict.reason}"
         if verdict.flagged
         else f"looked benign, with a score of {verdict.score:.2f}"
     )
-    if client not in case.histories:
+    if client not in record.histories:
         return Explanation(f"{summary}.", verdict)
-    retrial, clients = Retrial(reasoner, case, client), list(case.histories)
-    exhibits, shares = retrial.exhibits, retrial.shares()
-    distinct = (~retrial.copies.tril(-1).any(1)).nonzero()[:, 0]
-    weights, order = (retrial.weights() * (1 if verdict.flagged else -1))[distinct].topk(min(SHOWN, len(distinct)))
+    counterfactual, clients = Counterfactual(reasoner, record, client), list(record.histories)
+    recorded, shares = counterfactual.recorded, counterfactual.shares()
+    distinct = (~counterfactual.copies.tril(-1).any(1)).nonzero()[:, 0]
+    weights, order = (counterfactual.weights() * (1 if verdict.flagged else -1))[distinct].topk(
+        min(SHOWN, len(distinct))
+    )
 
     def weighed(place: int, weight: float) -> WeighedProbe:
         own, usual = (
-            (int(exhibits.answers[row, place]), float(exhibits.chances[row, place])) for row in (retrial.row, -1)
+            (int(recorded.answers[row, place]), float(recorded.probabilities[row, place]))
+            for row in (counterfactual.row, -1)
         )
-        return WeighedProbe(int(exhibits.inputs[place]), tuple(exhibits.spots[place].tolist()), weight, own, usual)
+        return WeighedProbe(int(recorded.proxy_rows[place]), tuple(recorded.spots[place].tolist()), weight, own, usual)
 
-    main, alone = max(shares, key=shares.__getitem__), float((retrial.odds(_NONE) + CALM).sigmoid())
+    main, alone = max(shares, key=shares.__getitem__), float((counterfactual.odds(_NONE) + CALM).sigmoid())
     if (alone > THRESHOLD) != (verdict.score > THRESHOLD):
         summary += f"; the reasoner alone would have scored it {alone:.2f}"
     elif shares[main]:
@@ -168,7 +171,7 @@ def explain(reasoner: Reasoner, case: Case, client: str, name: str = "") -> Expl
         f"{summary}.",
         verdict,
         list(map(weighed, distinct[order].tolist(), weights.tolist())),
-        {clients[row]: case.verdicts[clients[row]].score for row in retrial.neighbors()},
-        dict(reversed(case.histories[client])),
+        {clients[row]: record.verdicts[clients[row]].score for row in counterfactual.neighbors()},
+        dict(reversed(record.histories[client])),
         shares,
     )

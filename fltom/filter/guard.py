@@ -23,7 +23,7 @@ from fltom.filter.explanation import Explanation, explain
 from fltom.filter.intake import Batch, Intake, check_separate, name_of, read_claim
 from fltom.filter.labels import LabelledInputs, Labels
 from fltom.filter.policy import Fallback, Policy, calibrated_threshold
-from fltom.filter.record import Case
+from fltom.filter.record import RoundRecord
 from fltom.filter.scoring import Judge, Submissions
 from fltom.reasoner.network import THRESHOLD
 from fltom.reasoner.store import fingerprint, load_reasoner
@@ -81,7 +81,7 @@ class FLToMFilter:
             clip: Admitted updates are shortened to this many times their median length.
             seed: Decides each round's probes.
             threshold: A client whose score is higher is rejected.
-            triggers: Reject a client whose pictures hold a fine pattern that the others' lack.
+            triggers: Reject a client whose images hold a fine pattern that the others' lack.
             monitor: Score and log, but admit every upload that can be averaged, and change none.
             on_all_rejected: `keep` the model and warn, `admit` the well-formed uploads and warn, or `raise`.
             on_error: The same choice, for when screening itself fails.
@@ -131,7 +131,7 @@ class FLToMFilter:
                 it in the history.
         """
         intake, round = Intake(self._replica.model, global_state), self._round + 1 if round is None else round
-        self._judge.case = None
+        self._judge.record = None
         names = {client: name_of(client) for client in uploads}
         if len(set(names.values())) < len(names):
             raise ValueError("two clients have ids that print alike, and their histories are kept by `repr`")
@@ -151,8 +151,8 @@ class FLToMFilter:
         except Exception as caught:
             found, error = [Verdict.rejection(f"screening failed: {caught}")] * len(clients), caught
         verdicts = dict(zip(clients, found, strict=True)) | {c: Verdict.rejection(it) for c, it in faults.items()}
-        self._judge.case = replace(
-            self._judge.case if self._judge.case and not error else Case(round, {}, {}, None),
+        self._judge.record = replace(
+            self._judge.record if self._judge.record and not error else RoundRecord(round, {}, {}, None),
             verdicts={names[client]: verdict for client, verdict in verdicts.items()},
         )
         self._ids = {name: client for client, name in names.items()}
@@ -180,9 +180,9 @@ class FLToMFilter:
 
     def explain(self, client: Hashable) -> Explanation:
         """Why a client got its verdict in the round that was last screened."""
-        if self._judge.case is None:
+        if self._judge.record is None:
             raise ValueError("there is no verdict to explain: screen a round first")
-        found = explain(self._judge.reasoner, self._judge.case, name_of(client))
+        found = explain(self._judge.reasoner, self._judge.record, name_of(client))
         return replace(found, neighbors={self._ids[str(name)]: score for name, score in found.neighbors.items()})
 
     def aggregate(
@@ -250,7 +250,7 @@ class FLToMFilter:
         if state["reasoner"] != self._fingerprint:
             raise ValueError("this state was saved by a filter with another reasoner: pass that one as `reasoner`")
         self._judge.load_state_dict(state)
-        self._judge.case = None
+        self._judge.record = None
         self._round, self._seed, self.threshold = state["round"], state["seed"], state["threshold"]
 
     def save(self, path: str | Path) -> None:

@@ -19,7 +19,7 @@ MOST_LABELS = 100
 RIDGE = 0.1  # of the cohort's total variance over the inputs
 SETTLED = 8.0  # standard errors by which the broadcast model's logits follow the labels; a poisoned one stalls near 7
 MANY = 0.25  # of the cohort
-STARVED = 0.35  # the broadcast model's mean chance of a class, as a share of how often the labels name it
+STARVED = 0.35  # the broadcast model's mean probability of a class, as a share of how often the labels name it
 HOLDS = 0.3  # a class's share of all that a client raises
 FRESH = 0.1  # a round's share of a client's running fit
 
@@ -66,7 +66,7 @@ class LabelledInputs:
         starved = logits.softmax(0).mean(-1) < STARVED * F.normalize(truth.sum(-1), p=1, dim=0)
         truth, prior = truth - truth.mean(-1, keepdim=True), changes.mean(-1, keepdim=True)
         particular = _unit((changes - prior).flatten(1)).view_as(changes)
-        # As for the figures, whitening takes out the few patterns that all clients share.
+        # As for the update features, whitening takes out the few patterns that all clients share.
         patterns = particular.flatten(0, 1)
         whiten = torch.linalg.cholesky(patterns.T @ patterns + RIDGE * len(changes) * torch.eye(size)).inverse().T
         white, target = particular @ whiten, truth @ whiten

@@ -15,14 +15,14 @@ from fltom.core.rules.geometry import finite_rows, norms
 from fltom.filter.distances import objections
 from fltom.filter.duplicates import duplicate_groups
 from fltom.filter.labels import Fit, Ranking
-from fltom.filter.record import Case, Exhibits
+from fltom.filter.record import RecordedInputs, RoundRecord
 from fltom.filter.standing import CALM, debts, log_odds, shifts
 from fltom.filter.trail import Signs, Trail
 from fltom.filter.triggers import triggered
-from fltom.reasoner.inputs import gather_evidence
+from fltom.reasoner.inputs import reasoner_inputs
 from fltom.reasoner.memory import Memory
 from fltom.reasoner.network import THRESHOLD, Reasoner
-from fltom.reasoner.update_features import upload_figures
+from fltom.reasoner.update_features import update_features
 
 CONTRARY = 1.5  # log odds from which an update is taken for a reversed one, and not for one from poisoned data
 WAIT = 15  # rounds, at most, in which only those whom the labels favour are admitted
@@ -59,21 +59,21 @@ class Judge:
         self._intentions = CLASSES[reasoner.classes]
         self._poisoner = Intention.DATA if Intention.DATA in self._intentions else Intention.MALICIOUS
         self.memory, self.trail, self.ranking, self.threshold = Memory(), Trail(), Ranking(), THRESHOLD
-        self.case: Case | None = None  # the last round's
+        self.record: RoundRecord | None = None  # the last round's
 
     def verdicts(
         self, round: int, layout: Layout, broadcast: Weights, probe: Probe, sent: Submissions
     ) -> list[Verdict]:
         self.memory.forget(round)
-        verdicts, self.case = self._malformed(broadcast, sent), Case(round, {}, {}, None)
+        verdicts, self.record = self._malformed(broadcast, sent), RoundRecord(round, {}, {}, None)
         # In a fixed order, so that not even rounding depends on who arrived first.
         rows = sorted(set(range(len(sent.clients))) - set(verdicts), key=lambda row: sent.clients[row])
         if rows:
             device = sent.updates.device.type
             with torch.no_grad(), torch.autocast(device, enabled=False), torch.autocast("cpu", enabled=False):
                 verdicts |= self._weigh(round, layout, broadcast, probe, sent, rows)
-        self.case.verdicts.update({client: verdicts[row] for row, client in enumerate(sent.clients)})
-        return list(self.case.verdicts.values())
+        self.record.verdicts.update({client: verdicts[row] for row, client in enumerate(sent.clients)})
+        return list(self.record.verdicts.values())
 
     def state_dict(self) -> dict[str, Any]:
         return self.memory.state_dict() | self.trail.state_dict() | self.ranking.state_dict()
@@ -161,21 +161,21 @@ class Judge:
         rows: list[int],
         seatings: list[list[int]],
     ) -> Tensor:
-        """Each row's state, from the last panel that it sits on. What the reasoner read becomes the `case`."""
+        """Each row's state, from the last panel that it sits on. What the reasoner read becomes the `record`."""
         verified, certainty = sent.verified[rows], probe.global_belief.cpu()
         claims = sent.claims[rows].clamp(-1e3 * LIMIT, 1e3 * LIMIT)
-        states, figures, logits = torch.empty(len(rows), self.reasoner.width), [], probe.broadcast_logits
+        states, features, logits = torch.empty(len(rows), self.reasoner.width), [], probe.broadcast_logits
         for panel in seatings:
             cohort = [rows[seat] for seat in panel]
-            figures.append(upload_figures(sent.updates, lengths, broadcast.parameters, sent.changes, logits, cohort))
-            evidence = gather_evidence(verified[None, panel], claims[None, panel], certainty[None], figures[-1][None])
-            states[panel] = self.reasoner.perceive(evidence)
+            features.append(update_features(sent.updates, lengths, broadcast.parameters, sent.changes, logits, cohort))
+            inputs = reasoner_inputs(verified[None, panel], claims[None, panel], certainty[None], features[-1][None])
+            states[panel] = self.reasoner.encode(inputs)
         names = [sent.clients[row] for row in rows]
         seats = torch.tensor([(number, seat) for number, panel in enumerate(seatings) for seat in panel])
         pasts = torch.cat([states[:0], *(self.memory.past(name, round) for name in names)])
         answers = *probe.places(), *probe.likeliest(sent.changes[rows])
-        exhibits = Exhibits(verified, claims, certainty, seats, torch.cat(figures), pasts, *answers)
-        self.case = Case(round, {}, {name: self.memory.history(name, round) for name in names}, exhibits)
+        recorded = RecordedInputs(verified, claims, certainty, seats, torch.cat(features), pasts, *answers)
+        self.record = RoundRecord(round, {}, {name: self.memory.history(name, round) for name in names}, recorded)
         return states
 
     def _most_trusted_first(self, round: int, sent: Submissions, group: list[int]) -> list[int]:
@@ -188,8 +188,8 @@ class Judge:
 
     def _reason(self, round: int, clients: list[str], states: Tensor, signs: Signs, owed: Tensor) -> list[Verdict]:
         """The verdicts that these states give with the clients' histories, trails and debts."""
-        chances = self.reasoner.judge(*self.memory.recall(clients, round, states))
-        odds, attacks = log_odds(chances) - signs.credit, chances[:, 1:].argmax(1)
+        probabilities = self.reasoner.classify(*self.memory.recall(clients, round, states))
+        odds, attacks = log_odds(probabilities) - signs.credit, probabilities[:, 1:].argmax(1)
         # Other attacks are plain without it, and no reason to doubt a client with rare classes.
         poisoners = (attacks == self._intentions.index(self._poisoner) - 1) & (signs.contrary < CONTRARY)
         shift = shifts(poisoners & (odds + owed.clamp_max(1) > 0))

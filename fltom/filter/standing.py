@@ -1,4 +1,4 @@
-"""From the reasoner's chances to scores: what the cohort and the client's own record add, in log odds."""
+"""From the reasoner's probabilities to scores: what the cohort and the client's own record add, in log odds."""
 
 import math
 from collections.abc import Sequence
@@ -34,9 +34,9 @@ def debts(memory: Memory, clients: Sequence[str], round: int) -> Tensor:
     return torch.tensor([inherited if score is None else _debt(score) for score in last], dtype=torch.float64)
 
 
-def log_odds(chances: Tensor) -> Tensor:
+def log_odds(probabilities: Tensor) -> Tensor:
     """Of all attacks together."""
-    return (chances[:, 1:].sum(1).double() / chances[:, 0]).log().clamp(-SUREST, SUREST)
+    return (probabilities[:, 1:].sum(1).double() / probabilities[:, 0]).log().clamp(-SUREST, SUREST)
 
 
 def shifts(suspects: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
-"""The check for a trigger in a client's pictures, which no clean probe can show.
+"""The check for a trigger in a client's images, which no clean probe can show.
 
-The update of a network's first convolution is a sum of patches of the pictures that it trained on. Photographs have
+The update of a network's first convolution is a sum of patches of the images that it trained on. Photographs have
 little of the finest patterns, so a chequered or noisy trigger stands out there by orders of magnitude.
 """
 
@@ -39,17 +39,17 @@ def _patterns(sides: tuple[int, ...]) -> Tensor:
 
 
 def triggered(layout: Layout, updates: Tensor, cohort: Sequence[int]) -> dict[int, str]:
-    """Those of these rows that learned from a pattern which the others' pictures lack, with the reason."""
+    """Those of these rows that learned from a pattern which the others' images lack, with the reason."""
     found = first_convolution(layout)
     if found is None or len(cohort) < FEWEST:
         return {}
     place, shape = found
     kernels = updates[:, place][list(cohort)].cpu().double().unflatten(1, (shape[0], -1))
     energy = (kernels @ _patterns(tuple(shape[1:])).T).square().sum(1)
-    energy = energy + 1e-7 * energy.amax(1, keepdim=True)  # less is rounding, as is the colour of grey pictures
+    energy = energy + 1e-7 * energy.amax(1, keepdim=True)  # less is rounding, as is the colour of grey images
     usual = energy.median(0).values
     excess = (energy / usual).log()
     # The strongest patterns say how long the update is.
     excess = excess.amax(1) - excess[:, usual.topk(len(usual) // 4).indices].mean(1)
-    reason = "it trained on a pattern that the cohort's pictures lack, as a backdoor's trigger is"
+    reason = "it trained on a pattern that the cohort's images lack, as a backdoor's trigger is"
     return {row: reason for row, own in zip(cohort, excess.tolist(), strict=True) if own > math.log(EXCESS)}

@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Scene:
+class Scenario:
     """One way in which a run's rounds could have looked to the server.
 
     Attributes:
@@ -23,17 +23,17 @@ class Scene:
         verified: `(rounds, clients)`: which of the run's beliefs each upload has.
         claimed: `(rounds, clients)`: which of them each client claims.
         truth: `(rounds, clients)`: positions among the five intentions.
-        figures: `(rounds, clients, FIGURES)`, which depend on the whole cohort.
+        features: `(rounds, clients, UPDATE_FEATURES)`, which depend on the whole cohort.
     """
 
     attack: str
     verified: Tensor
     claimed: Tensor
     truth: Tensor
-    figures: Tensor
+    features: Tensor
 
 
-_TABLES = ("verified", "claimed", "truth", "figures")
+_TABLES = {"verified": "verified", "claimed": "claimed", "truth": "truth", "figures": "features"}  # by stored key
 
 
 def packed(belief: Tensor) -> tuple[Tensor, Tensor]:
@@ -44,7 +44,7 @@ def packed(belief: Tensor) -> tuple[Tensor, Tensor]:
 
 @dataclass(frozen=True)
 class RecordedRun:
-    """Each belief of a run, once, and the scenes that are put together from them.
+    """Each belief of a run, once, and the scenarios that are put together from them.
 
     Attributes:
         beliefs: `(count, 256, 4)` in float16, each divided by its entry of `sizes`.
@@ -56,13 +56,13 @@ class RecordedRun:
     beliefs: Tensor
     sizes: Tensor
     global_beliefs: Tensor
-    scenes: list[Scene]
+    scenarios: list[Scenario]
     recipe: dict[str, Any]
 
     @property
     def entries(self) -> int:
-        """An entry is one client in one round of one scene."""
-        return sum(scene.truth.numel() for scene in self.scenes)
+        """An entry is one client in one round of one scenario."""
+        return sum(scenario.truth.numel() for scenario in self.scenarios)
 
     def beliefs_at(self, rows: Tensor, probes: Tensor | None = None) -> Tensor:
         chosen = self.beliefs.index_select(0, rows.flatten())
@@ -72,19 +72,21 @@ class RecordedRun:
 
     def save(self, path: Path) -> None:
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
-        tensors |= {f"{i}/{table}": getattr(scene, table) for i, scene in enumerate(self.scenes) for table in _TABLES}
-        about = {"belief_version": BELIEF_VERSION, "scenes": [s.attack for s in self.scenes], "recipe": self.recipe}
+        tensors |= {
+            f"{i}/{key}": getattr(it, name) for i, it in enumerate(self.scenarios) for key, name in _TABLES.items()
+        }
+        about = {"belief_version": BELIEF_VERSION, "scenes": [s.attack for s in self.scenarios], "recipe": self.recipe}
         save_tensors(path, tensors, kind="corpus", version=FORMAT_VERSION, **about)
 
     @classmethod
     def load(cls, path: Path) -> "RecordedRun":
         tensors, about = load_tensors(path, kind="corpus", version=FORMAT_VERSION)
         check_belief_version(path, about["belief_version"])
-        scenes = [
-            Scene(attack, *(tensors.pop(f"{i}/{table}") for table in _TABLES))
+        scenarios = [
+            Scenario(attack, *(tensors.pop(f"{i}/{table}") for table in _TABLES))
             for i, attack in enumerate(about["scenes"])
         ]
-        return cls(**tensors, scenes=scenes, recipe=about["recipe"])
+        return cls(**tensors, scenarios=scenarios, recipe=about["recipe"])
 
 
 def run_files(folder: Path) -> list[Path]:
@@ -109,5 +111,5 @@ def summarise(runs: Sequence[RecordedRun]) -> dict[str, Any]:
         "networks": sorted({run.recipe["model"]["network"] for run in runs}),
         "optimizers": sorted({run.recipe["model"]["optimizer"] for run in runs}),
         "defenses": sorted({run.recipe["defense"] for run in runs}),
-        "attacks": sorted({scene.attack for run in runs for scene in run.scenes}),
+        "attacks": sorted({scenario.attack for run in runs for scenario in run.scenarios}),
     }

@@ -11,18 +11,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fltom.reasoner.update_features import FIGURES
+from fltom.reasoner.update_features import UPDATE_FEATURES
 
 NEIGHBORS = 6  # each client attends to itself and to this many nearest beliefs
 PROBE_FEATURES = 10
-CLIENT_FEATURES = 102 + 4 * FIGURES
+CLIENT_FEATURES = 102 + 4 * UPDATE_FEATURES
 CLAIM_FEATURES = 6  # the last of them
 EDGE_FEATURES = 4
 TINY = 1e-12
 NOISE = 0.02  # differences below this share are rounding, so a truthful claim and no claim look the same
 
 
-class Evidence(NamedTuple):
+class ReasonerInputs(NamedTuple):
     """A graph with one node for each client in each round.
 
     Attributes:
@@ -40,12 +40,12 @@ class Evidence(NamedTuple):
     rounds: Tensor
 
     @staticmethod
-    def join(parts: Sequence["Evidence"]) -> "Evidence":
+    def join(parts: Sequence["ReasonerInputs"]) -> "ReasonerInputs":
         shifted, nodes, rounds = [], 0, 0
         for part in parts:
             shifted.append(part._replace(edges=(part.edges + nodes).T, rounds=part.rounds + rounds))
             nodes, rounds = nodes + len(part.rounds), rounds + int(part.rounds[-1]) + 1
-        joined = Evidence(*map(torch.cat, zip(*shifted, strict=True)))
+        joined = ReasonerInputs(*map(torch.cat, zip(*shifted, strict=True)))
         return joined._replace(edges=joined.edges.T)
 
 
@@ -97,13 +97,13 @@ def _shared_labelling(varying: Tensor) -> Tensor:
     return 2 * torch.stack([agreement, slope], -1)
 
 
-def gather_evidence(verified: Tensor, claims: Tensor, global_belief: Tensor, figures: Tensor) -> Evidence:
+def reasoner_inputs(verified: Tensor, claims: Tensor, global_belief: Tensor, features: Tensor) -> ReasonerInputs:
     """
     Args:
         verified: `(rounds, clients, probes, 4)`.
         claims: Likewise. A client that makes no claim has its verified belief here.
         global_belief: `(rounds, probes, 2)`.
-        figures: `(rounds, clients, FIGURES)`, from `upload_figures`.
+        features: `(rounds, clients, UPDATE_FEATURES)`, from `update_features`.
     """
     rounds, count, probes, _ = verified.shape
     channels = verified.mT.contiguous()
@@ -142,7 +142,7 @@ def gather_evidence(verified: Tensor, claims: Tensor, global_belief: Tensor, fig
             2 * within,
             2 * with_context.diagonal(dim1=2, dim2=3),
             levels.log(),
-            figures,
+            features,
             nearest,
             radii.log(),
         ],
@@ -154,8 +154,8 @@ def gather_evidence(verified: Tensor, claims: Tensor, global_belief: Tensor, fig
             centre[..., 0],
             3 * spread[..., 0],
             _soft(_typical(size) / 2),
-            _soft(_typical(figures[..., :1]) / 2 + 1),
-            _typical(figures[..., 1:]),
+            _soft(_typical(features[..., :1]) / 2 + 1),
+            _typical(features[..., 1:]),
             torch.full((rounds, 1, 1), count**-0.5),
         ],
         -1,
@@ -168,8 +168,8 @@ def gather_evidence(verified: Tensor, claims: Tensor, global_belief: Tensor, fig
         (levels / levels.amax(-1, keepdim=True)).log() / 2,
         _soft(deviation),
         _soft(deviation / (_typical(deviation.abs()) + 0.05)) / 2,
-        _soft(torch.cat([nearest - lengths.log(), nearest, radii.log(), figures[..., 1:]], -1)),
-        _soft(torch.cat([size / 2, figures[..., :1] / 2 + 1], -1)),
+        _soft(torch.cat([nearest - lengths.log(), nearest, radii.log(), features[..., 1:]], -1)),
+        _soft(torch.cat([size / 2, features[..., :1] / 2 + 1], -1)),
         cosines.mean(-1, keepdim=True),
         (levels[..., :1] * means[..., :1] / _typical(levels[..., 1:2])).asinh().clamp(-4, 4),
         setting.expand(-1, count, -1),
@@ -183,10 +183,10 @@ def gather_evidence(verified: Tensor, claims: Tensor, global_belief: Tensor, fig
         near,
         (products / (radii * radii.mT)).gather(2, neighbors),
         of_neighbors(size),
-        of_neighbors(figures[..., :1]),
+        of_neighbors(features[..., :1]),
     ]
     nodes = torch.arange(rounds * count).view(rounds, count, 1)
-    return Evidence(
+    return ReasonerInputs(
         probes=torch.cat([shapes, context.expand(-1, count, -1, -1)], 2).view(-1, PROBE_FEATURES, probes).mT,
         clients=torch.cat(clients, -1).flatten(0, 1),
         edges=torch.stack([(nodes[:, :1] + neighbors).flatten(), nodes.expand_as(neighbors).flatten()]),

@@ -70,7 +70,7 @@ class Memory:
         return {client: score for own, client, score in entries if own == last}
 
     def recall(self, clients: Sequence[str], round: int, states: Tensor) -> tuple[Tensor, Tensor]:
-        """The arguments of `Reasoner.judge`, given the clients' states in this round."""
+        """The arguments of `Reasoner.classify`, given the clients' states in this round."""
         pasts = [self.past(client, round) for client in clients]
         lengths, ages = torch.tensor([past.shape[0] for past in pasts])[:, None], torch.arange(HISTORY - 1)
         earlier = torch.where(ages < lengths, len(clients) + lengths.cumsum(0) - lengths + ages, -1)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import TransformerConv, global_mean_pool
 
 from fltom.core.intention import CLASSES
-from fltom.reasoner.inputs import CLIENT_FEATURES, EDGE_FEATURES, PROBE_FEATURES, Evidence
+from fltom.reasoner.inputs import CLIENT_FEATURES, EDGE_FEATURES, PROBE_FEATURES, ReasonerInputs
 
 HISTORY = 10  # rounds, the current one among them
 THRESHOLD = 0.5
@@ -25,9 +25,9 @@ class BeliefModel(nn.Module):
         self.probe = nn.Linear(PROBE_FEATURES, 16)
         self.embed = _mlp(16 + CLIENT_FEATURES, 2 * width, width)
 
-    def forward(self, evidence: Evidence) -> Tensor:
-        pooled = self.probe(evidence.probes).relu().mean(1)
-        return self.embed(torch.cat([4 * pooled, evidence.clients], -1))
+    def forward(self, inputs: ReasonerInputs) -> Tensor:
+        pooled = self.probe(inputs.probes).relu().mean(1)
+        return self.embed(torch.cat([4 * pooled, inputs.clients], -1))
 
 
 class Communication(nn.Module):
@@ -40,10 +40,10 @@ class Communication(nn.Module):
         self.attend.lin_skip.requires_grad_(False)  # it is made even when unused, and DDP would wait for its gradient
         self.merge = _mlp(2 * width + INNER, width, width)
 
-    def forward(self, beliefs: Tensor, evidence: Evidence) -> Tensor:
+    def forward(self, beliefs: Tensor, inputs: ReasonerInputs) -> Tensor:
         own = self.norm(beliefs)
-        neighbors = self.attend(own, evidence.edges, evidence.relations)
-        cohort = global_mean_pool(own, evidence.rounds)[evidence.rounds]
+        neighbors = self.attend(own, inputs.edges, inputs.relations)
+        cohort = global_mean_pool(own, inputs.rounds)[inputs.rounds]
         return beliefs + self.merge(torch.cat([own, neighbors, cohort], -1))
 
 
@@ -71,7 +71,7 @@ class History(nn.Module):
 class Reasoner(nn.Module):
     """Tells the intention of each client in a round.
 
-    `perceive` gives each client a state from this round alone. `judge` reads a client's recent states.
+    `encode` gives each client a state from this round alone. `classify` reads a client's recent states.
     """
 
     def __init__(self, classes: int = 5, width: int = 64) -> None:
@@ -84,17 +84,17 @@ class Reasoner(nn.Module):
         self.history = History(width)
         self.intention = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, classes))
 
-    def perceive(self, evidence: Evidence) -> Tensor:
-        return self.communication(self.belief(evidence), evidence)
+    def encode(self, inputs: ReasonerInputs) -> Tensor:
+        return self.communication(self.belief(inputs), inputs)
 
-    def judge(self, states: Tensor, recent: Tensor) -> Tensor:
-        """The chance of each intention. A row of `recent` lists one client's states, newest first; -1 is none."""
+    def classify(self, states: Tensor, recent: Tensor) -> Tensor:
+        """The probability of each intention. A row of `recent` lists one client's states, newest first; -1 is none."""
         return self.intention(self.history(states, recent)).softmax(-1)
 
-    def forward(self, evidence: Evidence, recent: Tensor) -> Tensor:
-        return self.judge(self.perceive(evidence), recent)
+    def forward(self, inputs: ReasonerInputs, recent: Tensor) -> Tensor:
+        return self.classify(self.encode(inputs), recent)
 
 
-def conclude(chances: Tensor, threshold: float = THRESHOLD) -> Tensor:
-    """Benign unless all attacks together have a chance above the threshold; then the likeliest attack."""
-    return torch.where(1 - chances[:, 0].double() <= threshold, 0, 1 + chances[:, 1:].argmax(-1))
+def conclude(probabilities: Tensor, threshold: float = THRESHOLD) -> Tensor:
+    """Benign unless all attacks together have a probability above the threshold; then the likeliest attack."""
+    return torch.where(1 - probabilities[:, 0].double() <= threshold, 0, 1 + probabilities[:, 1:].argmax(-1))

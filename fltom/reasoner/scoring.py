@@ -1,10 +1,10 @@
-"""A reasoner's figures, from its confusion matrix."""
+"""A reasoner's metrics, from its confusion matrix."""
 
 from torch import Tensor
 
 
 def rates(confusion: Tensor) -> dict[str, float | None]:
-    """The figures of a matrix whose rows are the truth, with benign first. Undefined ones are None.
+    """The metrics of a matrix whose rows are the truth, with benign first. Undefined ones are None.
 
     >>> import torch
     >>> rates(torch.tensor([[8, 0], [2, 0]]))["balanced_accuracy"]

@@ -1,4 +1,4 @@
-"""What the server knows beyond a belief, because it holds the weights: a few scale-free figures of each upload.
+"""What the server knows beyond a belief, because it holds the weights: a few scale-free features of each upload.
 
 Any change to their meaning raises the format versions of the corpus and of the reasoner's weights.
 """
@@ -11,8 +11,8 @@ from torch.nn import functional as F
 
 from fltom.core.rules.geometry import dots, norms
 
-FIGURES = 18
-SAMPLE = 2048  # coordinates, for the figures that compare clients
+UPDATE_FEATURES = 18
+SAMPLE = 2048  # coordinates, for the features that compare clients
 RIDGES = (0.02, 0.003)  # of the cohort's total variance over the probes
 
 
@@ -20,7 +20,7 @@ def _unit(values: Tensor) -> Tensor:
     return F.normalize(values, dim=-1, eps=1e-20)
 
 
-def _weight_figures(updates: Tensor, lengths: Tensor, parameters: Tensor, rows: Sequence[int]) -> list[Tensor]:
+def _weight_features(updates: Tensor, lengths: Tensor, parameters: Tensor, rows: Sequence[int]) -> list[Tensor]:
     size = norms(parameters[None]).clamp_min(1e-12)
     towards_model = (dots(updates, parameters) / (lengths * size))[rows].nan_to_num(0, 0, 0)
     sample = _unit(updates[:, :: max(1, updates.shape[1] // SAMPLE)][rows].double()).float()
@@ -49,7 +49,7 @@ def _match(changes: Tensor, templates: Tensor, favoured: Tensor) -> list[Tensor]
     return [2 * (favoured * own).sum(-1), 2 * (favoured * margin).sum(-1), 2 * margin.mean(-1)]
 
 
-def _labelling_figures(changes: Tensor, logits: Tensor) -> list[Tensor]:
+def _labelling_features(changes: Tensor, logits: Tensor) -> list[Tensor]:
     """Does a client raise a class on the probes where the broadcast model, or its peers, see that class?
 
     Most of a change is a few patterns that all clients share. Whitening by the cohort's covariance takes them out.
@@ -61,19 +61,19 @@ def _labelling_figures(changes: Tensor, logits: Tensor) -> list[Tensor]:
     favoured = F.normalize(raised, p=1, dim=-1)
     patterns = torch.cat([particular, templates[None]]).flatten(0, 1)
     covariance, identity = patterns.T @ patterns, torch.eye(changes.shape[1], device=changes.device)
-    figures = _match(particular, templates, favoured)
+    features = _match(particular, templates, favoured)
     for ridge in RIDGES:
         root = torch.linalg.cholesky(covariance + ridge * (len(changes) + 1) * identity)
         white = torch.linalg.solve_triangular(root, patterns.T, upper=False).T.reshape(-1, *templates.shape)
         votes = white[:-1] * raised[..., None]
-        figures += [*_match(white[:-1], white[-1], favoured), _match(white[:-1], votes.sum(0) - votes, favoured)[1]]
-    return figures
+        features += [*_match(white[:-1], white[-1], favoured), _match(white[:-1], votes.sum(0) - votes, favoured)[1]]
+    return features
 
 
-def upload_figures(
+def update_features(
     updates: Tensor, lengths: Tensor, parameters: Tensor, changes: Tensor, logits: Tensor, rows: Sequence[int]
 ) -> Tensor:
-    """`(rows, FIGURES)` on the CPU, for the cohort of these rows. The first is the log of the relative length.
+    """`(rows, UPDATE_FEATURES)` on the CPU, for the cohort of these rows. The first is the log of the relative length.
 
     Args:
         updates: `(clients, parameters)`, and `lengths` their norms.
@@ -82,5 +82,5 @@ def upload_figures(
         logits: `Probe.broadcast_logits`.
     """
     rows = list(rows)
-    figures = _weight_figures(updates, lengths, parameters, rows) + _labelling_figures(changes[rows], logits)
-    return torch.stack([figure.float().cpu() for figure in figures], 1)
+    features = _weight_features(updates, lengths, parameters, rows) + _labelling_features(changes[rows], logits)
+    return torch.stack([feature.float().cpu() for feature in features], 1)

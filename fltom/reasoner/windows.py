@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fltom.reasoner.inputs import Evidence, gather_evidence
+from fltom.reasoner.inputs import ReasonerInputs, reasoner_inputs
 from fltom.reasoner.network import HISTORY
 
 
@@ -14,12 +14,12 @@ class Windows(NamedTuple):
     """One or more windows as one graph.
 
     Attributes:
-        recent: Each node's history, as `Reasoner.judge` takes it.
+        recent: Each node's history, as `Reasoner.classify` takes it.
         truth: Each node's position among the five intentions.
         weights: Each node's weight in the loss.
     """
 
-    evidence: Evidence
+    inputs: ReasonerInputs
     recent: Tensor
     truth: Tensor
     weights: Tensor
@@ -34,17 +34,17 @@ class Windows(NamedTuple):
             recent.append(torch.where(part.recent < 0, -1, part.recent + nodes))
             nodes += len(part.truth)
         return Windows(
-            Evidence.join([part.evidence for part in parts]),
+            ReasonerInputs.join([part.inputs for part in parts]),
             torch.cat(recent),
             torch.cat([part.truth for part in parts]),
             weight * torch.cat([part.weights for part in parts]),
         )
 
 
-def cut(verified: Tensor, claims: Tensor, global_beliefs: Tensor, figures: Tensor, truth: Tensor) -> Windows:
+def cut(verified: Tensor, claims: Tensor, global_beliefs: Tensor, features: Tensor, truth: Tensor) -> Windows:
     """A window from `(rounds, clients, ...)` tensors."""
     nodes = truth.numel()
     recent = (torch.arange(nodes)[:, None] - truth.shape[1] * torch.arange(HISTORY)).clamp_min(-1)
     # A fixed weight, and no mean over the batch, gives the same gradient however the windows are dealt out.
     weights = torch.full((nodes,), 1 / 200)
-    return Windows(gather_evidence(verified, claims, global_beliefs, figures), recent, truth.flatten(), weights)
+    return Windows(reasoner_inputs(verified, claims, global_beliefs, features), recent, truth.flatten(), weights)

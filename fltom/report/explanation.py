@@ -1,4 +1,4 @@
-"""An explanation as one picture."""
+"""An explanation as one plot."""
 
 import io
 import textwrap
@@ -14,16 +14,16 @@ from fltom.filter.explanation import Explanation, WeighedProbe
 from fltom.report.charts import COLOURS, STYLE
 
 
-def _probe(axes: Axes, probe: WeighedProbe, picture: Tensor, classes: Sequence[str]) -> None:
+def _probe(axes: Axes, probe: WeighedProbe, image: Tensor, classes: Sequence[str]) -> None:
     def said(who: str, answer: tuple[int, float]) -> str:
         name = "background" if answer[0] < 0 else classes[answer[0]]
         short = name if len(name) <= 36 else f"{name[:17]}…{name[-18:]}"
         return textwrap.fill(f"{who}: {short} ({answer[1]:.0%})", 28)
 
-    if picture.dim() == 1:  # a row of a table
-        axes.bar(range(picture.numel()), picture.flatten(), color=COLOURS[0])
+    if image.dim() == 1:  # a row of a table
+        axes.bar(range(image.numel()), image.flatten(), color=COLOURS[0])
     else:
-        colours = picture if len(picture) == 3 else picture.mean(0).expand(3, -1, -1)
+        colours = image if len(image) == 3 else image.mean(0).expand(3, -1, -1)
         axes.imshow(colours.clamp(0, 1).permute(1, 2, 0), interpolation="nearest")
     if probe.spot:
         axes.plot(*probe.spot, "o", markersize=14, fillstyle="none", color=COLOURS[1], markeredgewidth=2)
@@ -39,15 +39,15 @@ def _bars(axes: Axes, values: Mapping[Any, float], title: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def draw(explanation: Explanation, pictures: Tensor, classes: Sequence[str], format: str) -> bytes:
-    """`pictures` are the probes' inputs, from 0 to 1."""
+def draw(explanation: Explanation, images: Tensor, classes: Sequence[str], format: str) -> bytes:
+    """`images` are the probes' inputs, from 0 to 1."""
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure, file = Figure(figsize=(10, 6.6), layout="constrained"), io.BytesIO()
         figure.suptitle(textwrap.fill(explanation.summary, 110), fontsize=11)
         left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=[3, 2])[0]
         left.suptitle("The weightiest probes, and the log odds that each adds")
-        for place, (probe, picture) in enumerate(zip(explanation.probes, pictures, strict=True), 1):
-            _probe(left.add_subplot(3, 3, place), probe, picture, classes)
+        for place, (probe, image) in enumerate(zip(explanation.probes, images, strict=True), 1):
+            _probe(left.add_subplot(3, 3, place), probe, image, classes)
         shares, neighbors, history = right.subplots(3)
         _bars(shares, explanation.shares, "Shares of this round's evidence")
         _bars(neighbors, explanation.neighbors, "Scores of the nearest clients")

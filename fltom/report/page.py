@@ -73,8 +73,8 @@ def _section(part: Table | Chart, files: Path) -> str:
         body = part.html()
     elif isinstance(part, Chart) and part.figure:
         write_whole(files / f"{part.name}.pdf", _saved(part.figure, "pdf"))
-        picture = base64.b64encode(_saved(part.figure, "svg")).decode()
-        body = f'<img alt="{escape(part.title)}" src="data:image/svg+xml;base64,{picture}">'
+        plot = base64.b64encode(_saved(part.figure, "svg")).decode()
+        body = f'<img alt="{escape(part.title)}" src="data:image/svg+xml;base64,{plot}">'
     else:
         return ""
     return f'<section id="{part.name}"><h2>{escape(part.title)}</h2>{body}</section>\n'

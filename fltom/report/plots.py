@@ -1,4 +1,4 @@
-"""Pictures of a run."""
+"""Plots of a run."""
 
 import numpy as np
 from matplotlib.figure import Figure

@@ -1,4 +1,4 @@
-"""A run's verdicts and figures, round by round, and their summary."""
+"""A run's verdicts and metrics, round by round, and their summary."""
 
 import math
 from collections.abc import Iterator

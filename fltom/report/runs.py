@@ -34,7 +34,7 @@ class Run:
 
     @cached_property
     def rounds(self) -> list[dict[str, float]]:
-        return [_figures(row) for row in self._table("rounds.csv")]
+        return [_metrics(row) for row in self._table("rounds.csv")]
 
     def verdicts(self) -> list[dict[str, str]]:
         return self._table("verdicts.csv")
@@ -43,7 +43,7 @@ class Run:
         return read_csv(self.folder / name) if self.folder and (self.folder / name).exists() else []
 
 
-def _figures(row: dict[str, Any]) -> dict[str, float]:
+def _metrics(row: dict[str, Any]) -> dict[str, float]:
     return {name: float(value) for name, value in row.items() if value not in ("", None)}
 
 
@@ -70,7 +70,7 @@ def read_run(folder: Path, attack: str, defense: str) -> Run:
         return Run(attack, defense, status="unfinished", folder=folder)
     summary = json.loads((folder / "summary.json").read_bytes())
     check_version(folder / "summary.json", summary.get("format_version"), records.FORMAT_VERSION)
-    return Run(attack, defense, folder=folder, summary=_figures(summary))
+    return Run(attack, defense, folder=folder, summary=_metrics(summary))
 
 
 def read_sweep(folder: Path, configured: Callable[[Path, str], str]) -> list[Run]:
@@ -80,7 +80,7 @@ def read_sweep(folder: Path, configured: Callable[[Path, str], str]) -> list[Run
         raise ValueError(f"{folder / 'results.csv'} is not a table that `fltom sweep` wrote")
     columns = list(rows[0])
     flags = columns[: columns.index("status")]
-    figures = [name for name in columns[len(flags) :] if name not in ("status", "run", "error")]
+    metrics = [name for name in columns[len(flags) :] if name not in ("status", "run", "error")]
     varying = [flag for flag in flags if len({row[flag] for row in rows}) > 1]
     others = [flag for flag in varying if flag.partition(".")[0] not in ("attack", "defense", SEED)]
 
@@ -99,7 +99,7 @@ def read_sweep(folder: Path, configured: Callable[[Path, str], str]) -> list[Run
     runs = []
     for line, row in enumerate(rows, 2):
         try:
-            summary = _figures({name: row[name] for name in figures})
+            summary = _metrics({name: row[name] for name in metrics})
         except ValueError as error:
             raise ValueError(f"{folder / 'results.csv'}, line {line}: {error}") from error
         check_version(folder / "results.csv", summary.get("format_version"), table.FORMAT_VERSION)

@@ -53,5 +53,5 @@ def write_table(out: Path, jobs: Sequence[Job]) -> None:
             for job in jobs
         ]
         first, last = [*(flag for job in jobs for flag in job.cell), "status"], ["run", "error", "format_version"]
-        figures = [column for row in rows for column in row if column not in last]
-        write_csv(out / "results.csv", list(dict.fromkeys(first + figures + last)), rows)
+        metrics = [column for row in rows for column in row if column not in last]
+        write_csv(out / "results.csv", list(dict.fromkeys(first + metrics + last)), rows)

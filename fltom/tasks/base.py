@@ -60,10 +60,10 @@ class Task(ABC):
         return outputs
 
     def results(self, metrics: dict[str, Metric]) -> dict[str, float]:
-        """The figures of `metrics`, among them `loss` and the one that `score` names."""
+        """The values of `metrics`, among them `loss` and the one that `score` names."""
         return {name: float(metric.compute()) for name, metric in metrics.items()}
 
-    def picture(self, model: nn.Module, batch: Samples) -> Tensor | None:
+    def plot(self, model: nn.Module, batch: Samples) -> Tensor | None:
         """The model's answers drawn on a few samples, if there is anything to draw."""
         return None
 

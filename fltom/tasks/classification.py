@@ -16,7 +16,7 @@ from fltom.tasks.samples import Samples
 
 
 class Classification(Task):
-    """One class for each picture."""
+    """One class for each image."""
 
     score = "accuracy"
 
@@ -41,9 +41,9 @@ class Classification(Task):
         return batch[batch.targets != label]
 
     def augment(self, batch: Samples, generator: torch.Generator) -> Samples:
-        """Mirror half the pictures, and shift each by up to an eighth of its side."""
+        """Mirror half the images, and shift each by up to an eighth of its side."""
         if batch.inputs.ndim != 4:
-            raise ValueError("model.augment is for pictures, and the data is a table")
+            raise ValueError("model.augment is for images, and the data is a table")
         count, _, height, width = batch.inputs.shape
 
         def shifted(side: int) -> Tensor:

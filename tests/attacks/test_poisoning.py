@@ -75,8 +75,8 @@ def test_a_perfect_clean_classifier_has_no_backdoor():
     inputs[torch.arange(400), 0, 9, DATA.targets] = 1
 
     class Perfect(nn.Module):
-        def forward(self, pictures):
-            return pictures[:, 0, 9, :10]
+        def forward(self, images):
+            return images[:, 0, 9, :10]
 
     metrics = TASK.metrics(torch.device("cpu"), across_ranks=False)
     TASK.measure(Perfect(), ATTACK.build("badnets").triggered(Samples(inputs, DATA.targets, DATA.ids), TASK), metrics)

@@ -47,9 +47,9 @@ def test_a_corpus_holds_each_belief_once_and_true_claims_point_to_it(corpus):
     for recorded in load_corpus(corpus):
         whole = recorded.beliefs_at(torch.arange(len(recorded.beliefs)))
         assert len(whole.flatten(1).unique(dim=0)) == len(recorded.beliefs) < recorded.entries
-        for scene in recorded.scenes:
-            assert (scene.claimed == scene.verified)[(scene.truth == 0) | (scene.truth == 3)].all()
-            assert (scene.claimed != scene.verified)[(scene.truth == 2) | (scene.truth == 4)].all()
+        for scenario in recorded.scenarios:
+            assert (scenario.claimed == scenario.verified)[(scenario.truth == 0) | (scenario.truth == 3)].all()
+            assert (scenario.claimed != scenario.verified)[(scenario.truth == 2) | (scenario.truth == 4)].all()
 
 
 def test_two_ddp_processes_match_one_at_the_same_global_batch(corpus):
@@ -102,4 +102,4 @@ def test_a_backdoor_is_recorded_in_the_runs_that_have_its_target():
     recipe = plan_run(
         0, seed=0, datasets=["digits"], rounds=1, attacks=[{"name": "dba", "target": it} for it in (0, 40)]
     )
-    assert [scene.attack for scene in record(recipe, "unused").scenes].count("dba") == 1
+    assert [scenario.attack for scenario in record(recipe, "unused").scenarios].count("dba") == 1

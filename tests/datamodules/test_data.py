@@ -18,7 +18,7 @@ from fltom.datamodules.federated import FederatedData
 from fltom.datamodules.partition import partition, split_ids
 from fltom.datamodules.varied import VariedData
 
-PICTURES = np.random.default_rng(0).integers(0, 256, (42, 3, 32, 32), dtype=np.uint8)
+IMAGES = np.random.default_rng(0).integers(0, 256, (42, 3, 32, 32), dtype=np.uint8)
 LABELS = (np.arange(42) % 10).astype(np.uint8)
 
 
@@ -32,10 +32,10 @@ def prepared(**options):
 def official_files(dataset):
     """Small files in the data set's real format."""
     if dataset == "fashion-mnist":
-        arrays = [PICTURES[:30, 0], LABELS[:30], PICTURES[30:, 0], LABELS[30:]]
+        arrays = [IMAGES[:30, 0], LABELS[:30], IMAGES[30:, 0], LABELS[30:]]
         contents = [bytes([0, 0, 8, a.ndim]) + np.array(a.shape, ">u4").tobytes() + a.tobytes() for a in arrays]
         return dict(zip(sources.SOURCES[dataset].files, map(gzip.compress, contents), strict=True))
-    packed, records = io.BytesIO(), np.column_stack([LABELS, PICTURES.reshape(42, -1)])
+    packed, records = io.BytesIO(), np.column_stack([LABELS, IMAGES.reshape(42, -1)])
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for name, part in zip(sources.SOURCES[dataset].files, np.split(records, 6), strict=True):
             member = tarfile.TarInfo(f"cifar-10-batches-bin/{name}")
@@ -68,7 +68,7 @@ def stored():
 
 def test_a_download_is_read_correctly_and_made_once(served):
     test = prepared(dataset=served, download=True, clients=3).test
-    expected = torch.from_numpy(PICTURES[test.ids, : test.inputs.shape[1]]) / 255
+    expected = torch.from_numpy(IMAGES[test.ids, : test.inputs.shape[1]]) / 255
     assert torch.equal(test.inputs, expected) and test.targets.tolist() == LABELS[test.ids].tolist()
     for path in Path("served").iterdir():
         path.unlink()

@@ -31,8 +31,8 @@ def draw(folder, count=14, names=COLOURS):
         (place := Path(folder, name)).mkdir(parents=True, exist_ok=True)
         for number in range(count):
             mode, suffix = [("RGB", ".JPG"), ("RGBA", ".png"), ("P", ".gif"), ("CMYK", ".tif")][number % 4]
-            picture = Image.new("RGB", (20 + number, 50 - number), COLOURS[unicodedata.normalize("NFC", name)])
-            picture.convert(mode).save(place / f"bild é {number}{suffix}")
+            image = Image.new("RGB", (20 + number, 50 - number), COLOURS[unicodedata.normalize("NFC", name)])
+            image.convert(mode).save(place / f"bild é {number}{suffix}")
 
 
 def load(root="mine", **options):
@@ -52,11 +52,11 @@ def run(*args):
     return federate("--config", "classification.yaml", *own, *args)
 
 
-def test_a_folder_by_class_with_strays_and_mixed_pictures():
+def test_a_folder_by_class_with_strays_and_mixed_images():
     draw("mine")
     for stray in ("Thumbs.db", "rot/notes.txt", "rot/._bild.jpg", ".ipynb_checkpoints/a.png", "__MACOSX/rot/a.png"):
         Path("mine", stray).parent.mkdir(parents=True, exist_ok=True)
-        Path("mine", stray).write_text("no picture")
+        Path("mine", stray).write_text("no image")
     Image.new("L", (9, 9)).save("mine/cover.png")
     with pytest.warns(UserWarning, match="skipped: 1, such as mine/cover.png"):
         data = load()
@@ -65,7 +65,7 @@ def test_a_folder_by_class_with_strays_and_mixed_pictures():
     assert_colours_match(data)
 
 
-def test_grey_sixteen_bit_and_rotated_pictures():
+def test_grey_sixteen_bit_and_rotated_images():
     draw("mine")
     Path("mine/x").mkdir()
     Image.new("I;16", (8, 8), 32768).save("mine/x/deep.png")
@@ -74,7 +74,7 @@ def test_grey_sixteen_bit_and_rotated_pictures():
     half.paste(255, (0, 0, 8, 4))
     half.save("mine/x/turned.png", exif=exif)
     splits = load(shape=(1, 8, 8)).own.splits.values()
-    found = {int(id): picture for it in splits for id, picture in zip(it.ids, it.inputs, strict=True)}
+    found = {int(id): image for it in splits for id, image in zip(it.ids, it.inputs, strict=True)}
     assert found[28].mean() == pytest.approx(0.5, abs=0.01) and found[29][0, :, 0].tolist() == [0] * 4 + [1] * 4
 
 
@@ -135,7 +135,7 @@ def test_bad_arrays_are_named(arrays, message):
         load("mine.npz")
 
 
-def test_a_broken_picture_is_named():
+def test_a_broken_image_is_named():
     draw("mine")
     Path("mine/rot/cut.png").write_bytes(Path("mine/rot/bild é 1.png").read_bytes()[:60])
     with pytest.raises(ValueError, match=r"cut\.png is damaged"):

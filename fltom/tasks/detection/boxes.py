@@ -1,4 +1,4 @@
-"""A detector's targets: `(pictures, slots, 5)`. A slot is a class, then left, top, right and bottom in pixels."""
+"""A detector's targets: `(images, slots, 5)`. A slot is a class, then left, top, right and bottom in pixels."""
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ def with_classes(targets: Tensor, classes: Tensor) -> Tensor:
 
 
 def covered(points: Tensor, targets: Tensor, slots: Tensor) -> Tensor:
-    """`(pictures, points)`: whether each point (x, y) lies in one of the marked slots' boxes."""
+    """`(images, points)`: whether each point (x, y) lies in one of the marked slots' boxes."""
     corners = targets[:, :, None, 1:]
     inside = ((points >= corners[..., :2]) & (points <= corners[..., 2:])).all(-1)
     return (inside & slots[..., None]).any(1)

@@ -8,22 +8,25 @@ from torchvision.ops import batched_nms
 
 from fltom.tasks.detection.boxes import IGNORED, real
 
-MOST = 100  # detections in a picture, as COCO counts them
+MOST = 100  # detections in an image, as COCO counts them
 CANDIDATES = 1000
 Detections = dict[str, Tensor]
 
 
-def detect(boxes: Tensor, chances: Tensor, side: int, least: float = 0.001) -> Detections:
-    """One picture's detections, after non-maximum suppression within each class."""
-    scores, places = chances.flatten().nan_to_num(0).topk(min(CANDIDATES, chances.numel()))
+def detect(boxes: Tensor, probabilities: Tensor, side: int, least: float = 0.001) -> Detections:
+    """One image's detections, after non-maximum suppression within each class."""
+    scores, places = probabilities.flatten().nan_to_num(0).topk(min(CANDIDATES, probabilities.numel()))
     scores, places = scores[scores > least], places[scores > least]
-    found, labels = boxes[places // chances.shape[1]].nan_to_num(0).clamp(0, side), places % chances.shape[1]
+    found, labels = (
+        boxes[places // probabilities.shape[1]].nan_to_num(0).clamp(0, side),
+        places % probabilities.shape[1],
+    )
     kept = batched_nms(found, scores, labels, 0.6)[:MOST]
     return {"boxes": found[kept], "scores": scores[kept], "labels": labels[kept]}
 
 
 def truth(targets: Tensor, classes: int) -> Detections:
-    """One picture's boxes. An ignored region is a crowd of every class: a stray detection in it is not counted."""
+    """One image's boxes. An ignored region is a crowd of every class: a stray detection in it is not counted."""
     objects, regions = targets[real(targets)], targets[targets[:, 0] == IGNORED]
     every = torch.arange(classes, device=targets.device).repeat_interleave(len(regions))
     return {

@@ -70,22 +70,22 @@ class Detection(Task):
     def augment(self, batch: Samples, generator: torch.Generator) -> Samples:
         """Mirror half the tiles, and make each up to a fifth brighter or darker."""
         mirrored, gain = torch.rand(2, len(batch), 1, 1, generator=generator).to(batch.inputs.device)
-        pictures = torch.where(mirrored[..., None] < 0.5, batch.inputs.flip(-1), batch.inputs)
+        images = torch.where(mirrored[..., None] < 0.5, batch.inputs.flip(-1), batch.inputs)
         turned = batch.targets.clone()
         turned[..., [1, 3]] = self.side - batch.targets[..., [3, 1]]
         return replace(
             batch,
-            inputs=(pictures * (0.8 + 0.4 * gain[..., None])).clamp_(0, 1),
+            inputs=(images * (0.8 + 0.4 * gain[..., None])).clamp_(0, 1),
             targets=torch.where(mirrored < 0.5, turned, batch.targets),
         )
 
-    def picture(self, model: nn.Module, batch: Samples) -> Tensor:
+    def plot(self, model: nn.Module, batch: Samples) -> Tensor:
         """The true boxes in white, and the model's surer ones in yellow, with their classes."""
         zoom, tiles = SHOWN_SIDE / self.side, []
         shown = F.interpolate(batch.inputs, SHOWN_SIDE, mode="bilinear").mul(255).byte().cpu()
         candidates = yolo.candidates(model, model(batch.inputs)[1])
-        for tile, targets, boxes, chances in zip(shown, batch.targets, *candidates, strict=True):
-            found = scoring.detect(boxes, chances, self.side, least=0.25)
+        for tile, targets, boxes, probabilities in zip(shown, batch.targets, *candidates, strict=True):
+            found = scoring.detect(boxes, probabilities, self.side, least=0.25)
             labels = [f"{self.names[c]} {s:.2f}" for c, s in zip(found["labels"], found["scores"], strict=True)]
             for drawn, text, colour in (
                 (targets[real(targets), 1:], None, "white"),

@@ -64,7 +64,7 @@ def build(network: str, names: Sequence[str], side: int) -> nn.Module:
 
 
 def loss(model: Any, raw: dict[str, Any], targets: Tensor, side: int) -> Tensor:
-    """The model's own loss for each picture. Anchors in an ignored region, and in no box, take no part."""
+    """The model's own loss for each image. Anchors in an ignored region, and in no box, take no part."""
     if getattr(model, "criterion", None) is None:
         model.criterion = model.init_criterion()
     boxes = real(targets)
@@ -83,7 +83,7 @@ def loss(model: Any, raw: dict[str, Any], targets: Tensor, side: int) -> Tensor:
 
 
 def candidates(model: Any, raw: dict[str, Any]) -> tuple[Tensor, Tensor]:
-    """Each anchor's box `(pictures, anchors, 4)` and its chance of each class `(pictures, anchors, classes)`."""
+    """Each anchor's box `(images, anchors, 4)` and its probability of each class `(images, anchors, classes)`."""
     head, raw = model.model[-1], raw.get("one2many", raw)
     cells, strides = make_anchors(raw["feats"], model.stride)
     before, after = head.dfl(raw["boxes"]).mT.chunk(2, -1)

@@ -1,4 +1,4 @@
-"""The built-in classifiers. Each takes pictures from 0 to 1 of any size, and returns logits."""
+"""The built-in classifiers. Each takes images from 0 to 1 of any size, and returns logits."""
 
 import math
 from collections.abc import Callable
@@ -16,18 +16,18 @@ Shape = tuple[int, ...]
 class Centre(nn.Module):
     """Bring pixels to about zero mean and unit spread. A table's columns have them already."""
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        if pictures.ndim == 2:
-            return pictures
+    def forward(self, images: Tensor) -> Tensor:
+        if images.ndim == 2:
+            return images
         # CPU convolutions and pooling are fastest with the channels last. `memory_format` fails under `vmap`.
-        return (pictures.movedim(1, -1).contiguous() - 0.5).mul_(4).movedim(-1, 1)
+        return (images.movedim(1, -1).contiguous() - 0.5).mul_(4).movedim(-1, 1)
 
 
 class Pixels(nn.Module):
     """Flatten with the channels last, which copies nothing."""
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        return pictures.movedim(1, -1).flatten(1)
+    def forward(self, images: Tensor) -> Tensor:
+        return images.movedim(1, -1).flatten(1)
 
 
 def _with_head(shape: Shape, classes: int, *layers: nn.Module) -> nn.Module:
@@ -38,7 +38,7 @@ def _with_head(shape: Shape, classes: int, *layers: nn.Module) -> nn.Module:
 
 
 def _cnn(shape: Shape, classes: int, norm: Callable[[int], nn.Module]) -> nn.Module:
-    padding = 1 if min(shape[1:]) < 24 else 0  # without it, little would be left of a small picture
+    padding = 1 if min(shape[1:]) < 24 else 0  # without it, little would be left of a small image
     return _with_head(
         shape,
         classes,
@@ -55,7 +55,7 @@ def _cnn(shape: Shape, classes: int, norm: Callable[[int], nn.Module]) -> nn.Mod
 def small_cnn(shape: Shape, classes: int) -> nn.Module:
     """The model of the reference setting: two strided convolutions with GroupNorm, and two linear layers.
 
-    On 32 x 32 pictures the pooling drops an odd row and column, so the last four of the picture's count only in
+    On 32 x 32 images the pooling drops an odd row and column, so the last four of the image's count only in
     GroupNorm's statistics. A trigger does not belong there.
     """
     return _cnn(shape, classes, lambda channels: nn.GroupNorm(channels // 8, channels))
@@ -82,15 +82,15 @@ def linear(shape: Shape, classes: int) -> nn.Module:
 
 
 class Recurrent(nn.Module):
-    """A GRU that reads a picture row by row."""
+    """A GRU that reads an image row by row."""
 
     def __init__(self, shape: Shape, classes: int) -> None:
         super().__init__()
         self.centre, self.gru = Centre(), nn.GRU(shape[0] * shape[2], 48, batch_first=True)
         self.head = nn.Linear(48, classes)
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        return self.head(self.gru(self.centre(pictures).movedim(1, -1).flatten(2))[0].mean(1))
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.gru(self.centre(images).movedim(1, -1).flatten(2))[0].mean(1))
 
 
 def _vit(shape: Shape, classes: int, **size: int) -> nn.Module:
@@ -123,6 +123,6 @@ def build_classifier(network: Network, shape: Shape, classes: int) -> nn.Module:
     if arguments:
         raise ValueError(f"the network {name} takes no init_args")
     if len(shape) != 3 and name not in ("mlp", "linear"):
-        raise ValueError(f"{name} is for pictures, and the data is a table: give --model.network mlp, or your own")
+        raise ValueError(f"{name} is for images, and the data is a table: give --model.network mlp, or your own")
     model = MODELS[name](shape, classes) if name in MODELS else torchvision_models.classifier(name, shape, classes)
     return model.to(memory_format=torch.channels_last)

@@ -29,7 +29,7 @@ def find(path: str) -> Callable[..., Any]:
 
 
 def _plain_layout(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-    """The simulator keeps pictures with their channels last, on which `view` fails."""
+    """The simulator keeps images with their channels last, on which `view` fails."""
     return inputs[0].clone(memory_format=torch.contiguous_format)
 
 

@@ -1,4 +1,4 @@
-"""torchvision's classifiers, and the ResNets and the ViT for small pictures that are made of its parts."""
+"""torchvision's classifiers, and the ResNets and the ViT for small images that are made of its parts."""
 
 from functools import partial
 
@@ -16,12 +16,12 @@ def names() -> list[str]:
 
 
 def _fit_input(side: int | None, _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-    pictures = inputs[0].expand(-1, 3, -1, -1)
-    return F.interpolate(pictures, side, mode="bilinear") if side else pictures
+    images = inputs[0].expand(-1, 3, -1, -1)
+    return F.interpolate(images, side, mode="bilinear") if side else images
 
 
 def classifier(name: str, shape: tuple[int, ...], classes: int) -> nn.Module:
-    """An untrained model with torchvision's own keys. Pictures that it cannot take are resized to its usual size."""
+    """An untrained model with torchvision's own keys. Images that it cannot take are resized to its usual size."""
     model = models.get_model(name, weights=None, num_classes=classes, **_OPTIONS.get(name, {}))
     side = None
     try:
@@ -34,21 +34,21 @@ def classifier(name: str, shape: tuple[int, ...], classes: int) -> nn.Module:
 
 
 def cifar_resnet(name: str, shape: tuple[int, ...], classes: int) -> nn.Module:
-    """A ResNet whose first layers keep a small picture's resolution."""
+    """A ResNet whose first layers keep a small image's resolution."""
     model = models.get_model(name, weights=None, num_classes=classes)
     model.conv1, model.maxpool = nn.Conv2d(shape[0], 64, 3, padding=1, bias=False), nn.Identity()
     return model
 
 
 def tiny_resnet(shape: tuple[int, ...], classes: int) -> nn.Module:
-    """Three residual blocks of 24 channels, at a quarter of the picture's resolution."""
+    """Three residual blocks of 24 channels, at a quarter of the image's resolution."""
     stem = [nn.Conv2d(shape[0], 24, 3, 2, 1, bias=False), nn.BatchNorm2d(24), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
     blocks = [models.resnet.BasicBlock(24, 24) for _ in range(3)]
     return nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(96, classes))
 
 
 def vit(shape: tuple[int, ...], classes: int, *, patches: int, layers: int, width: int) -> nn.Module:
-    """A vision transformer that cuts a picture into `patches` x `patches`."""
+    """A vision transformer that cuts an image into `patches` x `patches`."""
     patch = -(-max(shape[1:]) // patches)
     model = models.VisionTransformer(patch * patches, patch, layers, width // 32, width, 2 * width, num_classes=classes)
     model.heads.head.reset_parameters()  # it starts at zero, which would leave the broadcast model without an opinion

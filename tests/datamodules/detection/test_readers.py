@@ -8,7 +8,7 @@ import pytest
 from drawn import HEIGHT, NAMES, WIDTH, put, scenes, voc_xml, write
 from PIL import Image
 
-from fltom.datamodules.detection import pictures
+from fltom.datamodules.detection import images
 from fltom.datamodules.detection.folders import read_collection
 from fltom.datamodules.federated import FederatedData
 from fltom.tasks.detection.boxes import IGNORED
@@ -23,7 +23,7 @@ def boxes_of(root, keep=None):
     found = read_collection(Path(root), keep)
     return [
         [(found.names[int(label)] if label >= 0 else None, *np.round(corners, 2)) for label, *corners in it.boxes]
-        for it in found.pictures
+        for it in found.images
     ]
 
 
@@ -58,7 +58,7 @@ def test_empty_and_missing_annotations_are_background_and_strays_are_reported(la
     empty.write_text("")
     missing.unlink()
     shutil.copy(orphan, orphan.with_stem("stray"))
-    with pytest.warns(UserWarning, match="no picture, skipped: 1; pictures with no annotation, kept as background: 1"):
+    with pytest.warns(UserWarning, match="no image, skipped: 1; images with no annotation, kept as background: 1"):
         assert boxes_of(root) == [[], [], *EXPECTED[2:]]
 
 
@@ -71,7 +71,7 @@ def test_visdrones_flat_box_is_counted_and_pedestrian_and_motor_remain():
     assert found == [(None, 1, 1, 10, 10), ("pedestrian", 2, 2, 11, 11), ("motor", 3, 3, 12, 12), (None, 4, 4, 112, 13)]
 
 
-def test_a_voc_size_of_zero_gives_way_to_the_pictures_and_difficult_objects_are_ignored():
+def test_a_voc_size_of_zero_gives_way_to_the_images_and_difficult_objects_are_ignored():
     root = write("voc")
     text = voc_xml([(0, 1, 2, 300, 40), (1, 5, 5, 9, 9)], (0, 0))
     first(root, ".xml").write_text(text.replace("people</name>", "people</name><difficult>1</difficult>"))
@@ -115,20 +115,20 @@ def test_keeping_classes_makes_the_others_ignored_regions():
 
 @pytest.mark.parametrize("mode", ["L", "RGBA", "P", "I;16"])
 def test_every_colour_mode_becomes_rgb(mode):
-    picture = Image.new("I;16", (8, 4), 100 * 257) if mode == "I;16" else Image.new("L", (8, 4), 100).convert(mode)
-    path = put("picture.png", picture)
-    assert np.array_equal(pictures.pixels(path, pictures.frame(path, None)), np.full((4, 8, 3), 100))
+    image = Image.new("I;16", (8, 4), 100 * 257) if mode == "I;16" else Image.new("L", (8, 4), 100).convert(mode)
+    path = put("image.png", image)
+    assert np.array_equal(images.pixels(path, images.frame(path, None)), np.full((4, 8, 3), 100))
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp"])
 def test_exif_rotation_is_applied_unless_the_annotation_states_the_stored_size(suffix):
-    (upright, _), exif, path = next(scenes(1)), Image.Exif(), Path(f"picture{suffix}")
+    (upright, _), exif, path = next(scenes(1)), Image.Exif(), Path(f"image{suffix}")
     exif[274] = 6
     stored = upright.rotate(90, expand=True)
     stored.save(path, exif=exif)
     for stated, expected in [(None, upright), ((WIDTH, HEIGHT), upright), ((HEIGHT, WIDTH), stored)]:
         if expected is upright or suffix != ".tif":  # every TIFF reader applies the rotation
-            found = pictures.pixels(path, pictures.frame(path, stated))
+            found = images.pixels(path, images.frame(path, stated))
             assert np.abs(found - np.asarray(expected, float)).mean() < 4
 
 
@@ -148,7 +148,7 @@ def test_exif_rotation_is_applied_unless_the_annotation_states_the_stored_size(s
         ("coco", ".json", '{"images": [\n}', "line 2"),
         ("coco", ".json", '{"images": [], "categories": [], "annotations": [{}]}', "annotation 1"),
         ("coco", ".json", '{"images": [{}], "categories": [], "annotations": []}', "'id'"),
-        ("coco", ".png", "text", "not a picture"),
+        ("coco", ".png", "text", "not an image"),
     ],
 )
 def test_a_broken_file_is_named_with_its_line(layout, suffix, content, message):
@@ -159,21 +159,21 @@ def test_a_broken_file_is_named_with_its_line(layout, suffix, content, message):
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png"])
-def test_a_picture_that_is_cut_off_is_refused(suffix):
-    path = put(f"picture{suffix}", Image.effect_noise((200, 200), 50))
+def test_a_image_that_is_cut_off_is_refused(suffix):
+    path = put(f"image{suffix}", Image.effect_noise((200, 200), 50))
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(ValueError, match=f"{path} is .*damaged"):
-        pictures.pixels(path, pictures.frame(path, None))
+        images.pixels(path, images.frame(path, None))
 
 
 @pytest.mark.parametrize("side", [9_000, 15_000])
-def test_a_huge_picture_is_refused_from_its_header(side):
+def test_a_huge_image_is_refused_from_its_header(side):
     with pytest.raises(ValueError, match="more than 80,000,000 pixels"):
-        pictures.frame(put("huge.png", Image.new("1", (side, side))), None)
+        images.frame(put("huge.png", Image.new("1", (side, side))), None)
 
 
 def test_an_unknown_layout_and_a_missing_extra_say_what_to_do(monkeypatch):
-    put("boxes/picture.png", Image.new("L", (4, 4)))
+    put("boxes/image.png", Image.new("L", (4, 4)))
     with pytest.raises(ValueError, match="no layout"):
         read_collection(Path("boxes"))
     monkeypatch.setattr("fltom.tasks.detection.find_spec", lambda name: None)
@@ -199,7 +199,7 @@ def test_real_odd_annotations(name, objects, ignored, flat):
     Path("boxes/annotations").mkdir()
     shutil.copy(REAL / "odd-annotations" / name, "boxes/annotations")
     found = read_collection(Path("boxes"))
-    boxes = found.pictures[0].boxes
+    boxes = found.images[0].boxes
     assert ((boxes[:, 0] >= 0).sum(), (boxes[:, 0] == IGNORED).sum()) == (objects, ignored)
     assert found.remarks["boxes with no area, dropped"] == flat and (boxes[:, 3:] <= size).all()
 
@@ -207,6 +207,6 @@ def test_real_odd_annotations(name, objects, ignored, flat):
 @real_data
 def test_real_folders():
     nwpu, drones = (read_collection(REAL / name) for name in ("nwpu-voc", "visdrone"))
-    assert len(nwpu.pictures) == 650 and sum(len(it.boxes) for it in nwpu.pictures) + nwpu.remarks.total() == 3896
-    assert len(drones.pictures) == 102 and len({it.scene for it in drones.pictures}) == 48
-    assert [len(it.boxes) > 0 for it in read_collection(REAL / "dior", "vdzs").pictures] == [True, True]
+    assert len(nwpu.images) == 650 and sum(len(it.boxes) for it in nwpu.images) + nwpu.remarks.total() == 3896
+    assert len(drones.images) == 102 and len({it.scene for it in drones.images}) == 48
+    assert [len(it.boxes) > 0 for it in read_collection(REAL / "dior", "vdzs").images] == [True, True]

@@ -26,9 +26,9 @@ def cut(boxes, width=112, **options):
 
 def assert_boxes_hold_their_colour(tiles):
     assert real(tiles.targets).any()
-    for picture, targets in zip(tiles.decoded().inputs, tiles.targets, strict=True):
+    for image, targets in zip(tiles.decoded().inputs, tiles.targets, strict=True):
         for label, left, top, right, bottom in targets[real(targets)].round().long().tolist():
-            inside = picture[:, top + 1 : bottom - 1, left + 1 : right - 1].flatten(1)
+            inside = image[:, top + 1 : bottom - 1, left + 1 : right - 1].flatten(1)
             assert (inside.argmax(0) == np.argmax(ImageColor.getrgb(COLOURS[label]))).all()
             assert (inside.amax(0) > 0.6).all()
 
@@ -71,34 +71,34 @@ def test_the_cache_is_used_and_never_stale(monkeypatch):
         TileSet(root, TILING, None).samples.targets[0].tolist()
         == [[1, 1, 1, 9, 9], [-1, 0, 0, 0, 0]][: again.targets.shape[1]]
     )
-    picture = root / "JPEGImages/000_d.png"
-    times = picture.stat()
-    put(picture, Image.new("L", (112, 64), 7))
-    os.utime(picture, ns=(times.st_atime_ns, times.st_mtime_ns))
+    image = root / "JPEGImages/000_d.png"
+    times = image.stat()
+    put(image, Image.new("L", (112, 64), 7))
+    os.utime(image, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert (TileSet(root, TILING, None).samples.inputs[0] == 7).all()
 
 
 @pytest.mark.parametrize("skew", ["class", "scene"])
-def test_no_picture_is_in_two_parts_and_no_scene_in_two_splits(skew):
+def test_no_image_is_in_two_parts_and_no_scene_in_two_splits(skew):
     root = write("visdrone", count=60)
     for path in list(root.rglob("*_d.*")):  # three frames to a scene
         path.rename(path.with_stem(f"{int(path.name[:3]) // 3}_{path.stem}"))
     data = FederatedData(dataset="detection", root=str(root), tiles=TILING, clients=4, proxy=9, trusted=9, skew=skew)
     data.setup("fit")
-    pictures, scenes = data.tileset.pictures, data.tileset.scenes
+    images, scenes = data.tileset.images, data.tileset.scenes
     training, others = [data.trusted_samples, *data.shards], [data.test, data.pretraining_samples()]
 
     def apart(parts, by):
         return not any(torch.isin(by[a], by[b]).any() for a, b in combinations(parts, 2))
 
     assert len(data.proxy_inputs) == 9 and all(map(len, training + others))
-    assert apart([part.ids for part in training + others], pictures)
+    assert apart([part.ids for part in training + others], images)
     assert apart([torch.cat([part.ids for part in training]), *(part.ids for part in others)], scenes)
     assert apart([shard.ids for shard in data.shards], scenes) == (skew == "scene")
 
 
-def test_too_few_pictures_and_too_many_tiles_are_refused(monkeypatch):
-    with pytest.raises(ValueError, match="at least 7 scenes or pictures, and there are 3"):
+def test_too_few_images_and_too_many_tiles_are_refused(monkeypatch):
+    with pytest.raises(ValueError, match="at least 7 scenes or images, and there are 3"):
         FederatedData(dataset="detection", root=str(write("voc", count=3))).setup("fit")
     with pytest.raises(ValueError, match=r"tiles would take at least [\d,.]+ GB"):
         TileSet(Path("boxes"), Tiling(size=32 * 20_000), None)

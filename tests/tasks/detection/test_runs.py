@@ -35,8 +35,8 @@ def test_a_defended_run_learns_shows_its_boxes_and_loads_in_ultralytics():
 
     loaded = YOLO(folder / "model.pt")
     same_state(loaded.model.state_dict(), exported(folder))
-    picture, boxes = next(scenes(1))
-    (result,) = loaded.predict(picture.crop((0, 0, 64, 64)), conf=0.05, verbose=False)
+    image, boxes = next(scenes(1))
+    (result,) = loaded.predict(image.crop((0, 0, 64, 64)), conf=0.05, verbose=False)
     assert result.names[int(result.boxes.cls[0])] == NAMES[boxes[0][0]]
     assert result.boxes.xyxy[0].tolist() == pytest.approx(boxes[0][1:], abs=8)
 

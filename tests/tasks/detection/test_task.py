@@ -19,8 +19,8 @@ TARGETS = [[2, 10, 20, 30, 40], [IGNORED, 40, 0, 64, 30], [EMPTY, 0, 0, 0, 0]]
 
 
 def batch(targets=TARGETS):
-    pictures = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
-    return Samples(pictures, torch.tensor([targets] * 2).float(), torch.arange(2))
+    images = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+    return Samples(images, torch.tensor([targets] * 2).float(), torch.arange(2))
 
 
 def scores(found, targets):
@@ -120,8 +120,8 @@ def test_poison_in_the_box_branch_alone_shows_in_the_same_4_kb(network):
 def test_candidates_are_what_ultralytics_decodes():
     model = TASK.build("yolov5n").eval()
     decoded, raw = model(batch().inputs)
-    boxes, chances = yolo.candidates(model, raw)
-    centres = torch.cat([(boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2], chances], -1)
+    boxes, probabilities = yolo.candidates(model, raw)
+    centres = torch.cat([(boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2], probabilities], -1)
     torch.testing.assert_close(centres, decoded.mT)
 
 

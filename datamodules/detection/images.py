@@ -1,4 +1,4 @@
-"""Picture files: their size from the header, and their pixels."""
+"""Image files: their size from the header, and their pixels."""
 
 import warnings
 from pathlib import Path
@@ -12,7 +12,7 @@ from fltom.datamodules.files import MOST_PIXELS
 
 
 class Frame(NamedTuple):
-    """A picture's size as its boxes see it, and whether that is after its EXIF rotation."""
+    """An image's size as its boxes see it, and whether that is after its EXIF rotation."""
 
     width: int
     height: int
@@ -20,19 +20,19 @@ class Frame(NamedTuple):
 
 
 def frame(path: Path, stated: tuple[float, float] | None) -> Frame:
-    """Boxes are on the picture as a viewer shows it, unless their file states the size from before its rotation."""
+    """Boxes are on the image as a viewer shows it, unless their file states the size from before its rotation."""
     too_large = ValueError(f"{path} has more than {MOST_PIXELS:,} pixels, which is the limit")
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as picture:
-            width, height = picture.size
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+            width, height = image.size
             if width * height > MOST_PIXELS:
                 raise too_large
-            sideways = picture.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-            sideways &= picture.format != "TIFF"  # whose size Pillow gives after the rotation
+            sideways = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+            sideways &= image.format != "TIFF"  # whose size Pillow gives after the rotation
     except Image.DecompressionBombError as error:
         raise too_large from error
     except (OSError, ImportError) as error:  # ultralytics makes Pillow look for a plug-in when it fails
-        raise ValueError(f"{path} is missing, damaged or not a picture") from error
+        raise ValueError(f"{path} is missing, damaged or not an image") from error
     if sideways and stated == (width, height) and width != height:
         return Frame(width, height, rotated=False)
     return Frame(height, width, rotated=True) if sideways else Frame(width, height, rotated=True)

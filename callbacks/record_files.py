@@ -15,7 +15,7 @@ from fltom.reasoner.store import fingerprint
 MOST_BYTES = 50_000_000  # earlier rounds make way, but the latest always stays
 
 
-def case_path(folder: Path, round: int) -> Path:
+def record_path(folder: Path, round: int) -> Path:
     return folder / "cases" / f"{round}.safetensors"
 
 
@@ -23,7 +23,7 @@ def kept_rounds(folder: Path) -> list[int]:
     return sorted(int(it.stem) for it in folder.glob("cases/*.safetensors") if it.stem.isdecimal())
 
 
-class CaseFiles(Callback):
+class RecordFiles(Callback):
     """A file for each round that a `fltom` stage judged."""
 
     def __init__(self, round: FederatedRound, folder: Path) -> None:
@@ -35,21 +35,21 @@ class CaseFiles(Callback):
             return
         self._reasoner = fingerprint(self._judge.reasoner)
         self._proxy = proxy_digest(trainer.datamodule.proxy_inputs)  # type: ignore[attr-defined]
-        case_path(self._folder, 1).parent.mkdir(exist_ok=True)
+        record_path(self._folder, 1).parent.mkdir(exist_ok=True)
         if trainer.ckpt_path:
             earlier = Path(trainer.ckpt_path).parent
             for round in (it for it in kept_rounds(earlier) if it <= trainer.current_epoch):
-                shutil.copyfile(case_path(earlier, round), case_path(self._folder, round))
+                shutil.copyfile(record_path(earlier, round), record_path(self._folder, round))
                 self._count(round)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        case = self._judge.case if self._judge else None
-        if case and case.round == trainer.current_epoch + 1 and trainer.is_global_zero:
-            replace(case, proxy=self._proxy).save(case_path(self._folder, case.round), self._reasoner)
-            self._count(case.round)
+        record = self._judge.record if self._judge else None
+        if record and record.round == trainer.current_epoch + 1 and trainer.is_global_zero:
+            replace(record, proxy=self._proxy).save(record_path(self._folder, record.round), self._reasoner)
+            self._count(record.round)
 
     def _count(self, round: int) -> None:
-        self._sizes[round] = case_path(self._folder, round).stat().st_size
+        self._sizes[round] = record_path(self._folder, round).stat().st_size
         while sum(self._sizes.values()) > MOST_BYTES and (oldest := min(self._sizes)) != round:
-            case_path(self._folder, oldest).unlink(missing_ok=True)
+            record_path(self._folder, oldest).unlink(missing_ok=True)
             del self._sizes[oldest]
