@@ -13,7 +13,7 @@ from fltom.core.intention import Verdict
 from fltom.defenses.fltom import FLToM
 from fltom.reasoner.inputs import CLAIM_FEATURES, ReasonerInputs
 from fltom.reasoner.update_features import update_features
-from fltom.simulation.rounds import View
+from fltom.simulation.rounds import Server, View
 
 DEVIATIONS = slice(80, 120)  # of a client's features: asinh(z) / 2, with z in median deviations from the cohort
 
@@ -44,7 +44,11 @@ class Ablated(FLToM):
             limit: That threshold, in median deviations from the cohort.
         """
         super().__init__()
-        self.without, self.limit, reasoner = without, limit, self.judge.reasoner
+        self.without, self.limit = without, limit
+
+    def setup(self, server: Server) -> None:
+        super().setup(server)
+        without, reasoner = self.without, self.guard.reasoner
         if without == "graph":
             reasoner.communication.register_forward_pre_hook(_alone)
         if without == "history":
@@ -62,7 +66,7 @@ class Ablated(FLToM):
         if self.without in ("trail", "network"):
             replaced["filter.trail.FEWEST"] = math.inf
         if self.without == "network":
-            replaced |= {"filter.scoring.log_odds": self._past_the_limit, "filter.standing.MOST_DEBT": 0.0}
+            replaced |= {"filter.adjustments.log_odds": self._past_the_limit, "filter.standing.MOST_DEBT": 0.0}
         with ExitStack() as stack:
             for name, value in replaced.items():
                 stack.enter_context(patch(f"fltom.{name}", value))

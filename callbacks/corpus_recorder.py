@@ -10,7 +10,6 @@ from torch import Tensor
 
 from fltom.attacks import Attack, Schedule
 from fltom.attacks.adversary import Adversary
-from fltom.belief.probes import probe_for
 from fltom.callbacks.federated_round import FederatedRound
 from fltom.core.intention import CLASSES, Intention
 from fltom.core.rules.geometry import norms
@@ -61,7 +60,7 @@ class CorpusRecorder(Callback):
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
         self._starts = {client.id: client.start for client in batch}
         server, seed = self._round.server, derive(self._round.seed, "probes", trainer.current_epoch)
-        pl_module.probe = pl_module.probe or probe_for(server.replica, server.proxy, pl_module.weights(), seed)
+        pl_module.probe = pl_module.probe or server.probes(pl_module.weights(), seed)
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: Any, optimizer: Any) -> None:
         view = self._round.view

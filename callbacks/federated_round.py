@@ -11,7 +11,6 @@ from lightning import Callback, Trainer
 from fltom.attacks import Attack, Schedule
 from fltom.attacks.adversary import Adversary
 from fltom.belief.definition import with_rounding_noise
-from fltom.belief.probes import probe_for
 from fltom.callbacks.gathering import gathered
 from fltom.core import checks
 from fltom.core.layout import Weights
@@ -90,7 +89,7 @@ class FederatedRound(Callback):
         self._broadcast = pl_module.weights()
         seed = self.defense.challenge(round)
         server = self.server
-        pl_module.probe = None if seed is None else probe_for(server.replica, server.proxy, self._broadcast, seed)
+        pl_module.probe = None if seed is None else server.probes(self._broadcast, seed)
         self.adversary.recruit(round, batch)
         for client in batch:
             self.defense.prepare(client, self._broadcast, server)

@@ -10,7 +10,6 @@ from lightning import Callback, Trainer
 from fltom.callbacks.federated_round import FederatedRound
 from fltom.defenses.fltom import FLToM
 from fltom.filter.record import proxy_digest
-from fltom.reasoner.store import fingerprint
 
 MOST_BYTES = 50_000_000  # earlier rounds make way, but the latest always stays
 
@@ -24,16 +23,15 @@ def kept_rounds(folder: Path) -> list[int]:
 
 
 class RecordFiles(Callback):
-    """A file for each round that a `fltom` stage judged."""
+    """A file for each round that a `fltom` stage screened."""
 
     def __init__(self, round: FederatedRound, folder: Path) -> None:
-        self._judge = next((stage.judge for stage in round.defense.stages if isinstance(stage, FLToM)), None)
+        self._stage = next((stage for stage in round.defense.stages if isinstance(stage, FLToM)), None)
         self._folder, self._sizes = folder, dict[int, int]()
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        if not (self._judge and trainer.is_global_zero):
+        if not (self._stage and trainer.is_global_zero):
             return
-        self._reasoner = fingerprint(self._judge.reasoner)
         self._proxy = proxy_digest(trainer.datamodule.proxy_inputs)  # type: ignore[attr-defined]
         record_path(self._folder, 1).parent.mkdir(exist_ok=True)
         if trainer.ckpt_path:
@@ -43,9 +41,9 @@ class RecordFiles(Callback):
                 self._count(round)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        record = self._judge.record if self._judge else None
-        if record and record.round == trainer.current_epoch + 1 and trainer.is_global_zero:
-            replace(record, proxy=self._proxy).save(record_path(self._folder, record.round), self._reasoner)
+        guard = self._stage.guard if self._stage and trainer.is_global_zero else None
+        if guard and (record := guard.record) and record.round == trainer.current_epoch + 1:
+            replace(record, proxy=self._proxy).save(record_path(self._folder, record.round), guard.fingerprint)
             self._count(record.round)
 
     def _count(self, round: int) -> None:

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fltom.belief.claims import extract_belief
     from fltom.belief.definition import Belief
-    from fltom.belief.probes import extract_belief
     from fltom.core.intention import Intention, Verdict
     from fltom.filter.explanation import Explanation
     from fltom.filter.guard import FLToMFilter
@@ -15,7 +15,7 @@ __all__ = ["Belief", "Explanation", "FLToMFilter", "Intention", "Verdict", "extr
 _HOMES = {
     "Belief": "belief.definition",
     "Explanation": "filter.explanation",
-    "extract_belief": "belief.probes",
+    "extract_belief": "belief.claims",
     "FLToMFilter": "filter.guard",
     "Intention": "core.intention",
     "Verdict": "core.intention",

@@ -12,7 +12,7 @@ from lightning import LightningModule
 from torch import nn
 from torchmetrics import Metric
 
-from fltom.belief.probes import Probe
+from fltom.belief.responses import RoundProbes
 from fltom.core import checks
 from fltom.core.layout import Layout, Weights
 from fltom.core.replica import Replica
@@ -81,7 +81,7 @@ class FederatedModule(LightningModule):
         if not 1 <= self.fewest_steps <= steps:
             raise ValueError(f"model.fewest_steps must be from 1 to model.steps, {steps}, not {fewest_steps}")
         # The round callback sets these four, and empties the outbox.
-        self.probe: Probe | None = None
+        self.probe: RoundProbes | None = None
         self.triggers: Sequence[Callable[[Samples], Samples]] = ()
         self.delivered: dict[int, Weights] = {}
         self.outbox: Uploads | None = None

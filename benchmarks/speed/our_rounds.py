@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from time import perf_counter
 
 import torch
@@ -11,9 +12,8 @@ from lightning.pytorch.callbacks import LambdaCallback
 from fltom import extract_belief
 from fltom.cli.errors import quiet_libraries
 from fltom.cli.federate import Federate
-from fltom.filter.scoring import Judge, Submissions
+from fltom.defenses.fltom import FLToM
 from fltom.reasoner.network import HISTORY
-from fltom.reasoner.store import load_reasoner
 
 
 def run(network: str, defense: str) -> tuple[Federate, list[float]]:
@@ -37,13 +37,12 @@ def timed(work: Callable[[int], object], skipped: int) -> list[float]:
 
 def verdicts(command: Federate, clients: int) -> list[float]:
     """From beliefs to verdicts, with full histories. Beyond the run's 30, clients are noisy copies of them."""
-    view, judge = command.round.view, Judge(load_reasoner(None)[0])
+    view, defense = command.round.view, FLToM()
+    defense.setup(view.server)
     uploads = view.uploads[torch.arange(clients) % len(view.uploads)]
     updates, beliefs = (it * (1 + 0.3 * torch.randn_like(it)) for it in (uploads.updates, uploads.beliefs))
-    sent = Submissions(
-        list(map(str, range(clients))), updates, uploads.buffers, beliefs, beliefs.clone(), uploads.changes
-    )
-    return timed(lambda round: judge.verdicts(round, command.model.layout, view.broadcast, view.probe, sent), HISTORY)
+    uploads = replace(uploads, clients=torch.arange(clients), updates=updates, beliefs=beliefs, claims=beliefs.clone())
+    return timed(lambda round: defense.screen(replace(view, round=round, uploads=uploads)), HISTORY)
 
 
 def claim(command: Federate) -> list[float]:

@@ -1,7 +1,7 @@
-"""Other people's inputs and outputs: a proxy in any usual form, and the logits in whatever a model returns."""
+"""Other people's inputs and outputs: a proxy in any usual form, and the tensor in whatever a model returns."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -70,7 +70,14 @@ def read_proxy(proxy: Proxy) -> Inputs:
         return _checked(_loaded(proxy) if isinstance(proxy, DataLoader) else _inputs_of(proxy))
 
 
-def _call(model: nn.Module, inputs: Inputs) -> Any:
+def placed(proxy: Inputs, rows: Tensor, model: nn.Module) -> Inputs:
+    """These rows, on the model's device and in its precision."""
+    like = next(it for it in model.parameters() if it.is_floating_point())
+    return mapped(proxy, lambda it: it[rows].to(like.device, like.dtype if it.is_floating_point() else None))
+
+
+def outputs_of(model: nn.Module, inputs: Inputs) -> Any:
+    inputs = mapped(inputs, torch.clone)  # a model may work in place
     if isinstance(inputs, Tensor):
         return model(inputs)
     taken = inspect.signature(model.forward).parameters
@@ -80,16 +87,16 @@ def _call(model: nn.Module, inputs: Inputs) -> Any:
     return model(**named) if named else model(inputs)
 
 
-def as_logits(outputs: Any, inputs: int) -> Tensor:
-    """`(inputs, classes)` from a tensor, a tuple that begins with it, or anything with `logits`. One is `[0, z]`."""
+def unwrapped(outputs: Any) -> Any:
+    """The tensor that a model returns: by itself, first in a tuple, or as `logits`."""
     found = outputs.get("logits", outputs) if isinstance(outputs, Mapping) else getattr(outputs, "logits", outputs)
-    logits = found[0] if isinstance(found, tuple | list) and found else found
-    if not isinstance(logits, Tensor) or logits.ndim not in (1, 2) or len(logits) != inputs:
-        shown = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-        raise ValueError(f"the model must return logits of shape (inputs, classes), not {shown}")
-    logits = logits.reshape(inputs, -1)
-    return nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+    return found[0] if isinstance(found, tuple | list) and found else found
 
 
-def logits_of(model: nn.Module, inputs: Inputs) -> Tensor:
-    return as_logits(_call(model, mapped(inputs, torch.clone)), count(inputs))  # a model may work in place
+def output_tensor(outputs: Any, inputs: int, dimensions: Container[int], expected: str) -> Tensor:
+    """`unwrapped`, which must have a row for each input and one of these numbers of dimensions."""
+    found = unwrapped(outputs)
+    if not isinstance(found, Tensor) or found.ndim not in dimensions or len(found) != inputs:
+        shown = tuple(found.shape) if isinstance(found, Tensor) else type(found).__name__
+        raise ValueError(f"the model must return {expected}, not {shown}")
+    return found

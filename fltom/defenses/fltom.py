@@ -6,14 +6,16 @@ from typing import Any
 
 from torch import Tensor
 
+from fltom.belief.definition import Belief
+from fltom.belief.responses import Responses
 from fltom.core import checks
 from fltom.core.intention import Verdict
+from fltom.core.layout import Weights
 from fltom.defenses.base import Filter, by_samples
 from fltom.filter.aggregation import clip_to_median
 from fltom.filter.guard import FLToMFilter
+from fltom.filter.intake import Batch, FlatUploads
 from fltom.filter.labels import MOST_LABELS
-from fltom.filter.policy import Policy
-from fltom.filter.scoring import Judge, Submissions
 from fltom.reasoner.store import load_reasoner
 from fltom.simulation.rounds import Server, Uploads, View
 
@@ -42,31 +44,32 @@ class FLToM(Filter):
             triggers: Reject a client whose images hold a fine pattern that the others' lack.
             labels: Read the server's labelled samples, up to 100, in case label attackers are the majority.
         """
-        self.judge, self.labels = Judge(load_reasoner(reasoner)[0], triggers=triggers), labels
-        self.clip, self.claims = checks.positive("clip", clip), claims
-        self.judge.threshold = checks.fraction("threshold", threshold)
+        load_reasoner(reasoner)  # a bad file is refused before the run begins
+        self.clip, self.claims, self.labels = checks.positive("clip", clip), claims, labels
+        self._options: dict[str, Any] = {"reasoner": reasoner, "clip": clip, "triggers": triggers, "on_error": "raise"}
+        self._options["threshold"] = checks.fraction("threshold", threshold)
 
     def setup(self, server: Server) -> None:
-        # The simulator brings its own probes, so the filter reads its proxy only where it is labelled.
+        # The uploads come with their responses to the probes, so the filter reads its proxy only where it is labelled.
         known = server.trusted[:MOST_LABELS].decoded()
         if self.labels and not len(known):
             raise ValueError("defense.labels needs labelled samples, and data.trusted is 0")
         proxy, labels = (known.inputs, known.targets) if self.labels else (server.proxy[:2], None)
-        self.guard = FLToMFilter(
-            server.replica.model, proxy, self.judge, labels=labels, clip=self.clip, seed=server.seed, policy=Policy()
-        )
+        model = server.replica.model
+        self.guard = FLToMFilter.pretrained(model, proxy, labels=labels, seed=server.seed, **self._options)
 
     def challenge(self, round: int) -> int:
         return self.guard.challenge(round)
 
     def screen(self, view: View) -> Sequence[Verdict]:
-        uploads = view.uploads
-        assert view.probe is not None and uploads.beliefs is not None and uploads.claims is not None
-        assert uploads.changes is not None
-        verified, claims = uploads.beliefs.cpu(), (uploads.claims if self.claims else uploads.beliefs).cpu()
-        names = list(map(str, uploads.clients.tolist()))
-        submissions = Submissions(names, uploads.updates, uploads.buffers, verified, claims, uploads.changes)
-        return self.guard._screen(view.round, view.broadcast, view.probe, submissions)
+        sent, layout, seed = view.uploads, view.server.replica.layout, self.challenge(view.round)
+        assert view.probe and sent.beliefs is not None and sent.claims is not None and sent.changes is not None
+        clients = sent.clients.tolist()
+        batch = Batch(layout, view.broadcast, Weights(sent.updates, sent.buffers, sent.counters))
+        uploads = FlatUploads(clients, batch, (view.probe, Responses(sent.beliefs, sent.changes)))
+        claims = {client: Belief(it, seed) for client, it in zip(clients, sent.claims.cpu(), strict=True)}
+        state, beliefs = layout.views(view.broadcast), claims if self.claims else None
+        return list(self.guard.screen(state, uploads, beliefs=beliefs, round=view.round).values())
 
     def pass_on(self, view: View, admitted: Uploads) -> View:
         factors = clip_to_median(admitted.updates, self.clip)[:, None].to(admitted.updates)

@@ -9,22 +9,21 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 
 from fltom.belief.definition import Belief
-from fltom.belief.inputs import Proxy, read_proxy
-from fltom.belief.probes import Probe, probe_for
+from fltom.belief.inputs import Proxy
 from fltom.core import checks
 from fltom.core.intention import Verdict
-from fltom.core.layout import State, Weights
-from fltom.core.replica import Replica
+from fltom.core.layout import State
 from fltom.core.rules.geometry import combine, finite_rows
 from fltom.core.seeds import derive
 from fltom.core.storage import check_version, load_tensors, save_tensors
 from fltom.filter.aggregation import clip_to_median, mean_buffers, median_buffers, shares
 from fltom.filter.explanation import Explanation, explain
-from fltom.filter.intake import Batch, Intake, check_separate, name_of, read_claim
-from fltom.filter.labels import LabelledInputs, Labels
+from fltom.filter.features import FeatureExtractor
+from fltom.filter.intake import Batch, Intake, name_of, receive
+from fltom.filter.labels import Labels
 from fltom.filter.policy import Fallback, Policy, calibrated_threshold
 from fltom.filter.record import RoundRecord
-from fltom.filter.scoring import Judge, Submissions
+from fltom.filter.scoring import Scorer
 from fltom.reasoner.network import THRESHOLD
 from fltom.reasoner.store import fingerprint, load_reasoner
 
@@ -33,27 +32,15 @@ STATE_VERSION = 1
 
 
 class FLToMFilter:
-    """Judges each client's upload, and aggregates the admitted ones. No call changes the caller's model or tensors."""
+    """Screens each client's upload, and aggregates the admitted ones. No call changes the caller's model or tensors."""
 
-    def __init__(
-        self,
-        model: nn.Module,
-        proxy: Proxy,
-        judge: Judge,
-        *,
-        labels: Labels | None,
-        clip: float,
-        seed: int,
-        policy: Policy,
-    ) -> None:
+    def __init__(self, features: FeatureExtractor, scorer: Scorer, policy: Policy, *, clip: float, seed: int) -> None:
         """Use `pretrained`."""
-        self._replica, self._proxy = Replica(model, widen=True), read_proxy(proxy)
-        self._judge, self._fingerprint = judge, fingerprint(judge.reasoner)
-        self._clip, self._seed, self._policy = checks.positive("clip", clip), seed, policy
-        self._round = 0
+        self._features, self._scorer, self._policy = features, scorer, policy
+        self._clip, self._seed, self._round = checks.positive("clip", clip), seed, 0
         self._ids: dict[str, Hashable] = {}  # those of the last round, by name
-        probe = probe_for(self._replica, self._proxy, self._replica.read(), seed)  # a proxy that does not fit fails now
-        self._labelled = None if labels is None else LabelledInputs(labels, self._proxy, probe)
+        self.reasoner, self.fingerprint = scorer.reasoner, fingerprint(scorer.reasoner)
+        self.record: RoundRecord | None = None  # of the round that was last screened
 
     @classmethod
     def pretrained(
@@ -87,18 +74,18 @@ class FLToMFilter:
             on_error: The same choice, for when screening itself fails.
         """
         policy = Policy(monitor=monitor, on_all_rejected=on_all_rejected, on_error=on_error)
-        judge = Judge(load_reasoner(reasoner)[0], triggers=triggers)
-        guard = cls(model, proxy, judge, labels=labels, clip=clip, seed=seed, policy=policy)
+        scorer = Scorer(load_reasoner(reasoner)[0], triggers=triggers)
+        guard = cls(FeatureExtractor(model, proxy, labels), scorer, policy, clip=clip, seed=seed)
         guard.threshold = threshold
         return guard
 
     @property
     def threshold(self) -> float:
-        return self._judge.threshold
+        return self._scorer.adjustments.threshold
 
     @threshold.setter
     def threshold(self, value: float) -> None:
-        self._judge.threshold = checks.fraction("threshold", float(value))
+        self._scorer.adjustments.threshold = checks.fraction("threshold", float(value))
 
     @property
     def monitor(self) -> bool:
@@ -130,59 +117,26 @@ class FLToMFilter:
             round: The round's number, by default one more than the highest so far. Screening a round again replaces
                 it in the history.
         """
-        intake, round = Intake(self._replica.model, global_state), self._round + 1 if round is None else round
-        self._judge.record = None
-        names = {client: name_of(client) for client in uploads}
-        if len(set(names.values())) < len(names):
-            raise ValueError("two clients have ids that print alike, and their histories are kept by `repr`")
-        faults = {client: fault for client, upload in uploads.items() if (fault := intake.fault(upload))}
-        if not faults:
-            check_separate(uploads)
-        formed = {client: upload for client, upload in uploads.items() if client not in faults}
-        claims = {c: read_claim(it, self.challenge(round)) for c, it in (beliefs or {}).items() if it is not None}
-        faults |= {client: fault for client, fault in claims.items() if isinstance(fault, str) and client in formed}
-        faults |= intake.trespassers(formed)
-        clients, error = [client for client in formed if client not in faults], None
-        batch = intake.flatten(uploads[client] for client in clients)
-        self._round = max(self._round, round)
+        round, self.record = self._round + 1 if round is None else round, None
+        seed, error = self.challenge(round), None
+        received = receive(self._features.replica.model, global_state, uploads, beliefs or {}, seed)
+        names, self._round = received.names, max(self._round, round)
         try:
-            self._replica.focus(global_state, batch.layout)
-            found = self._examine(round, batch, [names[it] for it in clients], [claims.get(it) for it in clients])
+            record = self._scorer.score(round, self._features.extract(global_state, received, seed))
         except Exception as caught:
-            found, error = [Verdict.rejection(f"screening failed: {caught}")] * len(clients), caught
-        verdicts = dict(zip(clients, found, strict=True)) | {c: Verdict.rejection(it) for c, it in faults.items()}
-        self._judge.record = replace(
-            self._judge.record if self._judge.record and not error else RoundRecord(round, {}, {}, None),
-            verdicts={names[client]: verdict for client, verdict in verdicts.items()},
-        )
-        self._ids = {name: client for client, name in names.items()}
-        usable = (client for client, upload in formed.items() if _finite(upload, global_state))
-        return self._policy.apply(round, {client: verdicts[client] for client in uploads}, usable, error)
-
-    def _examine(self, round: int, batch: Batch, names: list[str], claims: list[Any]) -> list[Verdict]:
-        probe = probe_for(self._replica, self._proxy, batch.broadcast, self.challenge(round))
-        (beliefs, changes), faults = probe.responses_or_faults(len(names), batch.weights)
-        verified = beliefs.cpu()
-        claimed = verified.clone()
-        for row, claim in enumerate(claims):
-            if claim is not None:
-                claimed[row] = claim
-        sent = Submissions(names, batch.sent.parameters, batch.sent.buffers, verified, claimed, changes, faults)
-        return self._screen(round, batch.broadcast, probe, sent)
-
-    def _screen(self, round: int, broadcast: Weights, probe: Probe, submissions: Submissions) -> list[Verdict]:
-        """`screen` from the point where uploads are flat and beliefs are known. The simulator enters here."""
-        self._round = max(self._round, round)
-        if self._labelled and submissions.clients:
-            fit = self._labelled.fit(self._replica, broadcast, submissions.updates, submissions.buffers)
-            submissions = replace(submissions, fit=fit)
-        return self._judge.verdicts(round, self._replica.layout, broadcast, probe, submissions)
+            failed = Verdict.rejection(f"screening failed: {caught}")
+            record, error = RoundRecord(round, {names[client]: failed for client in received.clients}, {}, None), caught
+        record.verdicts.update({names[client]: Verdict.rejection(fault) for client, fault in received.faults.items()})
+        self.record, self._ids = record, {name: client for client, name in names.items()}
+        verdicts = {client: record.verdicts[name] for client, name in names.items()}
+        usable = (client for client, upload in received.formed.items() if _finite(upload, global_state))
+        return self._policy.apply(round, verdicts, usable, error)
 
     def explain(self, client: Hashable) -> Explanation:
         """Why a client got its verdict in the round that was last screened."""
-        if self._judge.record is None:
+        if self.record is None:
             raise ValueError("there is no verdict to explain: screen a round first")
-        found = explain(self._judge.reasoner, self._judge.record, name_of(client))
+        found = explain(self.reasoner, self.record, name_of(client))
         return replace(found, neighbors={self._ids[str(name)]: score for name, score in found.neighbors.items()})
 
     def aggregate(
@@ -229,7 +183,7 @@ class FLToMFilter:
     def _admitted(
         self, global_state: State, uploads: Mapping[Id, State], verdicts: Mapping[Id, Verdict]
     ) -> tuple[list[Id], Batch]:
-        intake = Intake(self._replica.model, global_state)
+        intake = Intake(self._features.replica.model, global_state)
         if unscreened := [client for client in uploads if client not in verdicts]:
             raise ValueError(f"there is no verdict on client {unscreened[0]!r}: screen these uploads first")
         # In a fixed order, so that not even rounding depends on who arrived first.
@@ -242,15 +196,15 @@ class FLToMFilter:
     def state_dict(self) -> dict[str, Any]:
         """The round counter, the seed, the threshold and the clients' histories: tensors and plain values."""
         settings = {"round": self._round, "seed": self._seed, "threshold": self.threshold}
-        about = {"format_version": STATE_VERSION, "reasoner": self._fingerprint}
-        return about | settings | self._judge.state_dict()
+        about = {"format_version": STATE_VERSION, "reasoner": self.fingerprint}
+        return about | settings | self._scorer.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         check_version("the filter's state", state.get("format_version"), STATE_VERSION)
-        if state["reasoner"] != self._fingerprint:
+        if state["reasoner"] != self.fingerprint:
             raise ValueError("this state was saved by a filter with another reasoner: pass that one as `reasoner`")
-        self._judge.load_state_dict(state)
-        self._judge.record = None
+        self._scorer.load_state_dict(state)
+        self.record = None
         self._round, self._seed, self.threshold = state["round"], state["seed"], state["threshold"]
 
     def save(self, path: str | Path) -> None:

@@ -1,6 +1,6 @@
 """Taking in other people's state dicts and claims."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fltom.belief.definition import BELIEF_VERSION, CHANNELS, PROBES, Belief
+from fltom.belief.responses import Responses, RoundProbes
 from fltom.core.layout import Layout, State, Weights, is_plain
 from fltom.core.limits import check_cohort
 
@@ -36,6 +37,72 @@ class Batch(NamedTuple):
         """A new state dict with the keys, dtypes and devices of `like`, and its values where nobody changed them."""
         views = self.layout.views(weights)
         return {name: views.get(name, tensor).detach().to(tensor, copy=True) for name, tensor in like.items()}
+
+
+class FlatUploads(Mapping[Any, State]):
+    """Uploads that are rows of matrices already, as a simulator holds them, so that the intake need not copy them.
+
+    Attributes:
+        answered: The round's probes and these uploads' responses, which such a caller has computed too.
+    """
+
+    def __init__(self, clients: Iterable[Hashable], batch: Batch, answered: tuple[RoundProbes, Responses]) -> None:
+        self.batch, self.answered = batch, answered
+        self._rows = {client: row for row, client in enumerate(clients)}
+
+    def __getitem__(self, client: Hashable) -> State:
+        return self.batch.layout.views(self.batch.weights(self._rows[client]))
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+
+class Received(NamedTuple):
+    """A round after the intake.
+
+    Attributes:
+        names: Each client's, as the history knows it.
+        clients: Whose the rows of `batch` are.
+        claims: By row.
+        faults: Why each other client is rejected.
+        formed: The uploads that can be averaged, whatever their claims.
+    """
+
+    names: dict[Any, str]
+    clients: list[Any]
+    batch: Batch
+    claims: dict[int, Tensor]
+    faults: dict[Any, str]
+    formed: Mapping[Any, State]
+    answered: tuple[RoundProbes, Responses] | None = None
+
+
+def receive(
+    model: nn.Module, global_state: State, uploads: Mapping[Any, State], beliefs: Mapping[Any, object], seed: int
+) -> Received:
+    """Check and flatten a round's uploads, and read its claims, which answer the challenge `seed`."""
+    names = {client: name_of(client) for client in uploads}
+    if len(set(names.values())) < len(names):
+        raise ValueError("two clients have ids that print alike, and their histories are kept by `repr`")
+    claims = {client: read_claim(it, seed) for client, it in beliefs.items() if it is not None and client in names}
+    faults = {client: fault for client, fault in claims.items() if isinstance(fault, str)}
+    formed: Mapping[Any, State]
+    if isinstance(uploads, FlatUploads) and not faults:
+        formed, clients, batch, answered = uploads, list(uploads), uploads.batch, uploads.answered
+    else:
+        intake, answered = Intake(model, global_state), None
+        malformed = {client: fault for client, upload in uploads.items() if (fault := intake.fault(upload))}
+        if not malformed:
+            check_separate(uploads)
+        formed = {client: upload for client, upload in uploads.items() if client not in malformed}
+        faults |= malformed | intake.trespassers(formed)
+        clients = [client for client in formed if client not in faults]
+        batch = intake.flatten(formed[client] for client in clients)
+    by_row = {row: it for row, client in enumerate(clients) if isinstance(it := claims.get(client), Tensor)}
+    return Received(names, clients, batch, by_row, faults, formed, answered)
 
 
 class Intake:

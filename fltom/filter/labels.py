@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fltom.belief.inputs import Inputs, count, mapped
-from fltom.belief.probes import DetectorProbe, Probe
+from fltom.belief.probes import ClassificationProbe
+from fltom.belief.responses import RoundProbes
 from fltom.core.layout import Weights
 from fltom.core.replica import Replica
 
@@ -44,9 +45,9 @@ def _unit(values: Tensor) -> Tensor:
 class LabelledInputs:
     """The first inputs of the proxy, with their classes."""
 
-    def __init__(self, labels: Labels, proxy: Inputs, probe: Probe) -> None:
-        if isinstance(probe, DetectorProbe):
-            raise ValueError("labels are for classifiers, and the model is a detector")
+    def __init__(self, labels: Labels, proxy: Inputs, probe: RoundProbes) -> None:
+        if not isinstance(probe.kind, ClassificationProbe):
+            raise ValueError("labels are for classifiers, and the model is a detector or has another task")
         given, most = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels), min(MOST_LABELS, count(proxy))
         if given.ndim != 1 or not 2 <= len(given) <= most:
             raise ValueError(f"labels must be the classes of the proxy's first 2 to {most} inputs, not {given.shape}")
@@ -57,12 +58,12 @@ class LabelledInputs:
         self._labels, self._inputs = torch.tensor(given).long(), mapped(proxy, lambda it: it[: len(given)])
 
     def fit(self, replica: Replica, broadcast: Weights, updates: Tensor, buffers: Tensor) -> Fit:
-        probe, size = Probe(replica, self._inputs, broadcast, 0), len(self._labels)
+        probe, size = RoundProbes(ClassificationProbe, replica, self._inputs, broadcast, 0), len(self._labels)
         found, _ = probe.responses_or_faults(
             len(updates), lambda row: broadcast.moved(updates[row])._replace(buffers=buffers[row])
         )
         changes, logits = found.changes[:, :size].cpu().double().mT, probe.broadcast_logits[:size].cpu().double().T
-        truth = (self._labels[probe.rows[:size]] == probe.classes.cpu()[:, None]).double()
+        truth = (self._labels[probe.kind.rows[:size]] == probe.classes.cpu()[:, None]).double()
         starved = logits.softmax(0).mean(-1) < STARVED * F.normalize(truth.sum(-1), p=1, dim=0)
         truth, prior = truth - truth.mean(-1, keepdim=True), changes.mean(-1, keepdim=True)
         particular = _unit((changes - prior).flatten(1)).view_as(changes)

@@ -7,8 +7,8 @@ from flwr.app import ConfigRecord, Context, Message
 from flwr.clientapp.typing import ClientAppCallable, Mod
 from torch import nn
 
+from fltom.belief.claims import extract_belief
 from fltom.belief.inputs import Proxy
-from fltom.belief.probes import extract_belief
 from fltom.flower.wire import CHALLENGE, CLAIM, Keys
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor
 
-from fltom.belief.probes import Probe
+from fltom.belief.responses import RoundProbes
 from fltom.core.intention import Intention, Verdict
 from fltom.core.layout import Weights
 from fltom.core.replica import Replica
@@ -106,6 +106,9 @@ class Server:
     rounds: int
     seed: int
 
+    def probes(self, broadcast: Weights, seed: int) -> RoundProbes:
+        return RoundProbes(self.task.probe, self.replica, self.proxy, broadcast, seed)
+
     def score(self, weights: Weights, samples: Samples) -> float:
         """The task's headline metric for these weights."""
         metrics = self.task.metrics(self.replica.device, across_ranks=False)
@@ -129,7 +132,7 @@ class View:
     uploads: Uploads
     f: int
     server: Server
-    probe: Probe | None = None
+    probe: RoundProbes | None = None
 
     @property
     def updates(self) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torchmetrics import Metric
 
+from fltom.belief.probes import Probe
 from fltom.tasks.models.classifiers import Shape
 from fltom.tasks.models.own import Network
 from fltom.tasks.samples import Samples
@@ -21,6 +22,7 @@ class Task(ABC):
     """
 
     score: str  # the name of the headline metric
+    probe: type[Probe]
     has_boxes = False
 
     def __init__(self, shape: Shape, classes: int) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchmetrics import MeanMetric, Metric
 
+from fltom.belief.probes.classification import ClassificationProbe
 from fltom.tasks.base import Task
 from fltom.tasks.models.classifiers import build_classifier
 from fltom.tasks.models.own import Network
@@ -19,6 +20,7 @@ class Classification(Task):
     """One class for each image."""
 
     score = "accuracy"
+    probe = ClassificationProbe
 
     def build(self, network: Network) -> nn.Module:
         return build_classifier(network, self.shape, self.classes)

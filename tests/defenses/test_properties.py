@@ -5,7 +5,6 @@ import pytest
 import torch
 from helpers import decide, linear_server, quick, view_of
 
-from fltom.belief.probes import probe_for
 from fltom.defenses import Chain, functional
 from fltom.defenses.catalogue import DEFENSES
 
@@ -77,7 +76,7 @@ def full_view(updates, order=slice(None)):
     view = view_of(
         updates, f=1, parameters=torch.randn(10, generator=generator), reports=[1] * 2 + [0] * 5, server=server
     )
-    probe = probe_for(server.replica, server.proxy, view.broadcast, 0)
+    probe = server.probes(view.broadcast, 0)
     beliefs, changes = probe.responses(range(7), lambda row: view.uploads.weights(row, view.broadcast))
     uploads = replace(view.uploads, beliefs=beliefs, claims=beliefs, changes=changes)[torch.arange(7)[order]]
     return replace(view, uploads=uploads, probe=probe)

@@ -23,7 +23,7 @@ def test_it_shows_what_the_two_models_really_said(world, poisoned, guard):
     assert found.summary.startswith("In round 3, client 'site-0' was flagged") and "data" in found.summary
     assert found.history == {1: scores[0], 2: scores[1]} and sum(found.shares.values()) == pytest.approx(1)
     assert len(found.neighbors) == 6 and found.neighbors.keys() < poisoned.keys() - {"site-0"}
-    seen = guard._judge.record.recorded.proxy_rows
+    seen = guard.record.recorded.proxy_rows
     for state, side in ((poisoned["site-0"], "client"), (world.state, "broadcast")):
         model = copy.deepcopy(world.model)
         model.load_state_dict(state)
@@ -40,13 +40,13 @@ def test_a_counterfactual_gives_the_odds_of_the_verdict(world, uploads, labelled
     guard = FLToMFilter.pretrained(world.model, world.proxy, labels=world.labels[:100] if labelled else None)
     verdicts = [guard.screen(world.state, uploads) for _ in range(3)][-1]
     for client, verdict in verdicts.items():
-        odds = Counterfactual(guard._judge.reasoner, guard._judge.record, repr(client)).odds(torch.zeros(1, 256).bool())
+        odds = Counterfactual(guard.reasoner, guard.record, repr(client)).odds(torch.zeros(1, 256).bool())
         assert (odds + CALM).sigmoid().item() == pytest.approx(verdict.score, rel=1e-3)
 
 
 def test_the_top_probes_move_the_odds_more_than_random_ones(world, poisoned, guard):
     guard.screen(world.state, poisoned)
-    counterfactual = Counterfactual(guard._judge.reasoner, guard._judge.record, "'site-0'")
+    counterfactual = Counterfactual(guard.reasoner, guard.record, "'site-0'")
     ranks = torch.cat([counterfactual.weights()[None].float(), torch.rand(20, 256)])
     odds = counterfactual.odds(torch.cat([torch.zeros(1, 256).bool(), ranks >= ranks.topk(9).values[:, -1:]]))
     assert odds[0] - odds[1] > 3 * (odds[0] - odds[2:]).abs().mean()
@@ -61,7 +61,7 @@ def test_a_forged_claim_gets_the_blame(world, uploads, guard):
 
 def test_a_verdict_that_the_reasoner_did_not_give_is_not_put_down_to_it(world, uploads, guard):
     verdict = guard.screen(world.state, uploads)["site-0"]
-    guard._judge.record.verdicts["'site-0'"] = Verdict.rejection("of a debt")
+    guard.record.verdicts["'site-0'"] = Verdict.rejection("of a debt")
     assert guard.explain("site-0").summary.endswith(
         f"debt; the reasoner alone would have scored it {verdict.score:.2f}."
     )
@@ -83,10 +83,10 @@ def test_a_rules_rejection_is_explained_by_its_reason(world, uploads, guard):
 def test_a_stored_record_gives_the_same_explanation(world, poisoned, guard, tmp_path):
     for _ in range(2):
         guard.screen(world.state, poisoned)
-    guard._judge.record.save(tmp_path / "record", "this one")
+    guard.record.save(tmp_path / "record", "this one")
     live, stored = (
         guard.explain("site-0"),
-        explain(guard._judge.reasoner, RoundRecord.load(tmp_path / "record", "this one"), "'site-0'"),
+        explain(guard.reasoner, RoundRecord.load(tmp_path / "record", "this one"), "'site-0'"),
     )
     assert (stored.summary, stored.verdict, stored.history) == (live.summary, live.verdict, live.history)
     assert len({it.input for it in stored.probes} & {it.input for it in live.probes}) >= 8

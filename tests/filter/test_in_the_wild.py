@@ -314,7 +314,7 @@ def test_the_fallbacks(world, uploads, monkeypatch, option):
     def attempt(**options):
         guard = FLToMFilter.pretrained(world.model, world.proxy, threshold=0, **options)
         if option == "on_error":
-            monkeypatch.setattr(guard._replica.model, "forward", lambda inputs: torch.ones(2) @ torch.ones(3))
+            monkeypatch.setattr(guard._features.replica.model, "forward", lambda inputs: torch.ones(2) @ torch.ones(3))
         verdicts = guard.screen(world.state, uploads | {"broken": {}})
         return rejected(verdicts), guard.aggregate(world.state, uploads, verdicts)
 

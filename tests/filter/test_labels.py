@@ -3,8 +3,8 @@ import torch
 from helpers import local_step, rejected, simulate
 
 from fltom import FLToMFilter
+from fltom.filter.adjustments import WAIT
 from fltom.filter.labels import Ranking
-from fltom.filter.scoring import WAIT
 
 
 def shifted(world, model, count):

@@ -4,7 +4,7 @@ import torch
 from helpers import same_state, simulate
 from torch import nn
 
-from fltom.belief.probes import Probe
+from fltom.belief.probes import ClassificationProbe
 from fltom.core.threads import share_out
 from fltom.defenses import functional
 from fltom.tasks.models import classifiers as models
@@ -72,8 +72,8 @@ def test_threads_give_one_result_and_are_given_back():
 
 @pytest.mark.parametrize(("attack", "models_asked"), [("none", 8), ("ls", 8), ("rnb", 8), ("rnp", 8), ("lie", 7)])
 def test_no_belief_is_computed_twice(attack, models_asked, monkeypatch):
-    asked, read = [], Probe.read
-    monkeypatch.setattr(Probe, "read", lambda *given: asked.append(1) or read(*given))
+    asked, read = [], ClassificationProbe.read
+    monkeypatch.setattr(ClassificationProbe, "read", lambda *given: asked.append(1) or read(*given))
     simulate(attack, "fltom", rounds=2, model={"network": "small-cnn"})
     # The filter tries the proxy once. Then each round: the broadcast model, five honest ones, and the attackers'.
     assert len(asked) == 1 + 2 * models_asked

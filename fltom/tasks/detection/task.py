@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from torchmetrics import MeanMetric, Metric
 from torchvision.utils import draw_bounding_boxes, make_grid
 
+from fltom.belief.probes.detection import DetectionProbe
 from fltom.tasks.base import Task
 from fltom.tasks.detection import scoring, yolo
 from fltom.tasks.detection.boxes import IGNORED, real, with_classes
@@ -24,6 +25,7 @@ class Detection(Task):
     """Its targets are those of `fltom.tasks.detection.boxes`, and its models are ultralytics' YOLOs."""
 
     score = "map50"
+    probe = DetectionProbe
     has_boxes = True
 
     def __init__(self, side: int, names: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fltom.belief.inputs import as_logits
+from fltom.belief.probes.classification import as_logits
 
 Network = str | dict[str, Any]
 

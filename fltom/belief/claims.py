@@ -1,0 +1,27 @@
+"""The client's side: the belief that it claims."""
+
+from torch import nn
+
+from fltom.belief.definition import Belief
+from fltom.belief.inputs import Proxy, read_proxy
+from fltom.belief.probes import kind_of
+from fltom.belief.responses import RoundProbes
+from fltom.core.layout import Layout, State
+from fltom.core.replica import Replica
+
+
+def extract_belief(model: nn.Module, global_state: State, proxy: Proxy, seed: int) -> Belief:
+    """The claim of a client, to be sent with its weights.
+
+    Args:
+        model: The client's model after local training. It is not changed.
+        global_state: The state dict that the server broadcast this round, or the part of it that is federated.
+        proxy: The same unlabelled inputs, in the same order, as the server's filter holds.
+        seed: The round's `FLToMFilter.challenge()`.
+    """
+    replica = Replica(model, widen=True)
+    replica.layout = layout = Layout.of_part(replica.model, global_state)
+    own, inputs = replica.read(), read_proxy(proxy)
+    broadcast = layout.flatten(global_state, replica.device)
+    probes = RoundProbes(kind_of(replica.model, inputs), replica, inputs, broadcast, seed)
+    return Belief(probes.responses([0], lambda _: own).beliefs[0].cpu(), seed)

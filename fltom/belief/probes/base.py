@@ -1,0 +1,57 @@
+"""What a probe is."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from fltom.belief.definition import PROBES, belief_from_logits
+from fltom.belief.inputs import Inputs, count, placed
+from fltom.core.seeds import stream
+
+
+class Probe(ABC):
+    """How one kind of output becomes a belief. One is made for each round, and nothing else looks inside an output.
+
+    Attributes:
+        rows: Those of the proxy that the models are run on, and `inputs` what they hold.
+        first_class: The place of the task's class 0 among the logits.
+    """
+
+    first_class = 0
+
+    def __init__(self, model: nn.Module, proxy: Inputs, seed: int) -> None:
+        self.seed, self.rows = seed, self.draw(model, torch.randperm(count(proxy), generator=stream(seed, "probes")))
+        self.inputs = placed(proxy, self.rows, model)
+
+    @staticmethod
+    def recognises(outputs: Any) -> bool:
+        """Whether a model that returns this has this kind of output, if the user names none."""
+        return False
+
+    @abstractmethod
+    def read(self, model: nn.Module) -> Tensor:
+        """A model's answers, a row for each of the 256 probes. It is first called for the broadcast model."""
+
+    def draw(self, model: nn.Module, order: Tensor) -> Tensor:
+        """`rows`, from all in the round's order. Only batch statistics make a repeated one worth running."""
+        normalises = any(isinstance(module, _BatchNorm) for module in model.modules())
+        return order[torch.arange(PROBES) % len(order)] if normalises else order[:PROBES]
+
+    def logits(self, answers: Tensor) -> Tensor:
+        return answers
+
+    def beliefs(self, answers: Tensor, broadcast: Tensor) -> Tensor:
+        """Those of the models that gave these answers, beside the broadcast model's."""
+        return belief_from_logits(self.logits(answers), self.logits(broadcast))
+
+    def places(self) -> tuple[Tensor, Tensor]:
+        """Each probe's row of the proxy; and its coordinates there, if it is only a part of that input."""
+        return self.cycled(self.rows), torch.empty(PROBES, 0)
+
+    @staticmethod
+    def cycled(values: Tensor) -> Tensor:
+        """A row for each probe, from a row for each input."""
+        return values[torch.arange(PROBES) % len(values)]

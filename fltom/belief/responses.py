@@ -1,0 +1,109 @@
+"""Asking models about a round's probes, to get their beliefs."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from fltom.belief.definition import CHANNELS, LIMIT, PROBES
+from fltom.belief.inputs import Inputs
+from fltom.belief.probes import Probe
+from fltom.core.layout import Weights
+from fltom.core.replica import Replica
+from fltom.core.seeds import draws, seeded
+
+BLOCK = 32  # clients whose answers are held at once
+MOST_CLASSES = 32  # whose logits the server keeps beside a belief: those that vary most over the probes
+
+
+class Responses(NamedTuple):
+    """How some models answer the probes, a row for each.
+
+    Attributes:
+        beliefs: `(models, 256, 4)`.
+        changes: `(models, 256, classes)`: their logits minus the broadcast model's, centred over the classes.
+    """
+
+    beliefs: Tensor
+    changes: Tensor
+
+
+class RoundProbes:
+    """One round's probes and the broadcast model's answers, against which any weights give a belief."""
+
+    def __init__(self, kind: type[Probe], replica: Replica, proxy: Inputs, broadcast: Weights, seed: int) -> None:
+        self.kind, self.seed = kind(replica.model, proxy, seed), seed
+        self._replica, self._weights = replica, broadcast
+
+        def ask() -> None:
+            self._broadcast = self._answers(replica, broadcast)
+
+        with seeded(seed, device=replica.device):
+            self._threaded = not draws(ask) and replica.device.type == "cpu"
+        variation = self.kind.logits(self._broadcast).double().log_softmax(-1).std(0)
+        self.class_count = len(variation)
+        self.classes = variation.topk(min(MOST_CLASSES, len(variation))).indices.sort().values
+        self.broadcast_logits = self._kept(self._broadcast)
+
+    def _kept(self, answers: Tensor) -> Tensor:
+        logits = self.kind.logits(answers)[..., self.classes]
+        return logits - logits.mean(-1, keepdim=True)
+
+    def likeliest(self, changes: Tensor) -> tuple[Tensor, Tensor]:
+        """Each probe's class and its probability, for these `Responses.changes` and last for the broadcast model."""
+        logits = torch.cat([changes, torch.zeros_like(changes[:1])]) + self.broadcast_logits
+        probabilities, places = logits.mT.contiguous().softmax(1).max(1)  # over a short last dimension it is slow
+        return (self.classes[places] - self.kind.first_class).int().cpu(), probabilities.cpu()
+
+    @property
+    def global_belief(self) -> Tensor:
+        """The broadcast model's confidence and normalised entropy on each probe: `(256, 2)`."""
+        probabilities = self.kind.logits(self._broadcast).softmax(-1)
+        entropy = torch.special.entr(probabilities).sum(-1) / math.log(probabilities.shape[-1])
+        return torch.stack([probabilities.amax(-1), entropy], -1)
+
+    def responses(self, rows: Sequence[int], weights: Callable[[int], Weights]) -> Responses:
+        """Those of `weights(row)` for each row. Weights are asked for one by one, so they need not all exist."""
+
+        def answer(replica: Replica, row: int) -> Tensor:
+            with nullcontext() if self._threaded else seeded(self.seed, device=replica.device):
+                return self._answers(replica, weights(row))
+
+        found = self.unanswered(len(rows))
+        with torch.autocast(self._replica.device.type, enabled=False):
+            for start in range(0, len(rows), BLOCK):
+                answers = torch.stack(self._replica.each(answer, rows[start : start + BLOCK]))
+                found.beliefs[start : start + BLOCK] = self.kind.beliefs(answers, self._broadcast)
+                found.changes[start : start + BLOCK] = self._kept(answers - self._broadcast)
+        return found
+
+    def responses_or_faults(self, models: int, weights: Callable[[int], Weights]) -> tuple[Responses, dict[int, str]]:
+        """`responses` to weights that may break the model, as an index out of range does; and why each such one did."""
+        try:
+            return self.responses(range(models), weights), {}
+        except (RuntimeError, IndexError, ValueError):
+            self.responses([0], lambda _: self._weights)  # if this fails too, it is no client's fault
+        found, faults = self.unanswered(models), {}
+        for row in range(models):
+            try:
+                found.beliefs[row : row + 1], found.changes[row : row + 1] = self.responses([row], weights)
+            except (RuntimeError, IndexError, ValueError) as error:
+                faults[row] = f"the model fails with its weights: {error}"
+        return found, faults
+
+    def unanswered(self, models: int) -> Responses:
+        """The responses of this many copies of the broadcast model."""
+        return Responses(*(self._broadcast.new_zeros(models, PROBES, width) for width in (CHANNELS, len(self.classes))))
+
+    def _answers(self, replica: Replica, weights: Weights) -> Tensor:
+        model = replica.load(weights).eval()
+        for module in model.modules():
+            if isinstance(module, _BatchNorm):
+                # The probes' own statistics show poison better than running ones, which follow each client's skew.
+                module.train()
+        with torch.no_grad(), torch.autocast(replica.device.type, enabled=False):
+            return self.kind.read(model).float().nan_to_num(LIMIT).clamp(-LIMIT, LIMIT)
