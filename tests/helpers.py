@@ -1,4 +1,3 @@
-import copy
 import csv
 import json
 import re
@@ -19,7 +18,7 @@ from fltom.callbacks.run_records import RunRecords
 from fltom.cli import run
 from fltom.cli.names import ATTACK, DEFENSE
 from fltom.core.layout import Weights
-from fltom.core.replica import Replica
+from fltom.core.replica import Replica, copy_of
 from fltom.datamodules.federated import FederatedData
 from fltom.defenses import Chain
 from fltom.lightning_modules.federated import FederatedModule
@@ -164,7 +163,7 @@ def decide(defense, view):
 
 def local_step(model, inputs, targets, steps=5, lr=0.05):
     """A trained copy of the model."""
-    model = copy.deepcopy(model).train()
+    model = copy_of(model).train()
     optimizer = torch.optim.SGD(model.parameters(), lr, momentum=0.9)
     for _ in range(steps):
         optimizer.zero_grad()

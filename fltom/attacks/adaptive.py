@@ -95,7 +95,7 @@ class HiddenBackdoor(BadNets):
             raise ValueError("hidden-backdoor is for classifiers")
         layout, model = server.replica.layout, server.replica.model.eval()
         free, step = torch.ones_like(cohort.parameters), torch.zeros_like(cohort.parameters).requires_grad_()
-        if watched := first_convolution(layout):
+        if watched := first_convolution(model, layout):
             free[watched[0]] = 0
 
         def logits(inputs: Tensor, change: Tensor) -> Tensor:

@@ -1,12 +1,12 @@
 """Asking models about a round's probes, to get their beliefs."""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fltom.belief.definition import CHANNELS, LIMIT, PROBES
@@ -85,25 +85,40 @@ class RoundProbes:
         """`responses` to weights that may break the model, as an index out of range does; and why each such one did."""
         try:
             return self.responses(range(models), weights), {}
-        except (RuntimeError, IndexError, ValueError):
+        except Exception:
             self.responses([0], lambda _: self._weights)  # if this fails too, it is no client's fault
         found, faults = self.unanswered(models), {}
         for row in range(models):
             try:
                 found.beliefs[row : row + 1], found.changes[row : row + 1] = self.responses([row], weights)
-            except (RuntimeError, IndexError, ValueError) as error:
-                faults[row] = f"the model fails with its weights: {error}"
+            except Exception as error:
+                faults[row] = f"the model fails with its weights: {error!r}"
         return found, faults
 
     def unanswered(self, models: int) -> Responses:
         """The responses of this many copies of the broadcast model."""
         return Responses(*(self._broadcast.new_zeros(models, PROBES, width) for width in (CHANNELS, len(self.classes))))
 
+    def deployed(self, weights: Weights) -> Tensor:
+        """The logits that a user of these weights gets: with their running statistics, and finite or not."""
+        device = self._replica.device
+        with seeded(self.seed, device=device), torch.no_grad(), torch.autocast(device.type, enabled=False):
+            return self.kind.logits(self.kind.read(self._replica.load(weights).eval())).float()
+
     def _answers(self, replica: Replica, weights: Weights) -> Tensor:
         model = replica.load(weights).eval()
-        for module in model.modules():
-            if isinstance(module, _BatchNorm):
-                # The probes' own statistics show poison better than running ones, which follow each client's skew.
-                module.train()
-        with torch.no_grad(), torch.autocast(replica.device.type, enabled=False):
+        with _batch_statistics(model), torch.no_grad(), torch.autocast(replica.device.type, enabled=False):
             return self.kind.read(model).float().nan_to_num(LIMIT).clamp(-LIMIT, LIMIT)
+
+
+@contextmanager
+def _batch_statistics(model: nn.Module) -> Iterator[None]:
+    """The probes' own statistics show poison better than running ones, which follow each client's skew."""
+    tracking = {it: it.track_running_stats for it in model.modules() if isinstance(it, _BatchNorm)}
+    for module in tracking:
+        module.train().track_running_stats = False
+    try:
+        yield
+    finally:
+        for module, tracks in tracking.items():
+            module.track_running_stats = tracks

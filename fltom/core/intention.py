@@ -30,7 +30,7 @@ class Verdict:
         admitted: Whether the upload takes part in aggregation.
         intention: The likeliest intention; `benign` unless the client is flagged.
         score: From 0, honest, to 1, malicious.
-        reason: Why the client is flagged; empty otherwise.
+        reason: Why the client is flagged, or is left out without blame; empty otherwise.
     """
 
     admitted: bool
@@ -40,12 +40,17 @@ class Verdict:
 
     @property
     def flagged(self) -> bool:
-        """Whether the filter objects. In monitor mode, a flagged client is admitted all the same."""
+        """Whether the filter suspects an attack. In monitor mode, a flagged client is admitted all the same."""
         return self.intention != Intention.BENIGN
 
     @classmethod
     def rejection(cls, reason: str, intention: Intention = Intention.MALICIOUS) -> "Verdict":
         return cls(False, intention, 1.0, reason)
+
+    @classmethod
+    def left_out(cls, reason: str, score: float = 0.0) -> "Verdict":
+        """Not admitted, and not blamed."""
+        return cls(False, Intention.BENIGN, score, reason)
 
 
 ADMITTED = Verdict(True, Intention.BENIGN, 0.0)

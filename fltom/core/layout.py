@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 State = Mapping[str, Tensor]
 
@@ -28,6 +30,7 @@ def is_plain(tensor: object) -> bool:
     """Whether it is a dense tensor of real numbers, which any operator can read."""
     return (
         isinstance(tensor, Tensor)
+        and not is_lazy(tensor)
         and tensor.layout == torch.strided
         and tensor.dtype in _DTYPES
         and not (tensor.is_meta or tensor.is_nested)
@@ -75,10 +78,10 @@ class Layout:
         """Why this is not a state dict of the model, if it is not."""
         if not isinstance(state, Mapping):
             return f"is a {type(state).__name__}, not a state dict"
-        if missing := [name for name in self.shapes if name not in state]:
-            return f"lacks the key {missing[0]!r}"
-        if extra := [name for name in state if name not in self.shapes]:
-            return f"has the extra key {extra[0]!r}"
+        missing = [f"lacks the key {name!r}" for name in self.shapes if name not in state]
+        extra = [f"has the extra key {name!r}" for name in state if name not in self.shapes]
+        if missing or extra:  # one of each shows a wrapper's prefix, such as `module.`
+            return ", and ".join(missing[:1] + extra[:1])
         for name, shape in self.shapes.items():
             tensor = state[name]
             if not is_plain(tensor):
@@ -98,6 +101,11 @@ class Layout:
         if not found.any():
             raise ValueError(f"no parameter's name matches {pattern!r}; they run from {names[0]} to {names[-1]}")
         return found.repeat_interleave(torch.tensor([self.shapes[name].numel() for name in names]))
+
+    def places(self) -> dict[str, slice]:
+        """Where each parameter lies among the flat ones."""
+        ends = list(accumulate((self.shapes[name].numel() for name in self.parameter_names), initial=0))
+        return {name: slice(*pair) for name, pair in zip(self.parameter_names, pairwise(ends), strict=True)}
 
     def variances(self) -> Tensor:
         """A mask of the flat buffers that are running variances."""

@@ -2,12 +2,27 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from fltom.core.layout import Layout, State, Weights
 from fltom.core.threads import Job, Result, share_out, worker_count
+
+
+class _Detaching(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return func(*args, **kwargs or {})
+
+
+def copy_of(model: nn.Module) -> nn.Module:
+    """`deepcopy`, also of a model that holds a computed tensor, as `weight_norm` and pruning leave one."""
+    with _Detaching():
+        return copy.deepcopy(model)
 
 
 class Replica:
@@ -15,12 +30,16 @@ class Replica:
 
     def __init__(self, model: nn.Module, *, widen: bool = False, layout: Layout | None = None) -> None:
         """`widen` runs a 16-bit model in float32, since its rounding would drown a small update."""
-        self.model = copy.deepcopy(model)
+        self.model = copy_of(model)
         if widen and any(it.dtype in (torch.float16, torch.bfloat16) for it in model.parameters()):
             self.model.float()
         self.layout = layout or Layout(self.model)
         self._state = self.model.state_dict()
         self._twins: list[Replica] = []
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._state = self.model.state_dict()  # in a deep copy, it would no longer share the parameters' memory
 
     @property
     def device(self) -> torch.device:

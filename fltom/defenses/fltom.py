@@ -13,8 +13,8 @@ from fltom.core.intention import Verdict
 from fltom.core.layout import Weights
 from fltom.defenses.base import Filter, by_samples
 from fltom.filter.aggregation import clip_to_median
+from fltom.filter.batch import Batch, FlatUploads
 from fltom.filter.guard import FLToMFilter
-from fltom.filter.intake import Batch, FlatUploads
 from fltom.filter.labels import MOST_LABELS
 from fltom.reasoner.store import load_reasoner
 from fltom.simulation.rounds import Server, Uploads, View

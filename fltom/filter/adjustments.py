@@ -11,16 +11,16 @@ from fltom.filter.distances import objections
 from fltom.filter.features import Features
 from fltom.filter.labels import Ranking
 from fltom.filter.standing import CALM, debts, log_odds, shifts
-from fltom.filter.trail import Signs, Trail
+from fltom.filter.trail import Signs, Trail, columns
 from fltom.filter.triggers import triggered
-from fltom.reasoner.memory import Memory
+from fltom.reasoner.memory import MOST_CLIENTS, Memory
 from fltom.reasoner.network import THRESHOLD
 
 CONTRARY = 1.5  # log odds from which an update is taken for a reversed one, and not for one from poisoned data
 WAIT = 15  # rounds, at most, in which only those whom the labels favour are admitted
-_NEW = "it is new, and may be a client that was caught: it has yet to earn its way in"
-_EARLY = "the labels favour other clients, and the model has yet to learn them"
-_ALIKE = "it follows the labels no better than the many clients that poison their data"
+_NEW = "it is new, and waits a few rounds while another client is being rejected"
+_EARLY = "it waits while the model learns from the clients whom the labels favour"
+_ALIKE = "it waits while many clients poison their data, as it follows the labels no better than they"
 _IN_WORDS = {
     Intention.BYZANTINE: "Byzantine poisoning",
     Intention.BELIEF: "belief poisoning",
@@ -50,13 +50,15 @@ class Adjustments:
         self._intentions, self._memory, self._triggers = CLASSES[classes], memory, triggers
         self._poisoner = Intention.DATA if Intention.DATA in self._intentions else Intention.MALICIOUS
         self.trail, self.ranking, self.threshold = Trail(), Ranking(), THRESHOLD
+        self._newcomers: dict[str, bool] = {}  # who owe only what they inherited
 
     def state_dict(self) -> dict[str, Any]:
-        return self.trail.state_dict() | self.ranking.state_dict()
+        return self.trail.state_dict() | self.ranking.state_dict() | {"newcomers": list(self._newcomers)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.trail.load_state_dict(state)
         self.ranking.load_state_dict(state)
+        self._newcomers = dict.fromkeys(state.get("newcomers", [])[-MOST_CLIENTS:], True)
 
     def grouping(self, round: int, found: Features, rows: list[int]) -> Grouping:
         if found.fit is None:
@@ -73,7 +75,8 @@ class Adjustments:
         """By row. They go into the clients' histories."""
         names, batch = [found.names[row] for row in rows], found.batch
         owed = debts(self._memory, names, round)
-        signs = self.trail.follow(round, names, batch.sent.parameters, rows, batch.broadcast.parameters, owed == 0)
+        samples, weights = batch.sampled(columns)
+        signs = self.trail.follow(round, names, samples[rows], weights, owed == 0)
         verdicts = dict(zip(rows, self._shifted(round, names, probabilities, signs, owed), strict=True))
         # To a model that lacks a class, all who hold it look like label attackers, so it would never learn that class.
         spared = [rows[at] for at in grouping.needed if verdicts[rows[at]].intention == self._poisoner]
@@ -90,20 +93,22 @@ class Adjustments:
         alike = self.ranking.among(round, [found.names[row] for row in rows], poisoners)
         spared = grouping.favoured + grouping.needed
         doubted = {row: at for at, row in enumerate(rows) if verdicts[row].admitted and at not in spared}
-        early = dict.fromkeys(doubted, Verdict.rejection(_EARLY)) if round <= WAIT and not found.fit.settled else {}
-        return early | {row: Verdict.rejection(_ALIKE, self._poisoner) for row, at in doubted.items() if alike[at]}
+        assert self.ranking.first is not None
+        early = round - self.ranking.first < WAIT and not found.fit.settled
+        reasons = {row: _ALIKE if alike[at] else _EARLY for row, at in doubted.items() if alike[at] or early}
+        return {row: Verdict.left_out(reason, verdicts[row].score) for row, reason in reasons.items()}
 
     def _overruled(self, found: Features, verdicts: dict[int, Verdict]) -> dict[int, Verdict]:
         """The rejections for what beliefs cannot see: weights far from the cohort's, and triggers."""
-        layout, broadcast, sent = found.batch
+        layout, broadcast, sent, *_ = found.batch
         # A majority of suspects is no standard: beside random parameters, every honest update looks like a trigger.
         cleared = [row for row, verdict in verdicts.items() if verdict.admitted]
         cohort = cleared if 0 < 2 * len(cleared) <= len(verdicts) else list(verdicts)
         far = objections(layout, broadcast, found.lengths, sent.buffers, found.verified, cohort)
-        stamped = triggered(layout, sent.parameters, cohort) if self._triggers else {}
+        stamped = triggered(found.stem, sent.parameters, cohort) if self._triggers else {}
         changed = {}
         for row, verdict in verdicts.items():
-            if verdict.admitted and row in far:
+            if not verdict.flagged and row in far:
                 changed[row] = Verdict.rejection(far[row], self._intentions[1])
             elif row in stamped and verdict.intention in (Intention.BENIGN, self._poisoner):
                 changed[row] = Verdict.rejection(stamped[row], self._poisoner)
@@ -121,16 +126,21 @@ class Adjustments:
         running = torch.stack([odds + shift, beyond, signs.contrary, signs.steering, owed], 1).cumsum(1).sigmoid()
         verdicts = []
         for client, scores, attack in zip(clients, running.tolist(), attacks.tolist(), strict=True):
+            new = self._newcomers.pop(client, False) or self._memory.last_score(client, round) is None
             if scores[-1] <= self.threshold:
                 verdicts.append(Verdict(True, Intention.BENIGN, scores[-1], ""))
                 continue
-            intention, new = self._intentions[1 + attack], self._memory.last_score(client, round) is None
+            if new and scores[-2] <= self.threshold:
+                self._newcomers[client] = True
+                verdicts.append(Verdict.left_out(_NEW, scores[-1]))
+                continue
+            intention = self._intentions[1 + attack]
             grounds = [
                 (intention, f"its intention is {_IN_WORDS.get(intention, intention)}"),
                 (intention, "its updates pull against what the model has learned from the others"),
                 (self._intentions[1], "its updates do not respond to the model as the cohort's do"),
                 (intention, "it steers the model where the cohort does not"),
-                (intention, _NEW if new else "it was caught in an earlier round, and has yet to earn its way back"),
+                (intention, "it was caught in an earlier round, and has yet to earn its way back"),
             ]
             intention, reason = grounds[sum(score <= self.threshold for score in scores)]  # the scores only rise
             verdicts.append(Verdict(False, intention, scores[-1], reason))

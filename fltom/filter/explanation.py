@@ -144,6 +144,8 @@ def explain(reasoner: Reasoner, record: RoundRecord, client: str, name: str = ""
     summary = f"In round {record.round}, client {client} {name and f'({name}) '}" + (
         f"was flagged with a score of {verdict.score:.2f}, because {verdict.reason}"
         if verdict.flagged
+        else f"was left out without blame, because {verdict.reason}"
+        if verdict.reason
         else f"looked benign, with a score of {verdict.score:.2f}"
     )
     if client not in record.histories:
@@ -163,7 +165,7 @@ def explain(reasoner: Reasoner, record: RoundRecord, client: str, name: str = ""
         return WeighedProbe(int(recorded.proxy_rows[place]), tuple(recorded.spots[place].tolist()), weight, own, usual)
 
     main, alone = max(shares, key=shares.__getitem__), float((counterfactual.odds(_NONE) + CALM).sigmoid())
-    if (alone > THRESHOLD) != (verdict.score > THRESHOLD):
+    if (alone > THRESHOLD) != (verdict.score > THRESHOLD) or (verdict.reason and not verdict.flagged):
         summary += f"; the reasoner alone would have scored it {alone:.2f}"
     elif shares[main]:
         summary += f"; the reasoner went mostly by {SOURCES[main]}"

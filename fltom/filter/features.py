@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor, nn
+from torch import Size, Tensor, nn
 
 from fltom.belief.inputs import Proxy, read_proxy
 from fltom.belief.probes import kind_of
@@ -10,8 +10,10 @@ from fltom.belief.responses import RoundProbes
 from fltom.core.layout import State
 from fltom.core.replica import Replica
 from fltom.core.rules.geometry import norms
-from fltom.filter.intake import Batch, Received
+from fltom.filter.batch import Batch
+from fltom.filter.intake import Received
 from fltom.filter.labels import Fit, LabelledInputs, Labels
+from fltom.filter.triggers import first_convolution
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Features:
         changes: See `Responses`.
         faults: By row, why the model could not be run.
         fit: To the server's labels, if it has any.
+        stem: See `first_convolution`.
     """
 
     names: list[str]
@@ -36,6 +39,7 @@ class Features:
     changes: Tensor
     faults: dict[int, str]
     fit: Fit | None
+    stem: tuple[slice, Size] | None
 
 
 class FeatureExtractor:
@@ -61,4 +65,5 @@ class FeatureExtractor:
             claims[row] = claim
         updates, buffers, _ = batch.sent
         fit = self._labelled.fit(self.replica, batch.broadcast, updates, buffers) if self._labelled and names else None
-        return Features(names, batch, probes, norms(updates), verified, claims, responses.changes, faults, fit)
+        stem = first_convolution(self.replica.model, batch.layout)
+        return Features(names, batch, probes, norms(updates), verified, claims, responses.changes, faults, fit, stem)

@@ -17,9 +17,10 @@ from fltom.core.rules.geometry import combine, finite_rows
 from fltom.core.seeds import derive
 from fltom.core.storage import check_version, load_tensors, save_tensors
 from fltom.filter.aggregation import clip_to_median, mean_buffers, median_buffers, shares
+from fltom.filter.batch import Batch
 from fltom.filter.explanation import Explanation, explain
 from fltom.filter.features import FeatureExtractor
-from fltom.filter.intake import Batch, Intake, name_of, receive
+from fltom.filter.intake import Intake, name_of, receive
 from fltom.filter.labels import Labels
 from fltom.filter.policy import Fallback, Policy, calibrated_threshold
 from fltom.filter.record import RoundRecord
@@ -74,7 +75,7 @@ class FLToMFilter:
             on_error: The same choice, for when screening itself fails.
         """
         policy = Policy(monitor=monitor, on_all_rejected=on_all_rejected, on_error=on_error)
-        scorer = Scorer(load_reasoner(reasoner)[0], triggers=triggers)
+        scorer = Scorer(load_reasoner(reasoner)[0], triggers=triggers, clip=clip)
         guard = cls(FeatureExtractor(model, proxy, labels), scorer, policy, clip=clip, seed=seed)
         guard.threshold = threshold
         return guard
@@ -124,7 +125,7 @@ class FLToMFilter:
         try:
             record = self._scorer.score(round, self._features.extract(global_state, received, seed))
         except Exception as caught:
-            failed = Verdict.rejection(f"screening failed: {caught}")
+            failed = Verdict.left_out(f"screening failed: {caught}")
             record, error = RoundRecord(round, {names[client]: failed for client in received.clients}, {}, None), caught
         record.verdicts.update({names[client]: Verdict.rejection(fault) for client, fault in received.faults.items()})
         self.record, self._ids = record, {name: client for client, name in names.items()}
@@ -153,7 +154,7 @@ class FLToMFilter:
         """
         clients, batch = self._admitted(global_state, uploads, verdicts)
         if clients:
-            (updates, buffers, counters), share = batch.sent, shares(clients, weights)
+            (updates, buffers, counters), share = batch.sent, shares(list(clients), weights)
             start = median_buffers(batch.broadcast, buffers, counters)
             if self.monitor:
                 start = start._replace(buffers=mean_buffers(batch.broadcast, buffers, share))
@@ -170,28 +171,30 @@ class FLToMFilter:
         """The admitted uploads for another aggregator: clipped, and each with the median of their buffers."""
         clients, batch = self._admitted(global_state, uploads, verdicts)
         if self.monitor or not clients:
-            return {client: {name: it.detach().clone() for name, it in uploads[client].items()} for client in clients}
+            return {client: {name: it.detach().clone() for name, it in own.items()} for client, own in clients.items()}
         updates, buffers, counters = batch.sent
         start, factors = median_buffers(batch.broadcast, buffers, counters), clip_to_median(updates, self._clip)
         cleaned = {}
         for client, update, factor, sound in zip(clients, updates, factors, finite_rows(updates), strict=True):
-            like = {name: tensor for name, tensor in global_state.items() if name in uploads[client]}
+            like = {name: tensor for name, tensor in global_state.items() if name in clients[client]}
             if sound and _finite(state := batch.restore(start.moved(update * float(factor)), like), global_state):
                 cleaned[client] = state
         return cleaned
 
     def _admitted(
         self, global_state: State, uploads: Mapping[Id, State], verdicts: Mapping[Id, Verdict]
-    ) -> tuple[list[Id], Batch]:
+    ) -> tuple[dict[Id, dict[str, Tensor]], Batch]:
         intake = Intake(self._features.replica.model, global_state)
         if unscreened := [client for client in uploads if client not in verdicts]:
             raise ValueError(f"there is no verdict on client {unscreened[0]!r}: screen these uploads first")
         # In a fixed order, so that not even rounding depends on who arrived first.
         clients = sorted((client for client in uploads if verdicts[client].admitted), key=name_of)
+        states = {}
         for client in clients:
-            if fault := intake.fault(uploads[client]):
-                raise ValueError(f"these verdicts are not about these uploads: they admit {client!r}, and {fault}")
-        return clients, intake.flatten(uploads[client] for client in clients)
+            if isinstance(state := intake.read(uploads[client]), str):
+                raise ValueError(f"these verdicts are not about these uploads: they admit {client!r}, and {state}")
+            states[client] = state
+        return states, intake.flatten(states.values())
 
     def state_dict(self) -> dict[str, Any]:
         """The round counter, the seed, the threshold and the clients' histories: tensors and plain values."""

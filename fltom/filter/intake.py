@@ -1,6 +1,8 @@
 """Taking in other people's state dicts and claims."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+import traceback
+from collections.abc import Hashable, Iterable, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,53 +13,15 @@ from fltom.belief.definition import BELIEF_VERSION, CHANNELS, PROBES, Belief
 from fltom.belief.responses import Responses, RoundProbes
 from fltom.core.layout import Layout, State, Weights, is_plain
 from fltom.core.limits import check_cohort
+from fltom.filter.batch import Batch, FlatUploads
+
+MOST_BATCHES = 2**32  # that BatchNorm can count in a round; a counter near its limit would overflow in the next
 
 
 class Unreadable(NamedTuple):
     """Stands for an upload that a transport could not turn into a state dict."""
 
     reason: str
-
-
-class Batch(NamedTuple):
-    """Well-formed uploads as flat rows, of those tensors alone that somebody changed.
-
-    Attributes:
-        sent: Three matrices with a row for each upload: its update, its buffers and its counters.
-    """
-
-    layout: Layout
-    broadcast: Weights
-    sent: Weights
-
-    def weights(self, row: int) -> Weights:
-        return Weights(*(matrix[row] for matrix in self.sent)).moved(self.broadcast.parameters)
-
-    def restore(self, weights: Weights, like: State) -> dict[str, Tensor]:
-        """A new state dict with the keys, dtypes and devices of `like`, and its values where nobody changed them."""
-        views = self.layout.views(weights)
-        return {name: views.get(name, tensor).detach().to(tensor, copy=True) for name, tensor in like.items()}
-
-
-class FlatUploads(Mapping[Any, State]):
-    """Uploads that are rows of matrices already, as a simulator holds them, so that the intake need not copy them.
-
-    Attributes:
-        answered: The round's probes and these uploads' responses, which such a caller has computed too.
-    """
-
-    def __init__(self, clients: Iterable[Hashable], batch: Batch, answered: tuple[RoundProbes, Responses]) -> None:
-        self.batch, self.answered = batch, answered
-        self._rows = {client: row for row, client in enumerate(clients)}
-
-    def __getitem__(self, client: Hashable) -> State:
-        return self.batch.layout.views(self.batch.weights(self._rows[client]))
-
-    def __iter__(self) -> Iterator[Hashable]:
-        return iter(self._rows)
-
-    def __len__(self) -> int:
-        return len(self._rows)
 
 
 class Received(NamedTuple):
@@ -94,11 +58,11 @@ def receive(
         formed, clients, batch, answered = uploads, list(uploads), uploads.batch, uploads.answered
     else:
         intake, answered = Intake(model, global_state), None
-        malformed = {client: fault for client, upload in uploads.items() if (fault := intake.fault(upload))}
-        if not malformed:
-            check_separate(uploads)
-        formed = {client: upload for client, upload in uploads.items() if client not in malformed}
-        faults |= malformed | intake.trespassers(formed)
+        read = {client: intake.read(upload) for client, upload in uploads.items()}
+        formed = {client: state for client, state in read.items() if not isinstance(state, str)}
+        if len(formed) == len(read):
+            check_separate(formed)
+        faults |= {client: it for client, it in read.items() if isinstance(it, str)} | intake.trespassers(formed)
         clients = [client for client in formed if client not in faults]
         batch = intake.flatten(formed[client] for client in clients)
     by_row = {row: it for row, client in enumerate(clients) if isinstance(it := claims.get(client), Tensor)}
@@ -125,11 +89,24 @@ class Intake:
         given = {homes[name]: upload[name] for name in upload if name in homes}
         return self._implied | {name: given[home] for name, home in homes.items() if home in given} | dict(upload)
 
-    def fault(self, upload: object) -> str | None:
+    def read(self, upload: Any) -> dict[str, Tensor] | str:
+        """The upload as a dict of ordinary tensors, which nothing later can fail on; or what is wrong with it."""
         if isinstance(upload, Unreadable):
             return upload.reason
-        fault = self.layout.fault(self.whole(upload))
-        return fault and f"its upload {fault}"
+        try:
+            if isinstance(upload, Mapping):
+                upload = {name: _ordinary(it, self.layout.shapes.get(name)) for name, it in upload.items()}
+            fault = self.layout.fault(state := self.whole(upload)) or self._miscounts(state)
+        except Exception as error:
+            return f"its upload cannot be read: {_described(error)}"
+        return f"its upload {fault}" if fault else upload
+
+    def _miscounts(self, state: State) -> str | None:
+        for name in (name for name in self.layout.names if name.endswith("num_batches_tracked")):
+            sent, broadcast = state[name].item(), self._global[name].item()
+            if not min(0, broadcast) <= sent <= broadcast + MOST_BATCHES:
+                return f"has an impossible counter at {name!r}: {sent}"
+        return None
 
     def _changes(self, state: State, name: str) -> bool:
         tensor = state[name]
@@ -147,7 +124,12 @@ class Intake:
 
     def flatten(self, uploads: Iterable[State]) -> Batch:
         states, homes = list(map(self.whole, uploads)), self.layout.homes
-        changed = {name for name in self.layout.names if any(self._changes(state, name) for state in states)}
+        several = max(2, len(states) // 4)
+        changers = {
+            name: len(list(islice((it for it in states if self._changes(it, name)), several)))
+            for name in self.layout.names
+        }
+        changed = {name for name, count in changers.items() if count}
         moved = changed.intersection(self.layout.parameter_names)
         layout = Layout(self._model, [name for name in homes if homes[name] in changed]) if moved else self.layout
         device = next(self._model.parameters()).device
@@ -162,7 +144,29 @@ class Intake:
             for matrix, vector in zip(sent, layout.flatten(state, device), strict=True):
                 matrix[row] = vector
         sent.parameters.sub_(broadcast.parameters)
-        return Batch(layout, broadcast, sent)
+        # What a few clients alone change, or leave alone, must not move the others' features.
+        marks = torch.tensor([changers[name] == several for name in layout.parameter_names])
+        sizes = torch.tensor([layout.shapes[name].numel() for name in layout.parameter_names])
+        common = marks.repeat_interleave(sizes).to(device) if marks.any() and not marks.all() else None
+        trained = {it: self._global[it] for it in self.layout.parameter_names if it not in self._frozen or it in moved}
+        return Batch(layout, broadcast, sent, common, None if list(trained) == layout.parameter_names else trained)
+
+
+def _ordinary(tensor: Any, shape: tuple[int, ...] | None) -> Any:
+    """A subclass of Tensor runs code of its own in every operator, so one of the expected shape is copied, once."""
+    if not is_plain(tensor) or tensor.shape != shape:
+        return tensor
+    if type(tensor) not in (Tensor, nn.Parameter):
+        copied = torch.empty(tuple(tensor.shape), dtype=tensor.dtype, device=tensor.device)
+        copied.copy_(tensor.detach())
+        return copied
+    if tensor.numel() and not tensor.untyped_storage().nbytes():
+        raise ValueError("a tensor's memory has been freed")
+    return tensor
+
+
+def _described(error: Exception) -> str:
+    return traceback.format_exception_only(error)[0].strip()
 
 
 def check_separate(uploads: Mapping[Any, State]) -> None:
@@ -181,11 +185,15 @@ def name_of(client: Hashable) -> str:
 
 def read_claim(claim: object, seed: int) -> Tensor | str:
     """The values of a claim for the round with this challenge, or why it is none."""
+    try:
+        return _claimed(claim, seed)
+    except Exception as error:
+        return f"its claim cannot be read: {_described(error)}"
+
+
+def _claimed(claim: object, seed: int) -> Tensor | str:
     if isinstance(claim, bytes | bytearray | memoryview):
-        try:
-            claim = Belief.from_bytes(bytes(claim))
-        except ValueError as error:
-            return f"its claim cannot be read: {error}"
+        claim = Belief.from_bytes(bytes(claim))
     if not isinstance(claim, Belief):
         return f"its claim is a {type(claim).__name__}, not a Belief or bytes"
     if not isinstance(claim.version, int) or claim.version != BELIEF_VERSION:
@@ -194,4 +202,4 @@ def read_claim(claim: object, seed: int) -> Tensor | str:
         return "its claim answers another round's challenge"
     if not is_plain(claim.values) or claim.values.shape != (PROBES, CHANNELS):
         return f"its claim is not a tensor of shape ({PROBES}, {CHANNELS})"
-    return claim.values.detach()
+    return _ordinary(claim.values, (PROBES, CHANNELS)).detach()

@@ -84,6 +84,7 @@ class Ranking:
 
     def __init__(self) -> None:
         self._rounds: dict[int, dict[str, float]] = {}
+        self.first: int | None = None  # the first round that it saw
 
     def panels(
         self, round: int, clients: Sequence[str], fits: Tensor, suspicions: Tensor
@@ -92,6 +93,7 @@ class Ranking:
 
         Each group is judged beside that third, so honest clients are the majority wherever the reasoner looks.
         """
+        self.first = round if self.first is None else min(self.first, round)
         last = self._rounds.get(max((it for it in self._rounds if it < round), default=round - 1), {})
         earlier = fits.new_tensor([last.get(client, 0.0) for client in clients])
         running = earlier.lerp((fits - fits.mean()) / (fits.std(correction=0) + 1e-12), FRESH)
@@ -117,8 +119,9 @@ class Ranking:
         return torch.tensor([self._rounds[round][client] for client in clients])
 
     def state_dict(self) -> dict[str, Any]:
-        return {"ranking": [[round, dict(fits)] for round, fits in self._rounds.items()]}
+        return {"ranking": [[round, dict(fits)] for round, fits in self._rounds.items()], "ranked_since": self.first}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """A state that holds no ranking starts one."""
         self._rounds = {round: dict(fits) for round, fits in state.get("ranking", [])}
+        self.first = state.get("ranked_since", 1 if self._rounds else None)

@@ -44,9 +44,12 @@ class Policy:
         if lenient:
             verdicts = verdicts | {client: replace(verdicts[client], admitted=True) for client in usable}
         for client, verdict in verdicts.items():
-            outcome = "rejected" if not verdict.admitted else "flagged, but admitted" if verdict.flagged else "admitted"
+            objection = "flagged" if verdict.flagged else "in doubt"
+            outcome = (
+                "left out" if not verdict.admitted else f"{objection}, but admitted" if verdict.reason else "admitted"
+            )
             message = f"round {round}: client {client!r} scores {verdict.score:.3f} and is {outcome}"
-            _log.log(*((logging.INFO, f"{message}: {verdict.reason}") if verdict.flagged else (logging.DEBUG, message)))
+            _log.log(*((logging.INFO, f"{message}: {verdict.reason}") if verdict.reason else (logging.DEBUG, message)))
         return verdicts
 
 
@@ -58,8 +61,8 @@ def calibrated_threshold(clean_rounds: Iterable[Mapping[Any, Verdict]], rate: fl
     0.18
     """
     checks.fraction("false_positive_rate", checks.positive("false_positive_rate", rate))
-    # A score of exactly 1 comes from a rule, which no threshold changes.
-    scores = sorted(verdict.score for verdicts in clean_rounds for verdict in verdicts.values() if verdict.score < 1)
+    # A score of exactly 0 or 1 comes from a rule, which no threshold changes.
+    scores = sorted(it.score for verdicts in clean_rounds for it in verdicts.values() if 0 < it.score < 1)
     rank = max(1, math.ceil((len(scores) + 1) * (1 - rate) - 1e-9))
     if rank > len(scores):
         needed = max(1, math.ceil(1 / rate) - 1)

@@ -7,55 +7,76 @@ import torch
 from torch import Tensor
 
 from fltom.belief.definition import LIMIT, is_forged
-from fltom.core.intention import CLASSES, Verdict
+from fltom.core.intention import ADMITTED, CLASSES, Verdict
 from fltom.core.rules.geometry import finite_rows
 from fltom.filter.adjustments import Adjustments
 from fltom.filter.duplicates import duplicate_groups
 from fltom.filter.features import Features
 from fltom.filter.record import RecordedInputs, RoundRecord
+from fltom.filter.small_cohorts import Outcomes, StepCheck, unblamed
 from fltom.reasoner.inputs import reasoner_inputs
 from fltom.reasoner.memory import Memory
 from fltom.reasoner.network import Reasoner
 from fltom.reasoner.update_features import update_features
 
+_UNCHANGED = "it returns the parameters unchanged"
+
 
 class Scorer:
     """Holds the reasoner and its memory of the clients."""
 
-    def __init__(self, reasoner: Reasoner, *, triggers: bool = True) -> None:
-        self.reasoner, self.memory = reasoner, Memory()
-        self.adjustments = Adjustments(reasoner.classes, self.memory, triggers=triggers)
+    def __init__(self, reasoner: Reasoner, *, triggers: bool, clip: float) -> None:
+        self.reasoner, self.memory, self._clip = reasoner, Memory(), clip
+        self.adjustments, self._steps = Adjustments(reasoner.classes, self.memory, triggers=triggers), StepCheck()
         self._byzantine = CLASSES[reasoner.classes][1]
 
     def state_dict(self) -> dict[str, Any]:
-        return self.memory.state_dict() | self.adjustments.state_dict()
+        return self.memory.state_dict() | self.adjustments.state_dict() | self._steps.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.memory.load_state_dict(state)
-        self.adjustments.load_state_dict(state)
+        for part in (self.memory, self.adjustments, self._steps):
+            part.load_state_dict(state)
 
     @torch.no_grad()
     def score(self, round: int, found: Features) -> RoundRecord:
-        """The reasoner reads one of each set of duplicates, as if it were alone. The others are left out."""
         self.memory.forget(round)
-        verdicts, histories, recorded = self._not_finite(found), {}, None
+        verdicts, outcomes = self._not_finite(found), Outcomes(found, self._clip)
+        histories, recorded = dict[str, list[tuple[int, float]]](), None
         # In a fixed order, so that not even rounding depends on who arrived first.
-        if rows := sorted(set(range(len(found.names))) - set(verdicts), key=found.names.__getitem__):
-            with torch.autocast(found.lengths.device.type, enabled=False), torch.autocast("cpu", enabled=False):
-                sets = duplicate_groups(found.batch.sent.parameters, rows)
-                sets = [self._most_trusted_first(round, found, it) for it in sets]
-                rows, names = [it[0] for it in sets], [found.names[it[0]] for it in sets]
-                histories = {name: self.memory.history(name, round) for name in names}
-                grouping = self.adjustments.grouping(round, found, rows)
-                states, recorded = self._encode(round, found, rows, grouping.groups)
-                probabilities = self.reasoner.classify(*self.memory.recall(names, round, states))
-                scored = self.adjustments.verdicts(round, found, rows, grouping, probabilities)
-                verdicts |= self._remember(round, found, sets, states, scored)
-                verdicts |= scored | self.adjustments.held_back(round, found, grouping, scored)
+        rows = sorted(set(range(len(found.names))) - set(verdicts), key=found.names.__getitem__)
+        moved = (found.lengths > 0).tolist()
+        with torch.autocast(found.lengths.device.type, enabled=False), torch.autocast("cpu", enabled=False):
+            # An unchanged model is no standard for the others, and gives the reasoner nothing to read.
+            if trained := [row for row in rows if moved[row]]:
+                verdicts |= {row: Verdict.left_out(_UNCHANGED) for row in rows if not moved[row]}
+                scored, histories, recorded = self._reason(round, found, trained, outcomes)
+                verdicts |= scored
+            else:
+                verdicts |= dict.fromkeys(rows, ADMITTED)
+            verdicts |= self._steps.held_back(round, outcomes, [row for row in rows if verdicts[row].admitted])
         return RoundRecord(round, {name: verdicts[row] for row, name in enumerate(found.names)}, histories, recorded)
 
+    def _reason(
+        self, round: int, found: Features, rows: list[int], outcomes: Outcomes
+    ) -> tuple[dict[int, Verdict], dict[str, list[tuple[int, float]]], RecordedInputs]:
+        """The reasoner reads one of each set of duplicates, as if it were alone. The others are left out."""
+        sets = [
+            self._most_trusted_first(round, found, it) for it in duplicate_groups(found.batch.sent.parameters, rows)
+        ]
+        rows, names = [it[0] for it in sets], [found.names[it[0]] for it in sets]
+        histories = {name: self.memory.history(name, round) for name in names}
+        grouping = self.adjustments.grouping(round, found, rows)
+        states, recorded = self._encode(round, found, rows, grouping.groups)
+        probabilities = self.reasoner.classify(*self.memory.recall(names, round, states))
+        scored = self.adjustments.verdicts(round, found, rows, grouping, probabilities)
+        if len(rows) == 2:
+            clean = [row for row, name in zip(rows, names, strict=True) if all(it <= 0.5 for _, it in histories[name])]
+            scored |= unblamed(found, outcomes, scored, clean)
+        copies = self._remember(round, found, sets, states, scored)
+        return copies | scored | self.adjustments.held_back(round, found, grouping, scored), histories, recorded
+
     def _not_finite(self, found: Features) -> dict[int, Verdict]:
-        _, broadcast, sent = found.batch
+        broadcast, sent = found.batch.broadcast, found.batch.sent
         moves = torch.where(sent.buffers == broadcast.buffers, 0, sent.buffers - broadcast.buffers)
         verdicts = {row: Verdict.rejection(fault, self._byzantine) for row, fault in found.faults.items()}
         sound_claims = finite_rows(found.claims.flatten(1)).tolist()
@@ -79,6 +100,8 @@ class Scorer:
     ) -> tuple[Tensor, RecordedInputs]:
         """Each row's state, from the last group that it is in; and what the reasoner read."""
         probes, updates, model = found.probes, found.batch.sent.parameters, found.batch.broadcast.parameters
+        if found.batch.common is not None:
+            updates, model = updates[:, found.batch.common], model[found.batch.common]
         verified, certainty = found.verified[rows], probes.global_belief.cpu()
         claims = found.claims[rows].clamp(-1e3 * LIMIT, 1e3 * LIMIT)
         states, features = torch.empty(len(rows), self.reasoner.width), []
@@ -98,8 +121,16 @@ class Scorer:
         """Add the round to the histories, and return the verdicts on the duplicates."""
         verdicts: dict[int, Verdict] = {}
         for (first, *copies), state in zip(sets, states.split(1), strict=True):
+            kept = scored[first]
+            self.memory.remember(found.names[first], round, state, kept.score)
             reason = f"its upload is a duplicate of that of client {found.names[first]}"
-            verdicts |= dict.fromkeys(copies, Verdict.rejection(reason, self._byzantine))
-            for row in (first, *copies):
-                self.memory.remember(found.names[row], round, state, (scored.get(row) or verdicts[row]).score)
+            for row in copies:
+                # It may be the one that was copied, so it is blamed only for what it sent. A copy pays off no debt.
+                last = self.memory.last_score(found.names[row], round)
+                score = max(kept.score, 0.5 if last is None else last)
+                if is_forged(found.claims[row], found.verified[row]):
+                    verdicts[row], score = Verdict.rejection(f"{reason}, and its claim is false", self._byzantine), 1.0
+                else:
+                    verdicts[row] = Verdict(False, kept.intention, kept.score, reason)
+                self.memory.remember(found.names[row], round, state, score)
         return verdicts

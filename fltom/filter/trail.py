@@ -1,6 +1,6 @@
 """What a client's updates show from round to round, and no single round can. `docs/method.md` gives the reasons."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from fltom.core.seeds import stream
 from fltom.reasoner.update_features import SAMPLE
 
 FEWEST = 5  # trusted clients who also took part in the round before
+FEWEST_MOVED = 64  # of the coordinates; fewer move where most of a model is frozen and not marked so
 ENOUGH = 20  # clients; fewer give a poor idea of the usual spread, so the margins widen
 PLAIN = 0.2  # a cohort's response; where it is weaker, an honest client's can be negative
 FRESH = torch.tensor([0.3, 0.2, 0.2])  # a round's share of the running response, support and lead
@@ -48,7 +49,7 @@ class _Round(NamedTuple):
 
 
 @lru_cache(4)
-def _columns(size: int) -> Tensor:
+def columns(size: int) -> Tensor:
     """Evenly spaced ones would fall on the same few inputs of each layer."""
     if size <= SAMPLE:
         return torch.arange(size)
@@ -97,19 +98,16 @@ class Trail:
     def __init__(self) -> None:
         self._rounds: dict[int, tuple[list[str], _Round]] = {}
 
-    def follow(
-        self, round: int, clients: list[str], updates: Tensor, rows: Sequence[int], parameters: Tensor, trusted: Tensor
-    ) -> Signs:
-        """Add a round. The clients' updates are these rows, and `trusted` marks those who owe nothing."""
-        columns = _columns(len(parameters)).to(parameters.device)
-        samples, weights = updates[:, columns][list(rows)].cpu().float(), parameters[columns].cpu().float()
+    def follow(self, round: int, clients: list[str], samples: Tensor, weights: Tensor, trusted: Tensor) -> Signs:
+        """Add a round: the updates and the broadcast parameters at `columns`. `trusted` marks those who owe nothing."""
+        enough = samples.any(0).sum() >= min(FEWEST_MOVED, len(weights) / 2)
         signs, means, anchor = torch.zeros(len(clients), 4), torch.full((len(clients), 3), torch.nan), weights
         names, last = self._rounds.get(max((it for it in self._rounds if it < round), default=round - 1), ([], None))
         if last is not None and last.anchor.shape == weights.shape:
             anchor, places = last.anchor.lerp(weights, 0.1), {name: place for place, name in enumerate(names)}
             back = torch.tensor([client in places for client in clients])
             then = [places[client] for client in clients if client in places]
-            if (trusted := trusted[back]).sum() >= FEWEST:
+            if (trusted := trusted[back]).sum() >= FEWEST and enough:
                 found = _measure(samples[back].double(), last.samples[then].double(), weights - last.anchor, trusted)
                 earlier = last.means[then].where(~last.means[then].isnan(), found[trusted].median(0).values)
                 means[back] = earlier.lerp(found, FRESH)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cache, reduce
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fltom.core.layout import Layout
@@ -19,16 +19,15 @@ FEWEST = 4  # clients, for a median to mean something
 WIDEST = 16  # kernel
 
 
-def first_convolution(layout: Layout) -> tuple[slice, torch.Size] | None:
-    """Where the kernels that read grey or colour pixels lie among the flat parameters, and their shape."""
-    start = 0
-    for name in layout.parameter_names:
-        shape = layout.shapes[name]
-        if len(shape) == 4:
-            reads_pixels = shape[1] in (1, 3) and 1 < min(shape[2:]) <= max(shape[2:]) <= WIDEST
-            return (slice(start, start + shape.numel()), shape) if reads_pixels else None
-        start += shape.numel()
-    return None
+def first_convolution(model: nn.Module, layout: Layout) -> tuple[slice, torch.Size] | None:
+    """Where the kernels that read grey or colour pixels lie among the flat parameters, if they do, and their shape."""
+    layers = (it for it in model.named_modules() if isinstance(it[1], nn.Conv2d))
+    prefix, layer = next(layers, ("", None))
+    name = f"{prefix}.weight".lstrip(".")
+    if layer is None or name not in layout.parameter_names or layer.groups > 1 or layer.in_channels not in (1, 3):
+        return None
+    fits = 1 < min(layer.kernel_size) <= max(layer.kernel_size) <= WIDEST
+    return (layout.places()[name], layout.shapes[name]) if fits else None
 
 
 @cache
@@ -38,9 +37,11 @@ def _patterns(sides: tuple[int, ...]) -> Tensor:
     return F.normalize(reduce(torch.kron, waves).double())
 
 
-def triggered(layout: Layout, updates: Tensor, cohort: Sequence[int]) -> dict[int, str]:
-    """Those of these rows that learned from a pattern which the others' images lack, with the reason."""
-    found = first_convolution(layout)
+def triggered(found: tuple[slice, torch.Size] | None, updates: Tensor, cohort: Sequence[int]) -> dict[int, str]:
+    """Those of these rows that learned from a pattern which the others' images lack, with the reason.
+
+    `found` is `first_convolution`'s answer.
+    """
     if found is None or len(cohort) < FEWEST:
         return {}
     place, shape = found

@@ -1,6 +1,5 @@
 """The client's side."""
 
-import copy
 from collections.abc import Callable, Sequence
 
 from flwr.app import ConfigRecord, Context, Message
@@ -9,6 +8,7 @@ from torch import nn
 
 from fltom.belief.claims import extract_belief
 from fltom.belief.inputs import Proxy
+from fltom.core.replica import copy_of
 from fltom.flower.wire import CHALLENGE, CLAIM, Keys
 
 
@@ -33,7 +33,7 @@ def claims_mod(model: nn.Module, proxy: Proxy | Callable[[Context], Proxy], name
         reply = call_next(message, context)
         if reply.has_error() or len(reply.content.array_records) != 1:
             return reply
-        trained = copy.deepcopy(model)
+        trained = copy_of(model)
         trained.load_state_dict(keys.state(*reply.content.array_records.values()), strict=False)
         inputs = proxy(context) if callable(proxy) else proxy
         claim = extract_belief(trained, global_state, inputs, seeds[0])  # type: ignore[arg-type]

@@ -77,15 +77,15 @@ class FLToMStrategy(Strategy, OlderStrategy):
         claims = {reply.client: reply.claim for reply in usual}
         self.verdicts = found = self.guard.screen(self._global, uploads, beliefs=claims, round=round)
         for client, verdict in found.items():
-            if verdict.flagged:
-                log(INFO, "FLToM %s node %s: %s", "flags" if self.guard.monitor else "rejects", client, verdict.reason)
+            if verdict.reason:
+                log(INFO, "FLToM %s node %s: %s", "would drop" if verdict.admitted else "drops", client, verdict.reason)
         if self.guard.monitor:
             passed = [reply.changed(reply.examples, None) if reply.claim else reply.original for reply in replies]
         else:
             cleaned = self.guard.sanitize(self._global, uploads, found)
             kept = [reply for reply in usual if reply.client in cleaned]
             passed = self._capped(kept, [self._keys.record(cleaned[reply.client]) for reply in kept])
-        flagged, total = sum(verdict.flagged for verdict in found.values()), max(1, len(found))
+        flagged, total = sum(bool(verdict.reason) for verdict in found.values()), max(1, len(found))
         return passed, {
             "fltom-admitted": len(passed),
             "fltom-rejected": len(found) - len(passed),

@@ -21,6 +21,10 @@ SMALL = {"cpu": 100_000, "cuda": 1_000_000}  # parameters; a larger model keeps 
 GROUP = {"cpu": 1_000_000, "cuda": 30_000_000}  # parameters in one batch of clients; a CPU's must fit its cache
 
 
+def _computes_weight(layer: nn.Module) -> bool:
+    return bool(layer._forward_pre_hooks) and any(isinstance(it, torch.Tensor) for it in vars(layer).values())
+
+
 class CohortTraining:
     """Trains many clients. Every way gives the plain way's weights, to rounding.
 
@@ -64,6 +68,8 @@ class CohortTraining:
             if way == "batched":
                 if self._uneven:
                     return "the clients differ in their number of steps"
+                if any(map(_computes_weight, replica.model.modules())):
+                    return "a hook computes a layer's weight, and would leave a batch of them in the model"
                 if self._task.has_boxes:
                     return "a detector's loss differs in shape from client to client"
                 try:

@@ -8,7 +8,7 @@ from torch import nn
 from fltom import extract_belief
 from fltom.belief.definition import belief_from_logits
 from fltom.core.layout import Layout
-from fltom.filter.intake import Batch
+from fltom.filter.batch import Batch
 
 
 def test_channels_match_the_definition_in_numpy():

@@ -15,6 +15,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from fltom import Belief, FLToMFilter, extract_belief
+from fltom.core.replica import copy_of
 
 
 def flat(state):
@@ -65,25 +66,29 @@ DTYPES = [torch.float64, torch.float16, torch.bfloat16, torch.int8, torch.bool, 
 JUNK = st.one_of(
     st.none(), st.text(max_size=3), st.floats(), st.binary(max_size=9), st.lists(st.integers(), max_size=2)
 )
+LENIENT = [None, None, "monitor", "admit"]
 SPOILERS = st.one_of(
     VALUES.map(lambda value: lambda it: torch.full(it.shape, value)),
     VALUES.map(lambda value: lambda it: it.double().flatten().index_fill(0, torch.tensor(0), value**3).view(it.shape)),
     st.sampled_from(DTYPES).map(lambda dtype: lambda it: it.to(dtype)),
     st.sampled_from([lambda it: it[None], lambda it: it.flatten()[:0], torch.Tensor.numpy, torch.Tensor.to_sparse]),
-    st.sampled_from([lambda it: it.to("meta"), lambda it: nn.Parameter(it.float())]),
+    st.sampled_from(
+        [lambda it: it.to("meta"), lambda it: nn.Parameter(it.float()), lambda _: nn.UninitializedParameter()]
+    ),
+    st.sampled_from([-1, 0, 1000, 2**63 - 1]).map(lambda whole: lambda it: torch.full(it.shape, whole)),
     JUNK.map(lambda junk: lambda it: junk),
 )
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @settings(max_examples=250, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
-@given(data=st.data(), count=st.integers(1, 5), half=st.booleans(), lenient=st.sampled_from([None, "monitor", "admit"]))
-def test_no_upload_or_claim_ends_the_round_or_spoils_the_result(world, guards, data, count, half, lenient):
+@given(data=st.data(), count=st.sampled_from([1, 1, 2, 2, 3, 5]), half=st.booleans(), lenient=st.sampled_from(LENIENT))
+def test_no_upload_or_claim_ends_the_round_or_spoils_the_result(world, federations, data, count, half, lenient):
+    model, honest, guards = federations[data.draw(st.integers(0, 1))]
     guard, uploads, claims = guards[lenient], {}, {}
-    state = {name: it.half() if half and it.is_floating_point() else it for name, it in world.state.items()}
-    claim = Belief(torch.rand(256, 4), guard.challenge())
-    for client, model in list(world.models.items())[:count]:
-        own = copy.deepcopy(model.state_dict())
+    state = {name: it.half() if half and it.is_floating_point() else it for name, it in model.state_dict().items()}
+    claim = Belief(torch.rand(256, 4), guard.challenge(1))
+    for client, own in enumerate(copy.deepcopy(honest[:count])):
         for name in data.draw(st.sets(st.sampled_from(list(own)), max_size=2)):
             own[name] = data.draw(SPOILERS)(own[name])
         uploads[client] = data.draw(st.sampled_from([own] * 7 + [{}, own | {5: 5}, None, list(own.values())]))
@@ -99,25 +104,48 @@ def test_no_upload_or_claim_ends_the_round_or_spoils_the_result(world, guards, d
             if data.draw(st.booleans())
             else st.none()
         )
-    verdicts = guard.screen(state, uploads, beliefs=claims)
+    verdicts = guard.screen(state, uploads, beliefs=claims, round=1)
     assert list(verdicts) == list(uploads)
     assert all(0 <= it.score <= 1 and (it.admitted or it.reason) for it in verdicts.values())
     assert not any("screening failed" in it.reason for it in verdicts.values())
     results = [guard.aggregate(state, uploads, verdicts), *guard.sanitize(state, uploads, verdicts).values()]
     assert all(tensor.isfinite().all() for result in results for tensor in result.values())
     assert [it.dtype for it in results[0].values()] == [it.dtype for it in state.values()]
+    if not lenient and count < 3:
+        following = copy_of(model).eval()
+        following.load_state_dict(results[0])
+        assert (following(world.proxy).argmax(1) == world.labels).float().mean() > 0.5
 
 
-def test_monitor_mode_passes_on_no_counter_that_is_not_finite(world, guards, uploads):
+def test_monitor_mode_passes_on_no_counter_that_is_not_finite(world, uploads):
     uploads["site-0"]["1.num_batches_tracked"] = torch.tensor(torch.nan)
-    verdicts = guards["monitor"].screen(world.state, uploads)
+    verdicts = FLToMFilter.pretrained(world.model, world.proxy, monitor=True).screen(world.state, uploads)
     assert rejected(verdicts) == {"site-0"} and "counter" in verdicts["site-0"].reason
 
 
-@pytest.fixture
-def guards(world):
+class Shuffle(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("order", torch.arange(64))
+
+    def forward(self, inputs):
+        return inputs[:, self.order]
+
+
+@pytest.fixture(scope="module")
+def federations(world):
+    """A model, honest uploads and filters: plain; and with integer buffers, a hooked layer and a cumulative mean."""
+    layers = [Shuffle(), nn.utils.spectral_norm(nn.Linear(64, 32)), nn.BatchNorm1d(32, momentum=None), nn.ReLU()]
+    odd = local_step(nn.Sequential(*layers, nn.Linear(32, 10)), *world.shards[9], steps=30)
     options = {None: {}, "monitor": {"monitor": True}, "admit": {"on_all_rejected": "admit"}}
-    return {name: FLToMFilter.pretrained(world.model, world.proxy, **own) for name, own in options.items()}
+    return [
+        (
+            model,
+            [local_step(model, *shard).state_dict() for shard in world.shards[:5]],
+            {name: FLToMFilter.pretrained(model, world.proxy, **own) for name, own in options.items()},
+        )
+        for model in (world.model, odd)
+    ]
 
 
 class Wrapped(nn.Module):
@@ -230,14 +258,6 @@ def test_a_model_in_half_precision(world, uploads, dtype):
 
 
 def test_weights_that_crash_the_model_reject_their_client_alone(world):
-    class Shuffle(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.register_buffer("order", torch.arange(64))
-
-        def forward(self, inputs):
-            return inputs[:, self.order]
-
     model = nn.Sequential(Shuffle(), world.model)
     uploads = {client: copy.deepcopy(nn.Sequential(Shuffle(), it).state_dict()) for client, it in world.models.items()}
     uploads["site-4"]["0.order"] += 1000

@@ -18,7 +18,7 @@ def descend(tamper, rounds=12, kept_out=()):
     for round in range(1, rounds + 1):
         updates = curvature * (optima - weights) + 0.1 * torch.randn_like(optima)
         updates[0] = tamper(updates[0], weights)
-        signs = trail.follow(round, NAMES, updates, range(len(NAMES)), weights, trusted)
+        signs = trail.follow(round, NAMES, updates, weights, trusted)
         weights = weights + updates[trusted].mean(0)
     return signs
 
@@ -44,8 +44,8 @@ def test_an_honest_client_that_is_kept_out_earns_credit():
 
 def test_too_few_returning_clients_give_no_sign():
     trail, everyone = Trail(), torch.ones(6, dtype=torch.bool)
-    trail.follow(1, NAMES[:6], torch.randn(6, 9), range(6), torch.zeros(9), everyone)
-    assert not torch.stack(trail.follow(2, NAMES[2:8], torch.randn(6, 9), range(6), torch.ones(9), everyone)).any()
+    trail.follow(1, NAMES[:6], torch.randn(6, 9), torch.zeros(9), everyone)
+    assert not torch.stack(trail.follow(2, NAMES[2:8], torch.randn(6, 9), torch.ones(9), everyone)).any()
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +88,7 @@ def test_colluders_who_move_weights_that_the_others_leave_alone_are_steering():
     for round in range(1, 13):
         updates = (0.1 + torch.randn(12, 400)) * (torch.arange(400) >= 20)
         updates[:3, :20] = 0.5
-        signs = trail.follow(round, NAMES, updates, range(12), weights, everyone)
+        signs = trail.follow(round, NAMES, updates, weights, everyone)
         weights = weights + updates.mean(0)
     assert signs.steering.tolist() == [8] * 3 + [0] * 9
 
@@ -98,5 +98,5 @@ def test_copies_cannot_turn_the_cohorts_response_round():
     for round in range(1, 9):
         shared = torch.randn(400)
         updates = torch.cat([-shared.expand(8, -1), 0.6 * shared + torch.randn(16, 400)])
-        signs = trail.follow(round, names, updates, range(24), torch.zeros(400), everyone)
+        signs = trail.follow(round, names, updates, torch.zeros(400), everyone)
     assert signs.contrary.tolist() == [8] * 8 + [0] * 16

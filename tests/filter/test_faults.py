@@ -1,0 +1,284 @@
+"""No one upload fails a round or destroys the model, and nobody is blamed for what another did."""
+
+import copy
+from collections.abc import Mapping
+
+import pytest
+import torch
+from helpers import local_step, rejected, same_state, simulate
+from torch import nn
+from torch.nn.utils import parametrizations, prune
+from torchvision.models import mobilenet_v2
+
+from fltom import Belief, FLToMFilter, extract_belief
+from fltom.core.intention import ADMITTED
+from fltom.core.layout import Layout
+from fltom.core.replica import copy_of
+from fltom.filter.small_cohorts import PATIENCE
+from fltom.filter.triggers import first_convolution
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*every client was rejected", "ignore:.*weight_norm")
+
+
+def blamed(verdicts):
+    return {client for client, verdict in verdicts.items() if verdict.flagged}
+
+
+def trained(model, shards, **options):
+    return {client: local_step(model, *shard, **options).state_dict() for client, shard in enumerate(shards)}
+
+
+def accuracy(world, state):
+    model = copy.deepcopy(world.model).eval()
+    model.load_state_dict(state)
+    return (model(world.proxy).argmax(1) == world.labels).float().mean().item()
+
+
+def scrambled(state):
+    return state | {name: torch.randn_like(it) for name, it in state.items() if name.endswith(("weight", "bias"))}
+
+
+@pytest.mark.parametrize("count", [-1, -5, 2**63 - 1])
+def test_an_impossible_count_of_batches_lets_no_attacker_in(world, count):
+    model = copy.deepcopy(world.model)
+    model[1].momentum = None
+    uploads = trained(model, world.shards)
+    uploads[0]["1.num_batches_tracked"], uploads[1] = torch.tensor(count), scrambled(uploads[1])
+    verdicts = FLToMFilter.pretrained(model, world.proxy, on_error="admit").screen(model.state_dict(), uploads)
+    assert rejected(verdicts) == {0, 1} and "counter" in verdicts[0].reason
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize("error", [ZeroDivisionError, AssertionError, KeyError])
+def test_whatever_the_model_raises_with_one_uploads_weights_rejects_that_one(world, uploads, error, labelled):
+    def check(layer, _):
+        if layer.bias[0] == 7:
+            raise error
+
+    model = copy.deepcopy(world.model)
+    model[3].register_forward_pre_hook(check)
+    uploads["site-0"]["3.bias"][0] = 7
+    guard = FLToMFilter.pretrained(model, world.proxy, labels=world.labels[:100] if labelled else None)
+    verdicts = guard.screen(world.state, uploads)
+    assert rejected(verdicts) == {"site-0"} and error.__name__ in verdicts["site-0"].reason
+
+
+class Raising(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        if func.__name__ != "__get__":
+            raise OSError("no")
+        return super().__torch_function__(func, types, args, kwargs)
+
+
+class Unloadable(Mapping):
+    __iter__, __len__ = lambda self: iter(["0.weight"]), lambda self: 1
+
+    def __getitem__(self, name):
+        raise OSError("the file is gone")
+
+
+def freed(tensor):
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda state: state | {"0.bias": nn.UninitializedParameter()},
+        lambda state: state | {"1.running_mean": nn.UninitializedBuffer()},
+        lambda state: state | {"0.bias": state["0.bias"].as_subclass(Raising)},
+        lambda state: state | {"0.bias": freed(state["0.bias"].clone())},
+        lambda state: Unloadable(),
+    ],
+)
+@pytest.mark.parametrize("monitor", [False, True])
+def test_an_upload_or_a_claim_that_raises_when_it_is_read_rejects_its_client(world, uploads, spoil, monitor):
+    guard = FLToMFilter.pretrained(world.model, world.proxy, monitor=monitor)
+    uploads["site-0"] = spoil(uploads["site-0"])
+    claims = {"site-1": Belief(torch.ones(256, 4).as_subclass(Raising), guard.challenge())}
+    verdicts = guard.screen(world.state, uploads, beliefs=claims)
+    assert blamed(verdicts) == {"site-0", "site-1"} and not verdicts["site-0"].admitted
+    assert accuracy(world, guard.aggregate(world.state, uploads, verdicts)) > 0.7
+
+
+@pytest.fixture(scope="module")
+def after_seven_rounds(world):
+    model, guard = copy.deepcopy(world.model), FLToMFilter.pretrained(world.model, world.proxy)
+    for _ in range(7):
+        state, uploads = model.state_dict(), trained(model, world.shards[:8])
+        model.load_state_dict(guard.aggregate(state, uploads, guard.screen(state, uploads)))
+    return guard, model.state_dict(), trained(model, world.shards[:2])
+
+
+WRECKS = {
+    "means alone": lambda start, own: start | {"1.running_mean": start["1.running_mean"] + 100},
+    "means and a tiny step": lambda start, own: (
+        start | {"1.running_mean": start["1.running_mean"] + 100, "3.bias": start["3.bias"] + 1e-6 * torch.rand(10)}
+    ),
+    "variances": lambda start, own: own | {"1.running_var": own["1.running_var"] * 1e6},
+    "random": lambda start, own: scrambled(own),
+    "huge": lambda start, own: own | {name: 1e30 * own[name] for name in ("0.weight", "3.weight")},
+    "one class": lambda start, own: own | {"3.bias": own["3.bias"] + 30 * torch.eye(10)[0]},
+    "reversed": lambda start, own: own | {"3.weight": start["3.weight"] - 100 * (own["3.weight"] - start["3.weight"])},
+}
+
+
+@pytest.mark.parametrize("wreck", WRECKS)
+@pytest.mark.parametrize("peers", [0, 1])
+@pytest.mark.parametrize("new", [False, True])
+def test_the_model_survives_a_round_of_one_or_two(world, after_seven_rounds, wreck, peers, new):
+    guard, state, honest = after_seven_rounds
+    guard = FLToMFilter.pretrained(world.model, world.proxy) if new else copy.deepcopy(guard)
+    uploads = {1: WRECKS[wreck](state, honest[1])} | ({0: honest[0]} if peers else {})
+    verdicts = guard.screen(state, uploads)
+    assert 1 in rejected(verdicts) and 0 not in blamed(verdicts)
+    assert accuracy(world, guard.aggregate(state, uploads, verdicts)) > accuracy(world, state) - 0.05
+    assert wreck != "means alone" or not peers or verdicts[0].admitted
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_one_or_two_honest_clients_train_from_the_start_as_without_the_filter(world, count):
+    model = nn.Sequential(nn.Linear(64, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Linear(32, 10))
+    guard = FLToMFilter.pretrained(model, world.proxy)
+    for _ in range(8):
+        state, uploads = model.state_dict(), trained(model, world.shards[:count])
+        verdicts = guard.screen(state, uploads)
+        assert not rejected(verdicts)
+        model.load_state_dict(guard.aggregate(state, uploads, verdicts))
+
+
+def test_a_model_that_is_sure_and_wrong_delays_a_lone_client_and_does_not_lock_it_out(world, tmp_path):
+    inputs, targets = world.shards[0]
+    wrong = local_step(world.model, inputs, (targets + 1) % 10, steps=60)
+    state, uploads, admitted = wrong.state_dict(), trained(wrong, world.shards[:1], steps=40), []
+    for _ in range(PATIENCE + 2):
+        guard = FLToMFilter.pretrained(wrong, world.proxy)
+        if admitted:
+            guard.load(tmp_path / "state")
+        verdict = guard.screen(state, uploads)[0]
+        guard.save(tmp_path / "state")
+        admitted.append(verdict.admitted)
+        assert not verdict.flagged
+    assert admitted == [False] * PATIENCE + [True] * 2
+
+
+@pytest.mark.parametrize("hidden", [16, 64])  # below and above the size from which coordinates are sampled
+def test_a_tensor_that_one_client_touches_now_and_then_moves_nobodys_features(world, hidden):
+    start = nn.Sequential(nn.Linear(64, hidden), nn.Linear(hidden, 40), nn.ReLU(), nn.Linear(40, 10))
+
+    def run(touch):
+        model, guard, scores = copy.deepcopy(start), FLToMFilter.pretrained(start, world.proxy), []
+        model[0].requires_grad_(False)  # which the filter is not told
+        for round in range(6):
+            state, uploads = model.state_dict(), trained(model, world.shards[:8], lr=0.2)
+            following = guard.aggregate(state, uploads, dict.fromkeys(uploads, ADMITTED))
+            uploads[0]["0.weight"] += touch * (round % 2)
+            scores.append([it.score for it in guard.screen(state, uploads).values()])
+            model.load_state_dict(following)
+        return torch.tensor(scores).logit(), guard.state_dict()["trail 6 means"]
+
+    plain, touched = run(0), run(1e-6)
+    assert plain[1].isfinite().all()
+    torch.testing.assert_close(touched, plain, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        lambda state, uploads: {client: copy.deepcopy(state) for client in uploads},
+        lambda state, uploads: uploads | {"site-1": copy.deepcopy(state)},
+        lambda state, uploads: uploads | {"site-1": copy.deepcopy(uploads["site-3"])},
+        lambda state, uploads: uploads | {"site-3": copy.deepcopy(uploads["site-1"])},
+    ],
+)
+def test_an_unchanged_or_copied_upload_blames_nobody_and_leaves_no_debt(world, uploads, guard, first):
+    assert not blamed(guard.screen(world.state, first(world.state, uploads)))
+    assert not rejected(guard.screen(world.state, uploads))
+
+
+def test_copies_of_an_attack_share_its_verdict_and_a_copy_pays_off_no_debt(world, uploads, guard):
+    wild = scrambled(uploads["site-0"])
+    for _ in range(3):
+        assert blamed(guard.screen(world.state, uploads | {"site-0": wild, "site-1": wild})) == {"site-0", "site-1"}
+    for _ in range(8):
+        guard.screen(world.state, uploads | {"site-1": uploads["site-3"]})
+    assert blamed(guard.screen(world.state, uploads)) == {"site-1"}
+
+
+def test_clients_who_wait_for_the_labels_are_not_blamed_from_whichever_round(world):
+    model = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
+    uploads, waiting = trained(model, world.shards[:8]), []
+    for first in (1, 100):
+        guard = FLToMFilter.pretrained(model, world.proxy, labels=world.labels[:100])
+        rounds = [guard.screen(model.state_dict(), uploads, round=first + it) for it in (0, 14, 15)]
+        assert not any(map(blamed, rounds)) and all("waits" in rounds[0][it].reason for it in rejected(rounds[0]))
+        waiting.append([len(rejected(it)) for it in rounds])
+    assert waiting == [[5, 5, 0]] * 2
+
+
+def test_a_newcomer_who_waits_is_told_so_in_every_round_and_after_a_restart(world, uploads, guard):
+    newcomer, guard.threshold = {"new": uploads.pop("site-9")}, 0.1
+    uploads["site-0"]["1.running_mean"] += 100
+    guard.screen(world.state, uploads)
+    verdicts = []
+    for _ in range(8):
+        verdicts.append(guard.screen(world.state, uploads | newcomer)["new"])
+        state, guard = guard.state_dict(), FLToMFilter.pretrained(world.model, world.proxy)
+        guard.load_state_dict(state)
+    assert not verdicts[1].admitted and verdicts[-1].admitted
+    assert all(it.intention == "benign" and (it.admitted or "it is new, and waits" in it.reason) for it in verdicts)
+
+
+def test_a_failure_of_the_server_blames_no_client(world, uploads, guard, monkeypatch):
+    monkeypatch.setattr(guard.reasoner, "encode", None)
+    with pytest.warns(RuntimeWarning, match="screening failed"):
+        verdicts = guard.screen(world.state, uploads)
+    assert rejected(verdicts) == set(uploads) and not blamed(verdicts)
+
+
+HOOKS = [
+    nn.utils.weight_norm,
+    nn.utils.spectral_norm,
+    parametrizations.weight_norm,
+    lambda layer: prune.l1_unstructured(layer, "weight", 0.3),
+]
+
+
+def hooked(hook=nn.utils.weight_norm):
+    return nn.Sequential(nn.Flatten(), hook(nn.Linear(64, 32)), nn.ReLU(), nn.Linear(32, 10))
+
+
+@pytest.mark.parametrize("hook", HOOKS)
+def test_a_layer_whose_weight_is_computed_is_accepted(world, hook):
+    model = local_step(hooked(hook), *world.shards[9], steps=20)
+    model.seen = [model(world.proxy)]  # as a model that keeps its activations does
+    guard, state = FLToMFilter.pretrained(model, world.proxy), copy.deepcopy(model.state_dict())
+    models = [local_step(model, *shard) for shard in world.shards[:8]]
+    uploads = {client: it.state_dict() for client, it in enumerate(models)}
+    uploads[0] = scrambled(uploads[0])
+    claims = {1: extract_belief(models[1], state, world.proxy, guard.challenge())}
+    assert rejected(guard.screen(state, uploads, beliefs=claims)) == {0}
+    same_state(copy_of(model).state_dict(), state)
+
+
+def test_the_simulator_trains_a_layer_whose_weight_is_computed(monkeypatch):
+    monkeypatch.setattr("helpers.hooked", hooked, raising=False)
+    torch.set_num_threads(2)
+    assert simulate("rnp", "fltom", model={"network": "helpers.hooked"}).summary["true_positive_rate"] == 1
+
+
+@pytest.mark.parametrize("prefix", ["module.", "_orig_mod."])
+def test_a_wrappers_prefix_shows_in_the_reason(world, uploads, guard, prefix):
+    uploads["site-0"] = {prefix + name: it for name, it in uploads["site-0"].items()}
+    verdicts = guard.screen(world.state, uploads)
+    assert rejected(verdicts) == {"site-0"} and f"'{prefix}0.weight'" in verdicts["site-0"].reason
+
+
+def test_no_depthwise_kernel_is_taken_for_the_layer_that_reads_pixels():
+    model = mobilenet_v2(num_classes=3, width_mult=0.25)
+    assert first_convolution(model, Layout(model)) == (slice(0, 216), (8, 3, 3, 3))
+    trained = [name for name in model.state_dict() if not name.startswith("features.0.")]
+    assert first_convolution(model, Layout(model, trained)) is None
+    assert first_convolution(model.features[1:], Layout(model.features[1:])) is None
