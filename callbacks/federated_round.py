@@ -1,6 +1,7 @@
 """One round on the server: attack, defense and step."""
 
 import time
+import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,6 +22,7 @@ from fltom.defenses.averaging import Oracle
 from fltom.defenses.base import admitted_rows
 from fltom.filter.aggregation import median_buffers
 from fltom.simulation.rounds import SCORED_ROUNDS, Client, RoundResult, Server, View
+from fltom.simulation.server_optimizer import ServerOptimizer
 
 CLAIM_NOISE = 1e-3  # honest claims come from other hardware
 
@@ -35,11 +37,19 @@ class FederatedRound(Callback):
     result: RoundResult
 
     def __init__(
-        self, *, attack: Attack, defense: Defense, malicious: float, schedule: Schedule | None = None, seed: int = 0
+        self,
+        *,
+        attack: Attack,
+        defense: Defense,
+        malicious: float,
+        schedule: Schedule | None = None,
+        optimizer: ServerOptimizer | None = None,
+        seed: int = 0,
     ) -> None:
         self.attack, self.defense = attack, Chain(stages=[defense])
         self.malicious = checks.fraction("malicious", malicious)
         self.schedule, self.seed = schedule or Schedule(), seed
+        self.optimizer = optimizer or ServerOptimizer()
         self._restored: dict[str, Any] | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
@@ -67,13 +77,19 @@ class FederatedRound(Callback):
         if self._restored is not None:
             self.attack.load_state_dict(self._restored["attack"])
             self.defense.load_state_dict(self._restored["defense"])
+            self.optimizer.load_state_dict(self._restored.get("optimizer", {}))
+        if self.adversary.count and 0 < self.server.rounds < self.schedule.start:
+            warnings.warn(
+                f"nobody attacks, as schedule.start is after round {self.server.rounds}, the last", stacklevel=1
+            )
 
     def _check_size(self, trainer: Trainer, module: Any) -> None:
         cohort, stages = self._data.clients_per_round, self.defense.stages
         seen = min(self._data.clients, cohort * self.server.rounds)
         copies = 1 + max(self.adversary.crafts, len(stages) > 1, *(isinstance(stage, Mixer) for stage in stages))
         # A remembered model is there three times while a checkpoint is written.
-        models = cohort * copies + 3 * seen * sum(stage.remembers_models for stage in stages)
+        moments = module.plan.lasting_momentum * (1 if module.local.optimizer == "sgd" else 2)
+        models = cohort * copies + 3 * seen * (moments + sum(stage.remembers_models for stage in stages))
         size = sum(vector.nbytes for vector in module.weights())
         processes = trainer.num_devices if module.device.type == "cpu" else 1
         check_cohort(
@@ -116,7 +132,8 @@ class FederatedRound(Callback):
             decision = self.defense.decide(self._received(self.view))
             assert decision.verdicts is not None
             sent, kept = self.view.uploads, admitted_rows(decision.verdicts)
-            _step(pl_module, decision.update, median_buffers(self._broadcast, sent.buffers[kept], sent.counters[kept]))
+            update = self.optimizer.step(decision.update, round) if kept.any() else decision.update
+            _step(pl_module, update, median_buffers(self._broadcast, sent.buffers[kept], sent.counters[kept]))
         seconds = {"attack": attacked - began, "defense": time.perf_counter() - attacked + self._preparing}
         self.result = RoundResult(round, sent, decision.verdicts, truth, pl_module.seconds | seconds)
 
@@ -136,7 +153,11 @@ class FederatedRound(Callback):
         return replace(view, uploads=replace(view.uploads, claims=claims))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"attack": self.attack.state_dict(), "defense": self.defense.state_dict()}
+        return {
+            "attack": self.attack.state_dict(),
+            "defense": self.defense.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._restored = state_dict  # applied once the defense is set up

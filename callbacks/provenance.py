@@ -47,9 +47,9 @@ class Provenance(Callback):
         now: Any = self._own["settings"]
         # A setting that the checkpoint does not know came with a later release.
         for key, before in theirs["settings"].items():
-            if now.get(key) != before:
+            if (value := "a list" if f"{key}.count" in now else now.get(key)) != before:
                 raise ValueError(
-                    f"{path} was made with {key} = {before}, and cannot go on with {now.get(key)}.\n"
+                    f"{path} was made with {key} = {before}, and cannot go on with {value}.\n"
                     "Resume with the same settings, or start a new run without --ckpt_path."
                 )
         return int(checkpoint["epoch"]) + 1

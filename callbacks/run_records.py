@@ -24,7 +24,7 @@ _TAGS = {
     "attacker_share_after": "filter/attacker_share_after",
     **{f"verdicts_{intention}": f"verdicts/{intention}" for intention in Intention},
     **{f"seconds_{phase}": f"seconds/{phase}" for phase in PHASES},
-    **{name: f"model/{name}" for name in ("accuracy", "map50", "map50_95", "loss", "attack_success_rate")},
+    **{name: f"model/{name}" for name in ("loss", "attack_success_rate")},
 }
 
 
@@ -71,7 +71,7 @@ class RunRecords(Callback):
             save_tensors(self.folder / "clients.safetensors", tensors, kind="client models", **about)
         if description := trainer.datamodule.description():  # type: ignore[attr-defined]
             write_json(self.folder / "data.json", description)
-        write_json(self.folder / "summary.json", self.records.summary(pl_module.task.score))  # last: it means done
+        write_json(self.folder / "summary.json", self.records.summary(*pl_module.task.scores))  # last: it means done
 
     def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
         if trainer.is_global_zero and self.records.rounds and not isinstance(exception, OSError):
@@ -111,5 +111,7 @@ class RunRecords(Callback):
 
 
 def _log(trainer: Trainer, row: dict[str, Any]) -> None:
+    task = trainer.lightning_module.task
+    tags = _TAGS | {name: f"model/{name}" for name in task.scores}  # type: ignore[union-attr]
     for logger in trainer.loggers:
-        logger.log_metrics({tag: row[name] for name, tag in _TAGS.items() if row.get(name) is not None}, row["round"])
+        logger.log_metrics({tag: row[name] for name, tag in tags.items() if row.get(name) is not None}, row["round"])

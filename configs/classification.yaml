@@ -4,11 +4,10 @@ attack: none
 defense: fltom
 malicious: 0.2
 data:
-  dataset: classification
+  dataset: own
   alpha: 0.5
   shape: [3, 32, 32]  # what images in folders are brought to
 model:
-  network: small-cnn  # for a table: mlp
   lr: 0.02
   momentum: 0.9
   steps: 5

@@ -1,10 +1,11 @@
 """The federation's data: each client's share, the server's proxy, and the test set."""
 
 import math
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import torch
 from lightning import LightningDataModule
@@ -12,11 +13,15 @@ from torch.nn import functional as F
 
 from fltom.core import checks
 from fltom.core.seeds import stream
+from fltom.datamodules.clients import deal_samples, with_quirks
 from fltom.datamodules.detection.division import Skew, deal, set_aside, split_rows
 from fltom.datamodules.detection.tiling import Tiling
 from fltom.datamodules.own.dataset import OwnData, read_foreign_proxy
-from fltom.datamodules.partition import Split, load_splits, only, partition
+from fltom.datamodules.own.formats import OWN, is_own
+from fltom.datamodules.own.listing import Column, Reading, TaskName
+from fltom.datamodules.partition import Split, load_splits, only
 from fltom.datamodules.sources import SOURCES
+from fltom.simulation.quirks import Quirk, assign
 from fltom.simulation.rounds import Client
 from fltom.tasks.base import Task
 from fltom.tasks.classification import Classification
@@ -27,7 +32,9 @@ if TYPE_CHECKING:
     from fltom.datamodules.detection.tileset import TileSet
 
 TEST_PIXELS = 2**20  # in one batch
-DETECTION, OWN = "detection", "classification"
+TEST_OUTPUTS = 2**24  # likewise
+DETECTION = "detection"
+_ALPHAS: dict[float | str, float] = {"iid": math.inf, math.inf: math.inf, "sorted": 0.0}
 
 
 class _Batches:
@@ -58,8 +65,17 @@ class FederatedData(LightningDataModule):
         dataset: str = "digits",
         root: str = "data",
         download: bool = False,
+        task: TaskName | None = None,
+        inputs: Literal["auto", "raw"] = "auto",
+        label_column: Column | list[Column] | None = None,
+        label_threshold: float | None = None,
+        client_column: Column | None = None,
+        ignore_columns: Column | list[Column] | None = None,
+        sequence_length: int | None = None,
+        min_samples: int | None = None,
         clients: int | None = None,
-        alpha: float | Literal["iid"] = 0.5,
+        alpha: float | Literal["iid", "sorted"] = 0.5,
+        sybils: int = 0,
         clients_per_round: int | None = None,
         proxy: int | None = None,
         proxy_root: str | None = None,
@@ -70,15 +86,26 @@ class FederatedData(LightningDataModule):
         tiles: Tiling = Tiling(),  # noqa: B008 (it is frozen)
         classes: Literal["vdzs"] | list[str] | None = None,
         skew: Skew = "class",
+        quirks: list[Quirk] | None = None,
         seed: int = 0,
     ) -> None:
         """
         Args:
-            dataset: digits, fashion-mnist or cifar10; or classification or detection, for your own files.
-            root: The folder that holds the data set's files, or your .npz file.
+            dataset: digits, mnist, fashion-mnist or cifar10; detection, for your own boxes; or own, for other files.
+            root: The folder that holds the data set's files, or your table, text or .npz file.
             download: Fetch the official files if they are missing.
-            clients: How many clients there are: by default 30; for your own classes 10, or as many as the files name.
-            alpha: The Dirichlet parameter of the label skew, smaller for more skew; or iid.
+            task: What is learned from your own files, if not one class for each sample. Text and masks settle it.
+            inputs: With raw, those of an .npz file reach the model as they are, as token ids and time series must.
+            label_column: A table's column to predict, by name or by position from 1; or several.
+            label_threshold: A label above this number becomes 1, and any other 0.
+            client_column: The column that names each row's client.
+            ignore_columns: Columns that are no inputs, such as an id.
+            sequence_length: The characters in a sample of text: by default 64.
+            min_samples: Leave out the clients whom your files give fewer samples.
+            clients: How many clients there are: by default 30; for your own files 10, or as many as the files name.
+            alpha: The Dirichlet parameter of the label skew, smaller for more skew; iid; or sorted, for equal parts of
+                the samples in the order of their labels.
+            sybils: This many of the clients, the first to be made attackers, only copy random samples of the others'.
             clients_per_round: Sample this many clients each round. By default all take part.
             proxy: How many unlabelled inputs the server has: by default 1,200, or 5% of a smaller split; 120 tiles.
             proxy_root: Take them from this folder of images or .npz file, and not from the training split.
@@ -90,14 +117,30 @@ class FederatedData(LightningDataModule):
             classes: The classes to keep, of a built-in data set or of boxes, where the others become ignored regions;
                 or vdzs for the paper's 16.
             skew: For detection, clients differ by their mix of classes, as alpha says, or each holds whole scenes.
+            quirks: How the clients differ.
             seed: Decides the proxy, the partition and the sampling.
         """
         super().__init__()
-        if dataset not in (*SOURCES, OWN, DETECTION):
-            raise ValueError(f"unknown data set {dataset!r}; choose from {', '.join(SOURCES)}, {OWN}, {DETECTION}")
+        if dataset not in (*SOURCES, *OWN, DETECTION):
+            hint = f"; for your own files, give --data.task {dataset}" if dataset in get_args(TaskName) else ""
+            raise ValueError(f"unknown data set {dataset!r}; choose from {', '.join(SOURCES)}, own, {DETECTION}{hint}")
+        reading = Reading(
+            task=task,
+            inputs=inputs,
+            label_column=label_column,
+            label_threshold=label_threshold,
+            client_column=client_column,
+            ignore_columns=ignore_columns,
+            sequence_length=sequence_length,
+            min_samples=min_samples,
+        )
+        if is_own(dataset, root, task, label_column):
+            dataset = OWN[0]
+        else:
+            reading.allow(f"{dataset}; it is for your own files")
         if dataset != DETECTION and (skew != "class" or tiles != Tiling()):
             raise ValueError(f"data.tiles and data.skew are for detection, and not for {dataset}")
-        if dataset == OWN and classes is not None:
+        if dataset in OWN and classes is not None:
             raise ValueError(f"data.classes is for detection and the built-in data sets, and not for {dataset}")
         self._labels = SOURCES[dataset].labels_of(classes) if dataset in SOURCES else []
         self.tiling, self.kept_classes, self.skew = tiles, classes, skew
@@ -112,13 +155,21 @@ class FederatedData(LightningDataModule):
             )
         self.proxy_dataset, self.proxy_noise = proxy_dataset, checks.finite("data.proxy_noise", proxy_noise, lowest=0)
         self.proxy_root = Path(proxy_root).expanduser() if proxy_root else None
-        self.own = OwnData(self.root, tuple(shape)) if dataset == OWN else None
+        self.own = OwnData(self.root, tuple(shape), reading) if dataset in OWN else None
         named = len(self.own.clients) if self.own else 0
         if named and clients not in (None, named):
             raise ValueError(f"{root} is divided among {named} clients, so data.clients cannot be {clients}")
         clients = (named or (10 if self.own else 30)) if clients is None else clients
         self.clients = checks.at_least("data.clients", 1, clients)
-        self.alpha = math.inf if alpha in ("iid", math.inf) else checks.positive("data.alpha", float(alpha))
+        self.alpha = _ALPHAS[alpha] if alpha in _ALPHAS else checks.positive("data.alpha", float(alpha))
+        self.quirks, self.sybils = assign(quirks or [], clients, seed), checks.at_least("data.sybils", 0, sybils)
+        if sybils >= clients:
+            raise ValueError(f"data.sybils must be fewer than the {clients} clients, not {sybils}")
+        dealt = sybils or any(it.size_spread or it.sole_class for it in self.quirks)
+        if dealt and (named or dataset == DETECTION):
+            raise ValueError(f"sybils, size_spread and sole_class deal out single samples, and {root} comes in groups")
+        if named and alpha != 0.5:
+            warnings.warn(f"data.alpha has no effect, as {root} is divided among clients", stacklevel=1)
         self.clients_per_round = clients if clients_per_round is None else clients_per_round
         if not 1 <= self.clients_per_round <= clients:
             raise ValueError(f"data.clients_per_round must be from 1 to {clients}, not {clients_per_round}")
@@ -135,8 +186,11 @@ class FederatedData(LightningDataModule):
     def load(self) -> tuple[Task, Samples, Samples]:
         """The task, the training split and the test split."""
         train, test = self._splits("train", "test")
-        classes = len(self.own.classes if self.own else self._labels)
-        return Classification(tuple(train.inputs.shape[1:]), classes), train, test
+        return (
+            self.own.task if self.own else Classification(tuple(train.inputs.shape[1:]), len(self._labels)),
+            train,
+            test,
+        )
 
     def _splits(self, *names: Split) -> list[Samples]:
         if self.own:
@@ -180,6 +234,8 @@ class FederatedData(LightningDataModule):
             raise ValueError(f"data.proxy and data.trusted must be below the {len(train) - anchors} training samples")
         drawn = anchors + torch.randperm(len(train) - anchors, generator=stream(self.seed, "proxy"))
         self.proxy_inputs, self.trusted_samples = self._proxy_or(train.inputs[drawn[:proxy]]), train[drawn[:trusted]]
+        if self.proxy_noise and self.task.vocabulary:
+            raise ValueError("data.proxy_noise cannot be added to token ids")
         if self.proxy_noise:
             noise = torch.randn(self.proxy_inputs.shape, generator=stream(self.seed, "proxy noise"))
             self.proxy_inputs = self.proxy_inputs + self.proxy_noise * noise
@@ -187,14 +243,22 @@ class FederatedData(LightningDataModule):
         if self.own and self.own.clients:
             owned = [self.own.owners[train.ids[rest]] == client for client in range(self.clients)]
         else:
-            owned = partition(train.targets[rest], self.clients, self.alpha, self.seed)
-        self.shards = [train[rest[own]] for own in owned]
+            labels = self.task.main_classes(train.targets[rest])
+            owned = deal_samples(labels, self.quirks, self.alpha, self.sybils, self.seed)
+        self._hand_out(train[rest[own]] for own in owned)
+
+    def _hand_out(self, shards: Iterable[Samples]) -> None:
+        self.shards = [
+            with_quirks(shard, self.quirks[client], self.task, stream(self.seed, "quirks", client))
+            for client, shard in enumerate(shards)
+        ]
 
     def _proxy_or(self, usual: torch.Tensor) -> torch.Tensor:
         """The inputs of `proxy_root` or `proxy_dataset`, if either is given."""
+        if self.proxy_root and self.own:
+            return self.own.foreign_proxy(self.proxy_root, self._proxy or 1200, self.seed)
         if self.proxy_root:
-            foreign = read_foreign_proxy(self.proxy_root, self.task.shape, self._proxy or 1200, self.seed)
-            return self.own.scaled(foreign) if self.own else foreign
+            return read_foreign_proxy(self.proxy_root, self.task.shape, self._proxy or 1200, self.seed)
         if self.proxy_dataset:
             (other,) = load_splits(self.proxy_dataset, self.root, "train")
             chosen = other.inputs[torch.randperm(len(other), generator=stream(self.seed, "proxy"))[: len(usual)]]
@@ -220,12 +284,15 @@ class FederatedData(LightningDataModule):
         owned = deal(groups, targets, self.clients, self.alpha, self.seed)
         held = tiles.samples[servers].decoded()
         self.proxy_inputs, self.trusted_samples = held.inputs[:proxy], held[:trusted]
-        self.shards = [tiles.samples[rest[own]] for own in owned]
+        self._hand_out(tiles.samples[rest[own]] for own in owned)
 
     def cohort(self, round: int) -> list[int]:
         """The ids of the clients who take part in a round."""
-        order = torch.randperm(self.clients, generator=stream(self.seed, "sampling", round))
-        return sorted(order[: self.clients_per_round].tolist())
+        order = torch.randperm(self.clients, generator=stream(self.seed, "sampling", round)).tolist()
+        if not (members := [client for client in order if self.quirks[client].is_member(round)]):
+            raise ValueError(f"no client is left in round {round}: see the quirks' joins and leaves")
+        sampled = members[: self.clients_per_round]
+        return sorted([it for it in sampled if not self.quirks[it].drops_out(it, round, self.seed)] or sampled[:1])
 
     def train_dataloader(self) -> _Batches:
         trainer = self.trainer
@@ -234,6 +301,8 @@ class FederatedData(LightningDataModule):
             raise ValueError(
                 f"{trainer.world_size} processes are too many for {self.clients_per_round} clients a round"
             )
+        for round in {1, *(it.leaves for it in self.quirks if it.leaves and it.leaves <= (trainer.max_epochs or 0))}:
+            self.cohort(round)  # one without clients is refused before the first
         self.shards = [shard.to(trainer.strategy.root_device) for shard in self.shards]
 
         def own_clients(_: int) -> list[Client]:
@@ -246,7 +315,8 @@ class FederatedData(LightningDataModule):
         trainer = self.trainer
         assert trainer is not None
         own = self.test[trainer.global_rank :: trainer.world_size].to(trainer.strategy.root_device)
-        size = min(256, max(1, TEST_PIXELS // math.prod(self.task.shape[1:])))
+        most = min(TEST_PIXELS // math.prod(self.task.shape[1:]), TEST_OUTPUTS // math.prod(self.task.output_shape))
+        size = min(256, max(1, most))
         count = math.ceil(len(self.test) / trainer.world_size / size)  # the same on every rank
         return _Batches(count, lambda index: own[index * size : (index + 1) * size])
 

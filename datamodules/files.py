@@ -19,3 +19,10 @@ def files_under(root: Path) -> list[Path]:
 
 def with_suffix(files: Iterable[Path], *suffixes: str) -> list[Path]:
     return [path for path in files if path.suffix.lower() in suffixes]
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text ({error}): save it as UTF-8, or as 'CSV UTF-8'") from error

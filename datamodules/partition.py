@@ -44,19 +44,30 @@ def only(samples: Samples, labels: list[int]) -> Samples:
     return Samples(samples.inputs[rows], targets, samples.ids[rows])
 
 
-def partition(labels: Tensor, clients: int, alpha: float, seed: int) -> list[Tensor]:
-    """Disjoint, non-empty sets of positions. Each class is shared out by Dirichlet(alpha); evenly if alpha is inf."""
+def partition(labels: Tensor, clients: int, alpha: float, seed: int, sizes: np.ndarray | None = None) -> list[Tensor]:
+    """Disjoint, non-empty sets of positions.
+
+    Args:
+        alpha: Each class is shared out by Dirichlet(alpha); evenly if it is inf. At 0, the sorted samples are cut up.
+        sizes: What each client's share is multiplied by.
+    """
     if len(labels) < clients:
         raise ValueError(f"{len(labels)} training samples are too few for {clients} clients")
     random = np.random.default_rng(derive(seed, "partition"))
-    if math.isinf(alpha):
+    if sizes is None and math.isinf(alpha):
         owners = random.permutation(len(labels)) % clients
+    elif sizes is None and not alpha:
+        return list(labels.argsort(stable=True).tensor_split(clients))
+    elif sizes is not None and (math.isinf(alpha) or not alpha):
+        order = random.permutation(len(labels)) if alpha else np.argsort(labels.numpy(), kind="stable")
+        owners = np.searchsorted(sizes.cumsum() / sizes.sum() * len(labels), np.argsort(order) + 0.5)
     else:
         owners = np.empty(len(labels), dtype=np.int64)
         for label in labels.unique():
             members = random.permutation(np.flatnonzero((labels == label).numpy()))
-            counts = random.multinomial(len(members), random.dirichlet(np.full(clients, alpha)))
-            owners[members] = np.repeat(np.arange(clients), counts)
-        for empty in np.setdiff1d(np.arange(clients), owners):
-            owners[np.argmax(owners == np.bincount(owners).argmax())] = empty  # one sample of the largest client
+            shares = random.dirichlet(np.full(clients, alpha))
+            shares = shares if sizes is None else shares * sizes / (shares @ sizes)
+            owners[members] = np.repeat(np.arange(clients), random.multinomial(len(members), shares))
+    for empty in np.setdiff1d(np.arange(clients), owners):
+        owners[np.argmax(owners == np.bincount(owners).argmax())] = empty  # one sample of the largest client
     return [torch.from_numpy(np.flatnonzero(owners == client)) for client in range(clients)]

@@ -109,7 +109,7 @@ def _read_idx(path: Path, dimensions: int) -> np.ndarray:
     return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
 
 
-def _read_fashion_mnist(paths: list[Path]) -> Arrays:
+def _read_mnist(paths: list[Path]) -> Arrays:
     images = [_read_idx(path, 3) for path in paths[::2]]
     labels = [_ten_classes(_read_idx(path, 1), path) for path in paths[1::2]]
     for some, theirs, path in zip(images, labels, paths[1::2], strict=True):
@@ -138,11 +138,24 @@ _FASHION_SUMS = {
     "t10k-images-idx3-ubyte.gz": "bef4ecab320f06d8554ea6380940ec79",
     "t10k-labels-idx1-ubyte.gz": "bb300cfdad3c16e7a12a480ee83cd310",
 }
+_MNIST_SUMS = {
+    "train-images-idx3-ubyte.gz": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+    "train-labels-idx1-ubyte.gz": "d53e105ee54ea40749a09fcbcd1e9432",
+    "t10k-images-idx3-ubyte.gz": "9fb629c4189551a2d022fa330f9573f3",
+    "t10k-labels-idx1-ubyte.gz": "ec29112dd5afa0611ce80d1b7f02629c",
+}
 
 SOURCES = {
     "digits": Source(_read_digits, white=16),
+    "mnist": Source(
+        _read_mnist,
+        folder="mnist",
+        files=tuple(_MNIST_SUMS),
+        url="https://ossci-datasets.s3.amazonaws.com/mnist/",
+        downloads=_MNIST_SUMS,
+    ),
     "fashion-mnist": Source(
-        _read_fashion_mnist,
+        _read_mnist,
         folder="fashion-mnist",
         files=tuple(_FASHION_SUMS),
         url="http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",

@@ -1,6 +1,5 @@
 """The clients' side of a round: local training and belief extraction; and scoring the result."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,11 +15,14 @@ from fltom.belief.responses import RoundProbes
 from fltom.core import checks
 from fltom.core.layout import Layout, Weights
 from fltom.core.replica import Replica
-from fltom.core.seeds import derive, seeded
+from fltom.core.seeds import derive, seeded, stream
 from fltom.lightning_modules.start import head_started, load_start
 from fltom.simulation.execution import CohortTraining, Execution
+from fltom.simulation.optimizers import Moments, Optimizer
+from fltom.simulation.plan import MOMENTUM, STEPS, TrainingPlan
 from fltom.simulation.rounds import Client, Uploads
-from fltom.simulation.training import LocalTraining, Optimizer
+from fltom.simulation.sending import prepare_
+from fltom.simulation.training import LocalTraining, RateSchedule
 from fltom.tasks.base import Task
 from fltom.tasks.samples import Samples
 
@@ -43,9 +45,17 @@ class FederatedModule(LightningModule):
         optimizer: Optimizer = "sgd",
         lr: float = 0.02,
         lr_drop: int | None = None,
-        momentum: float = 0.9,
-        steps: int = 5,
+        lr_schedule: RateSchedule = "constant",
+        lr_decay: float = 1.0,
+        lr_warmup: int = 0,
+        momentum: float = MOMENTUM,
+        lasting_momentum: bool = False,
+        weight_decay: float = 0.0,
+        clip_norm: float | None = None,
+        prox: float = 0.0,
+        steps: int = STEPS,
         fewest_steps: int | None = None,
+        epochs: float | None = None,
         batch_size: int = 32,
         augment: bool = False,
         execution: Execution = "auto",
@@ -53,16 +63,24 @@ class FederatedModule(LightningModule):
     ) -> None:
         """
         Args:
-            network: A built-in or torchvision classifier, or a class path, which may have init_args; for boxes, an
-                ultralytics name, .yaml or .pt file.
-            weights: Start from this safetensors file, such as an earlier run's model.safetensors.
+            network: A built-in or torchvision model, or a class path, which may have init_args; for boxes, an
+                ultralytics name, .yaml or .pt file. If none is named, your own data gets one that suits it.
+            weights: Start from this file: an earlier run's model.safetensors, or a state dict that torch.save wrote.
             head_start: First train centrally on the pre-training split, for this many steps. The result is cached.
-            optimizer: The clients' optimizer, made anew for each client in each round.
+            optimizer: The clients' optimizer.
             lr: Its learning rate.
             lr_drop: From this round on, the rate is a fifth of that.
+            lr_schedule: The rate stays, or falls along half a cosine to nearly zero in the last round.
+            lr_decay: What the rate is multiplied by after each round.
+            lr_warmup: For this many rounds the rate rises in equal steps.
             momentum: Its momentum, for sgd.
+            lasting_momentum: Each client keeps its optimizer's state from round to round, and does not start anew.
+            weight_decay: As in torch: decoupled for adamw, and added to the gradient otherwise.
+            clip_norm: Each gradient is shortened to this length.
+            prox: FedProx's mu, the weight of half the squared distance from the round's start.
             steps: How many steps a client takes in a round.
             fewest_steps: If given, each client has its own number of steps, drawn once from this to `steps`.
+            epochs: Passes over its data in the place of `steps`, so that a large client takes more steps.
             batch_size: How many samples a step takes.
             augment: Vary the training images.
             execution: How clients are trained: one by one (plain), in threads, or batched by torch.func.
@@ -74,12 +92,24 @@ class FederatedModule(LightningModule):
         self.start_file = Path(weights).expanduser() if weights else None
         self.head_start = checks.at_least("model.head_start", 0, head_start)
         self.local = LocalTraining(
-            optimizer=optimizer, lr=lr, momentum=momentum, steps=steps, batch_size=batch_size, augment=augment
+            optimizer=optimizer,
+            lr=lr,
+            lr_schedule=lr_schedule,
+            lr_decay=lr_decay,
+            lr_warmup=lr_warmup,
+            momentum=momentum,
+            weight_decay=weight_decay,
+            clip_norm=clip_norm,
+            prox=prox,
+            steps=steps,
+            epochs=epochs,
+            batch_size=batch_size,
+            augment=augment,
         )
-        self.lr_drop = math.inf if lr_drop is None else checks.at_least("model.lr_drop", 1, lr_drop)
-        self.fewest_steps = steps if fewest_steps is None else fewest_steps
-        if not 1 <= self.fewest_steps <= steps:
-            raise ValueError(f"model.fewest_steps must be from 1 to model.steps, {steps}, not {fewest_steps}")
+        self.plan = TrainingPlan(
+            usual=self.local, fewest_steps=fewest_steps, lr_drop=lr_drop, lasting_momentum=lasting_momentum, seed=seed
+        )
+        self.moments: dict[int, Moments] = {}  # of the clients' optimizers, by id, if they last
         # The round callback sets these four, and empties the outbox.
         self.probe: RoundProbes | None = None
         self.triggers: Sequence[Callable[[Samples], Samples]] = ()
@@ -108,10 +138,16 @@ class FederatedModule(LightningModule):
             self.network.load_state_dict(head_started(self.network.to(device), self.task, samples, self.head_start))
 
     def on_fit_start(self) -> None:
-        self.replica = Replica(self.network)
-        example = self.trainer.datamodule.shards[0][:2].to(self.device)  # type: ignore[attr-defined]
-        uneven = self.fewest_steps < self.local.steps
-        self.cohort_training = CohortTraining(self.local, self.task, self.replica, self.execution, example, uneven)
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        self.replica, self.plan = Replica(self.network), replace(self.plan, quirks=data.quirks)
+        example, unbatched = data.shards[0][:2].to(self.device), self.plan.unbatched()
+        self.cohort_training = CohortTraining(self.local, self.task, self.replica, self.execution, example, unbatched)
+        trained = {name for name, it in self.network.named_parameters() if it.requires_grad}
+        self._trained = [place for name, place in self.layout.places().items() if name in trained]
+
+    def on_train_start(self) -> None:
+        self._rounds = self.trainer.estimated_stepping_batches
+        self.plan.check(list(map(len, self.trainer.datamodule.shards)), self._rounds)  # type: ignore[attr-defined]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.SGD(self.network.parameters(), lr=1.0)
@@ -124,19 +160,21 @@ class FederatedModule(LightningModule):
         began, round = time.perf_counter(), self.current_epoch + 1
         mixed = self.trainer.precision == "bf16-mixed"
         seeds = [derive(self.seed, round, client.id) for client in clients]
-        choices = range(self.fewest_steps, self.local.steps + 1)
-        steps = [choices[derive(self.seed, "steps", client.id) % len(choices)] for client in clients]
-        training = replace(self.local, lr=self.local.lr / 5) if round >= self.lr_drop else self.local
-        ways = [replace(training, steps=own) for own in steps]
+        ways = [self.plan.of(client.id, round, self._rounds) for client in clients]
+        keeping = [client.id for client in clients if self.plan.lasting_momentum and not client.idle]
+        self._next_moments = {id: list(self.moments.get(id, [])) for id in keeping}
         # Autocast's cache would go on using the weights of the first step.
         with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed, cache_enabled=False):
-            sent = self.cohort_training.run(clients, broadcast, seeds, ways)
+            sent = self.cohort_training.run(clients, broadcast, seeds, ways, self._next_moments)
+        for client, update, seed in zip(clients, sent.parameters, seeds, strict=True):
+            if (quirk := self.plan.quirks[client.id]).dp_clip or quirk.top_k or quirk.bits:
+                prepare_(update, quirk, self._trained, stream(seed, "privacy"))
         uploads = Uploads(
-            clients=torch.tensor([client.id for client in clients]),
+            clients=torch.tensor([client.id for client in clients], dtype=torch.int64),
             updates=sent.parameters,
             buffers=sent.buffers,
             counters=sent.counters,
-            samples=torch.tensor([len(client.data) for client in clients]),
+            samples=torch.tensor([len(client.data) for client in clients], dtype=torch.int64),
             reports=torch.tensor([client.report for client in clients]),
         )
         ended = time.perf_counter()
@@ -151,18 +189,30 @@ class FederatedModule(LightningModule):
     def training_step(self, batch: list[Client], batch_idx: int) -> None:
         self.scores, self.delivered = {}, {}
         self.outbox = self.train_clients(batch, self.weights())
+        if self.plan.lasting_momentum:
+            self._keep_moments()
         optimizer: Any = self.optimizers()
         optimizer.step()  # the round callback has just set the gradient to global minus aggregate
         optimizer.zero_grad()
         if self.outbox is not None:
             raise RuntimeError("nobody took the clients' uploads: add the FederatedRound callback to the trainer")
 
+    def _keep_moments(self) -> None:
+        """Every rank keeps every client's, since a client may train on another rank in the next round."""
+        parts = [self._next_moments] * self.trainer.world_size
+        if len(parts) > 1:
+            torch.distributed.all_gather_object(parts, self._next_moments)
+        for part in parts:
+            self.moments.update(part)
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["moments"] = self.moments
         # Only a run that is resumed after its last round needs these, to finish its folder.
         if self.current_epoch + 1 == self.trainer.max_epochs:
             checkpoint["delivered"] = {id: tuple(weights) for id, weights in self.delivered.items()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.moments = checkpoint.get("moments", {})
         self.delivered = {id: Weights(*weights) for id, weights in checkpoint.get("delivered", {}).items()}
 
     def on_validation_epoch_start(self) -> None:

@@ -11,7 +11,7 @@ from lightning import Callback, Trainer
 from safetensors.torch import load_file
 from torch import nn
 
-from fltom.attacks import Cohort, Schedule
+from fltom.attacks import ATTACKS, Cohort, Schedule
 from fltom.callbacks.checkpoints import LastCheckpoint
 from fltom.callbacks.federated_round import FederatedRound
 from fltom.callbacks.run_records import RunRecords
@@ -23,12 +23,14 @@ from fltom.datamodules.federated import FederatedData
 from fltom.defenses import Chain
 from fltom.lightning_modules.federated import FederatedModule
 from fltom.simulation.rounds import Server, Uploads, View
+from fltom.simulation.server_optimizer import ServerOptimizer
 from fltom.simulation.training import LocalTraining
 from fltom.tasks.classification import Classification
 from fltom.tasks.samples import Samples
 
 REPOSITORY = Path(__file__).parent.parent
 TINY = ["--config", "quickstart.yaml", "--data.clients", "7", "--trainer.max_epochs", "2", "--model.steps", "2"]
+ON_CLASSES = [name for name, it in ATTACKS.items() if not it.needs_boxes and it.tasks != ("regression",)]
 QUICK = {"sdea": {"epochs": 6}, "sdea-paper": {"epochs": 6}, "fldetector": {"start": 3}, "random-init": {"epochs": 1}}
 
 
@@ -45,6 +47,7 @@ def simulate(
         defense=quick(defense) if isinstance(defense, str | dict) else defense,
         malicious=malicious,
         schedule=Schedule(**schedule or {}),
+        optimizer=ServerOptimizer(**more.get("server", {})),
     )
     module = FederatedModule(**{"network": "batchnorm-cnn", "steps": 2, "batch_size": 8, **more.get("model", {})})
     data = more.get("datamodule") or FederatedData(**{"clients": 7, **more.get("data", {})})
@@ -66,7 +69,7 @@ def simulate(
     found = records.records
     state = module.network.state_dict()
     return SimpleNamespace(
-        module=module, round=round, records=found, state=state, summary=found.summary(data.task.score)
+        module=module, round=round, records=found, state=state, summary=found.summary(*data.task.scores)
     )
 
 
@@ -76,6 +79,12 @@ class _Stop(Callback):
 
     def on_train_epoch_end(self, trainer, pl_module):
         trainer.should_stop = trainer.current_epoch + 1 == self.after
+
+
+def loaded(root, **options):
+    data = FederatedData(root=str(root), **options)
+    data.setup("fit")
+    return data
 
 
 def same_state(first, second, atol=0.0):

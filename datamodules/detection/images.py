@@ -1,6 +1,8 @@
 """Image files: their size from the header, and their pixels."""
 
 import warnings
+from collections.abc import Iterable
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +10,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
+from fltom.datamodules.depth import black_and_white, is_deep
 from fltom.datamodules.files import MOST_PIXELS
 
 
@@ -38,10 +41,28 @@ def frame(path: Path, stated: tuple[float, float] | None) -> Frame:
     return Frame(height, width, rotated=True) if sideways else Frame(width, height, rotated=True)
 
 
-def pixels(path: Path, seen: Frame) -> np.ndarray:
-    """Height x width x RGB, of 8 bits."""
-    flags = cv2.IMREAD_COLOR | (0 if seen.rotated else cv2.IMREAD_IGNORE_ORIENTATION)
+def _decoded(path: Path, seen: Frame) -> np.ndarray:
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | (0 if seen.rotated else cv2.IMREAD_IGNORE_ORIENTATION)
     decoded = cv2.imdecode(np.fromfile(path, np.uint8), flags)
     if decoded is None or decoded.shape[:2] != (seen.height, seen.width):
         raise ValueError(f"{path} is cut off or damaged")
+    return decoded
+
+
+def has_more_bits(path: Path) -> bool:
+    with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+        return is_deep(image)
+
+
+def extent(images: Iterable[tuple[Path, Frame]]) -> tuple[float, float]:
+    """`black_and_white` of these images."""
+    ends = np.array([(it.min(), it.max()) for it in starmap(_decoded, images)] or [(0, 255)], float)
+    return black_and_white(ends.min(), ends.max())
+
+
+def pixels(path: Path, seen: Frame, ends: tuple[float, float] = (0, 65535)) -> np.ndarray:
+    """Height x width x RGB, of 8 bits. Of an image with more, `ends` are black and white."""
+    decoded = _decoded(path, seen)
+    if decoded.dtype != np.uint8:
+        decoded = np.interp(decoded, ends, (0, 255)).round().astype(np.uint8)
     return cv2.cvtColor(decoded, cv2.COLOR_BGR2RGB)

@@ -17,12 +17,12 @@ from filelock import FileLock
 from fltom.core.limits import check_memory
 from fltom.core.storage import cache_folder
 from fltom.datamodules.detection.folders import read_collection
-from fltom.datamodules.detection.images import pixels
+from fltom.datamodules.detection.images import extent, has_more_bits, pixels
 from fltom.datamodules.detection.tiling import Tiling
 from fltom.tasks.detection.boxes import EMPTY
 from fltom.tasks.samples import Samples
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 GREY = (114, 114, 114)  # fills a tile that is larger than its image
 
 
@@ -74,13 +74,14 @@ class TileSet:
 
     def _cut(self, path: Path) -> None:
         size, partial = self._tiling.size, path.with_suffix(".partial")
+        ends = extent((it.path, it.frame) for it in self.collection.images if has_more_bits(it.path))
         try:
             with partial.open("wb") as file:
                 for number, places in groupby(self._places, key=lambda place: place[0]):
                     image = self.collection.images[number]
                     width, height = self._tiling.scaled(image.frame.width, image.frame.height)
                     method = cv2.INTER_AREA if self._tiling.scale < 1 else cv2.INTER_LINEAR
-                    whole = cv2.resize(pixels(image.path, image.frame), (width, height), interpolation=method)
+                    whole = cv2.resize(pixels(image.path, image.frame, ends), (width, height), interpolation=method)
                     margins = max(0, size - height), max(0, size - width)
                     whole = cv2.copyMakeBorder(whole, 0, margins[0], 0, margins[1], cv2.BORDER_CONSTANT, value=GREY)
                     file.writelines(whole[top : top + size, left : left + size].tobytes() for _, left, top in places)

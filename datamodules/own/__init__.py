@@ -1,1 +1,1 @@
-"""The user's own data for a classifier."""
+"""The user's own images, arrays, tables and text."""

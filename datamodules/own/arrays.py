@@ -1,4 +1,4 @@
-"""Images or a table in an `.npz` file."""
+"""Images, a table or sequences in an `.npz` file."""
 
 import zipfile
 import zlib
@@ -10,10 +10,13 @@ import torch
 from torch import Tensor
 
 from fltom.core.limits import check_memory
-from fltom.datamodules.own.listing import Listing
+from fltom.datamodules.depth import black_and_white
+from fltom.datamodules.own.listing import Inputs, Labels, Listing, Reading
+from fltom.datamodules.own.targets import as_names
 
+MOST_TOKENS = 10_000_000
 _INPUTS = ("x", "images", "inputs", "data", "features", "arr_0")
-_LABELS = ("y", "labels", "targets", "target", "label", "arr_1")
+_LABELS = ("y", "labels", "targets", "target", "label", "masks", "arr_1")
 _OWNERS = ("clients", "client")
 
 
@@ -41,54 +44,75 @@ def _find(arrays: dict[str, np.ndarray], names: tuple[str, ...], split: str) -> 
     return next((arrays[key] for key in spellings if key in arrays), None)
 
 
-def _as_inputs(values: np.ndarray, path: Path) -> Tensor:
+def _as_inputs(values: np.ndarray, path: Path, *, raw: bool) -> Inputs:
     if values.ndim not in (2, 3, 4) or values.dtype.kind not in "biuf" or not values.size:
         raise ValueError(f"{path}: the inputs must be numbers in 2 to 4 dimensions, not {values.dtype} {values.shape}")
     check_memory(f"the inputs of {path}", 8 * values.size, torch.device("cpu"), "use fewer samples")
+    if raw and values.ndim == 2 and values.dtype.kind in "iu":
+        if not 0 <= values.min() <= values.max() < MOST_TOKENS:
+            raise ValueError(
+                f"{path}: raw whole numbers are token ids, from 0 to {MOST_TOKENS:,}; save others as floats"
+            )
+        return Inputs(torch.from_numpy(values.astype(np.int64)), {"vocabulary": int(values.max()) + 1})
     inputs = torch.from_numpy(values.astype(np.float32))
     if len(broken := (~inputs.flatten(1).isfinite().all(1)).nonzero()):
         raise ValueError(f"{path}: input {int(broken[0])}, counted from 0, holds a value that is not finite")
-    if inputs.ndim == 2:
-        return inputs
+    if raw or inputs.ndim == 2:
+        return Inputs(inputs, {})
     inputs = inputs[:, None] if inputs.ndim == 3 else inputs.movedim(-1, 1) if inputs.shape[-1] <= 4 else inputs
-    if inputs.min() >= 0 and inputs.max() > 1:
-        inputs /= 255 if inputs.max() <= 255 else 65535
-    return inputs.contiguous(memory_format=torch.channels_last)
+    white = black_and_white(0, float(inputs.max()))[1] if inputs.min() >= 0 else 1
+    inputs /= white
+    return Inputs(
+        inputs.contiguous(memory_format=torch.channels_last), {"black": 0, "white": white} if white > 255 else {}
+    )
 
 
-def read_inputs(path: Path) -> Tensor:
+def read_inputs(path: Path, *, raw: bool) -> Tensor:
     arrays = _arrays(path)
     if (values := _find(arrays, _INPUTS, "")) is None:
         raise ValueError(f"{path} must hold an array named {', '.join(_INPUTS)}")
-    return _as_inputs(values, path)
+    return _as_inputs(values, path, raw=raw).values
 
 
-def _as_names(values: np.ndarray, path: Path) -> list[Any]:
-    values = (
-        values.argmax(1) if values.ndim == 2 and values.shape[1] > 1 else values.reshape(-1)
-    )  # one-hot, or a column
-    if values.dtype.kind == "f" and not (np.isfinite(values) & (values == values.round())).all():
-        raise ValueError(f"{path}: labels and clients must be whole numbers or text")
-    return (
-        np.char.decode(values) if values.dtype.kind == "S" else values.astype(int if values.dtype.kind != "U" else str)
-    ).tolist()
+def _masks(labels: np.ndarray) -> np.ndarray:
+    """Of 0 and 255, or of classes beside 255 for what is not labelled, as in mask files."""
+    if labels.dtype != np.uint8 or labels.max() != 255:
+        return labels
+    return labels // 255 if np.isin(labels, (0, 255)).all() else np.where(labels == 255, -1, labels.astype(np.int64))
 
 
-def list_arrays(path: Path) -> Listing:
+def list_arrays(path: Path, reading: Reading) -> Listing:
     arrays, parts, labels, splits = _arrays(path), [], [], []
     owners: list[Any] = []
     for split in ("", "train", "val", "test"):
         values, names, clients = (_find(arrays, keys, split) for keys in (_INPUTS, _LABELS, _OWNERS))
+        if reading.task == "tokens" and names is None and values is not None and values.ndim == 2:
+            values, names = values[:, :-1], values[:, 1:]  # a language model
         if values is None or names is None:
             continue
         if values.shape[:1] != names.shape[:1] or (clients is not None and clients.shape != values.shape[:1]):
             raise ValueError(f"{path} must hold a label, and any client, for each of its {len(values):,} inputs")
+        if (own := [None] * len(values) if clients is None else as_names(clients)) is None:
+            raise ValueError(f"{path}: the clients must be whole numbers or text")
         parts.append(values)
-        labels += _as_names(names, path)
+        labels.append(names)
         splits += [split] * len(values)
-        owners += [None] * len(values) if clients is None else _as_names(clients, path)
+        owners += own
     if not parts:
         raise ValueError(f"{path} must hold the arrays x and y, or images and labels, or x_train and y_train")
-    return Listing(
-        lambda: _as_inputs(np.concatenate(parts), path), labels, splits, owners if set(owners) != {None} else []
-    )
+    masks = reading.task in (None, "segmentation") and sum(side > 1 for side in labels[0].shape[1:]) > 1
+
+    def inputs(train: Tensor) -> Inputs:
+        raw = reading.inputs == "raw" or reading.task == "tokens"
+        found = _as_inputs(np.concatenate(parts), path, raw=raw)
+        if raw or found.values.ndim > 2:
+            return found
+        std, mean = torch.std_mean(found.values[train], 0)
+        std = torch.where(std > 0, std, 1)
+        return Inputs((found.values - mean) / std, {"mean": mean.tolist(), "std": std.tolist()})
+
+    def targets() -> Labels:
+        joined = np.concatenate([it[:, 0] if it.shape[1:] == (1,) else it for it in labels])
+        return Labels(_masks(joined) if masks else joined)
+
+    return Listing(inputs, targets, splits, owners if set(owners) != {None} else [], "segmentation" if masks else None)

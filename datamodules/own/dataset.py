@@ -1,97 +1,111 @@
-"""A folder or an `.npz` file as a classification task, with its splits and, if it has them, its clients."""
+"""The user's files as a task, with its splits and, if it has them, its clients."""
 
-import hashlib
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from fltom.core import checks
 from fltom.core.seeds import stream
-from fltom.datamodules.own.arrays import list_arrays, read_inputs
-from fltom.datamodules.own.folders import images_under, list_folder, read_images
+from fltom.datamodules.own.arrays import read_inputs
+from fltom.datamodules.own.formats import existing, list_files
+from fltom.datamodules.own.images import images_under, read_images
+from fltom.datamodules.own.listing import Inputs, Labels, Reading
+from fltom.datamodules.own.targets import Targets, numbered, read_targets
 from fltom.datamodules.partition import Split, split_ids
+from fltom.tasks.base import Task
 from fltom.tasks.models.classifiers import Shape
 from fltom.tasks.samples import Samples
 
 
-def _exists(path: Path, flag: str) -> Path:
-    if not path.exists():
-        raise FileNotFoundError(f"there is no {path}: point {flag} at a folder of images, or at an .npz file")
-    return path
-
-
-def _numbered(names: Any) -> tuple[list[Any], Tensor]:
-    distinct = sorted(set(names) - {None})
-    numbers = {name: number for number, name in enumerate(distinct)}
-    return distinct, torch.tensor([numbers.get(name, -1) for name in names], dtype=torch.int64)
-
-
 class OwnData:
-    """Making one lists the samples; `splits` reads them.
+    """Making one lists the samples; `task` and `splits` read them.
 
     Attributes:
         owners: Each sample's client, by position in `clients`; empty if there are none.
         anchors: One training sample of each client, which goes to no other use.
     """
 
-    def __init__(self, root: Path, shape: Shape) -> None:
-        self._listing = list_folder(root, shape) if _exists(root, "--data.root").is_dir() else list_arrays(root)
-        self.classes, self._targets = _numbered(self._listing.labels)
-        self.clients, self.owners = _numbered(self._listing.owners)
-        if len(self.classes) < 2:
-            raise ValueError(f"{root} must hold at least two classes, and it holds {self.classes}")
-        held_out = next((name for name in ("test", "val") if name in self._listing.splits), None)
-        tested = torch.tensor([name == held_out for name in self._listing.splits])
+    def __init__(self, root: Path, shape: Shape, reading: Reading) -> None:
+        self._root, self._reading = root, reading
+        self._listing = listing = list_files(root, shape, reading)
+        if listing.task and reading.task not in (None, listing.task):
+            raise ValueError(f"{root} holds data for {listing.task}, so data.task cannot be {reading.task}")
+        self.clients, self.owners = numbered(self._large_enough(listing.owners))
+        usable = self.owners >= 0 if reading.min_samples else torch.ones(len(listing.splits), dtype=torch.bool)
+        held_out = next((name for name in ("test", "val") if name in listing.splits), None)
+        tested = torch.tensor([name == held_out for name in listing.splits], dtype=torch.bool)
         firsts = [((self.owners == it) & ~tested).nonzero()[:1, 0] for it in range(len(self.clients))]
         if idle := [client for client, first in zip(self.clients, firsts, strict=True) if not len(first)]:
             raise ValueError(f"the client {idle[0]!r} has test samples only")
         self.anchors = torch.cat([torch.empty(0, dtype=torch.int64), *firsts])
-        rest = (~tested).index_fill(0, self.anchors, False).nonzero()[:, 0]
+        rest = (usable & ~tested).index_fill(0, self.anchors, False).nonzero()[:, 0]
         if len(rest) < 7:
             raise ValueError(f"{root} holds {len(tested)} samples, which is too few for the 5:1:1 split")
         self._rows = rows = {split: rest[own] for split, own in split_ids(len(rest)).items()}
         rows["train"] = torch.cat([self.anchors, rows["train"], *([rows["test"]] if held_out else [])])
         rows["test"] = tested.nonzero()[:, 0] if held_out else rows["test"]
-        self._scaling: dict[str, Tensor] = {}
+
+    def _large_enough(self, owners: Any) -> list[Any]:
+        if self._reading.min_samples is None:
+            return owners
+        least, sizes = checks.at_least("data.min_samples", 1, self._reading.min_samples), Counter(owners)
+        if max(sizes.values(), default=0) < least:
+            raise ValueError(f"no client in {self._root} has data.min_samples, {least:,}, samples")
+        return [it if sizes[it] >= least else None for it in owners]
+
+    @cached_property
+    def _inputs(self) -> Inputs:
+        return self._listing.inputs(self._rows["train"])
+
+    @cached_property
+    def _targets(self) -> Targets:
+        labels, threshold = self._listing.labels(), self._reading.label_threshold
+        if threshold is not None:
+            if labels.values.dtype.kind not in "biuf" or self._reading.task == "regression":
+                raise ValueError("data.label_threshold makes classes of numbers: it is not for text, or a regression")
+            labels = Labels(np.where(np.isnan(labels.values), np.nan, labels.values > threshold), labels.names)
+        task = self._reading.task or self._listing.task
+        return read_targets(task, labels, self._inputs, self._rows["train"], self._root)
+
+    @property
+    def task(self) -> Task:
+        return self._targets.task
+
+    @property
+    def classes(self) -> list[Any]:
+        return self._targets.about["classes"]
 
     @cached_property
     def splits(self) -> dict[Split, Samples]:
-        inputs = self._listing.inputs()
-        if inputs.ndim == 2:
-            std, mean = torch.std_mean(inputs[self._rows["train"]], 0)
-            self._scaling = {"mean": mean, "std": torch.where(std > 0, std, 1)}
-        whole = Samples(self.scaled(inputs), self._targets, torch.arange(len(inputs)))
+        whole = Samples(self._inputs.values, self._targets.values, torch.arange(len(self._targets.values)))
+        self._inputs = self._inputs._replace(values=whole.inputs[:0].clone())  # the splits are copies
         return {split: whole[rows] for split, rows in self._rows.items()}
 
-    def scaled(self, inputs: Tensor) -> Tensor:
-        """A table's columns are standardised as the training split's."""
-        return (inputs - self._scaling["mean"]) / self._scaling["std"] if self._scaling else inputs
+    def foreign_proxy(self, root: Path, count: int, seed: int) -> Tensor:
+        """`read_foreign_proxy`, prepared as the data's own inputs are."""
+        about, raw = self._inputs.about, self._reading.inputs == "raw" or self.task.name == "tokens"
+        inputs = read_foreign_proxy(root, self.task.shape, count, seed, raw=raw)
+        return (inputs - torch.tensor(about["mean"])) / torch.tensor(about["std"]) if "mean" in about else inputs
 
     def description(self) -> dict[str, Any]:
         """What it takes to read a run's numbers and to use its model."""
-        shape = list(self.splits["train"].inputs.shape[1:])
-        scaling = {name: values.tolist() for name, values in self._scaling.items()}
-        return {"classes": self.classes, "clients": self.clients, "shape": shape, **scaling}
+        return self._targets.about | {"clients": self.clients, "shape": list(self.task.shape)} | self._inputs.about
 
 
-def read_foreign_proxy(root: Path, shape: Shape, count: int, seed: int) -> Tensor:
+def read_foreign_proxy(root: Path, shape: Shape, count: int, seed: int, *, raw: bool = False) -> Tensor:
     """Up to `count` unlabelled inputs, from images anywhere under a folder or from an `.npz` file."""
-    if _exists(root, "--data.proxy_root").is_dir():
+    if existing(root, "--data.proxy_root").is_dir():
         if len(shape) != 3 or shape[0] not in (1, 3):
             raise ValueError(f"{root} holds images, and the data has the shape {shape}: give an .npz file")
         paths = images_under(root)
-        return read_images([paths[at] for at in torch.randperm(len(paths), generator=stream(seed))[:count]], shape)
-    inputs = read_inputs(root)
+        drawn = torch.randperm(len(paths), generator=stream(seed))[:count]
+        return read_images([paths[at] for at in drawn], shape).values
+    inputs = read_inputs(root, raw=raw)
     if inputs.shape[1:] != shape:
         raise ValueError(f"the inputs of {root} have the shape {tuple(inputs.shape[1:])}, and the data's have {shape}")
     return inputs[torch.randperm(len(inputs), generator=stream(seed))[:count]]
-
-
-def digest(root: Path) -> str:
-    """Of the names and contents of the images under a folder, or of one file."""
-    found = hashlib.sha256()
-    for path in images_under(root) if _exists(root, "--data.root").is_dir() else [root]:
-        found.update(bytes(path.relative_to(root)) + hashlib.sha256(path.read_bytes()).digest())
-    return found.hexdigest()

@@ -1,20 +1,64 @@
-"""What both readers return."""
+"""What every reader is asked, and what it returns."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, fields
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from torch import Tensor
+
+TaskName = Literal["classification", "multi-label", "regression", "tokens", "segmentation"]
+Column = int | str
+
+SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """The options of `FederatedData` that say how the user's files are read."""
+
+    task: TaskName | None = None
+    inputs: Literal["auto", "raw"] = "auto"
+    label_column: Column | list[Column] | None = None
+    label_threshold: float | None = None
+    client_column: Column | None = None
+    ignore_columns: Column | list[Column] | None = None
+    sequence_length: int | None = None
+    min_samples: int | None = None
+
+    def allow(self, what: object, *names: str) -> None:
+        """Refuse every option but these, since it would have no effect on `what`."""
+        if given := [it.name for it in fields(self) if it.name not in names and getattr(self, it.name) != it.default]:
+            raise ValueError(f"data.{given[0]} would have no effect on {what}")
+
+
+class Inputs(NamedTuple):
+    """`about` is what it takes to prepare further inputs in the same way."""
+
+    values: Tensor
+    about: dict[str, Any]
+
+
+class Labels(NamedTuple):
+    """A row for each sample, as the user gave it; and the names of its columns, or of the classes that it numbers."""
+
+    values: np.ndarray
+    names: Sequence[Any] = ()
 
 
 class Listing(NamedTuple):
-    """Each sample's class, split and client, as the user named them. `inputs` reads the rest.
+    """Each sample's split and client, as the user named them; and how to read the rest.
 
     Attributes:
+        inputs: Its argument are the rows of the training split, by which a table is standardised.
         splits: `train`, `val`, `test`, or empty.
         owners: Empty if the data is not divided among clients.
+        task: The one that the kind of file settles, if any.
     """
 
-    inputs: Callable[[], Tensor]
-    labels: Sequence[str] | Sequence[int]
+    inputs: Callable[[Tensor], Inputs]
+    labels: Callable[[], Labels]
     splits: Sequence[str]
     owners: Sequence[str] | Sequence[int]
+    task: TaskName | None = None

@@ -19,6 +19,7 @@ from fltom.attacks.labels import LabelShift, RandomLabels, TargetLabel
 from fltom.attacks.mixed import Mixed
 from fltom.attacks.schedule import Schedule
 from fltom.attacks.solo import GaussianNoise, RandomParameters, ScaledUpdate, SignFlip
+from fltom.attacks.targets import BiasTargets, MirrorTargets
 
 ATTACKS: dict[str, type[Attack]] = {
     "none": NoAttack,
@@ -38,6 +39,8 @@ ATTACKS: dict[str, type[Attack]] = {
     "ls": LabelShift,
     "lre": RandomLabels,
     "target-label": TargetLabel,
+    "mirror": MirrorTargets,
+    "bias": BiasTargets,
     "erase-boxes": EraseBoxes,
     "move-boxes": MoveBoxes,
     "shrink-boxes": ShrinkBoxes,

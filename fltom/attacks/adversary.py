@@ -14,6 +14,7 @@ from fltom.attacks.schedule import Schedule
 from fltom.core import checks
 from fltom.core.intention import CLASSES, Intention
 from fltom.core.seeds import derive, stream
+from fltom.simulation.quirks import attack_order
 from fltom.simulation.rounds import Client, Decision, View
 from fltom.tasks.base import Task
 
@@ -36,7 +37,12 @@ class Adversary:
                 raise ValueError(f"the intention of {type(part).__name__} must be one of {', '.join(CLASSES[5])}")
             if part.needs_boxes and not task.has_boxes:
                 raise ValueError(f"{type(part).__name__} attacks a detector's boxes, and this data set has none")
-            if isinstance(part, Backdoor) and len(task.shape) != 3:
+            if part.tasks and task.name not in part.tasks:
+                hint = "; its label attacks are mirror and bias" if task.name == "regression" else ""
+                raise ValueError(
+                    f"{type(part).__name__} is for {', '.join(part.tasks)}, and the task is {task.name}{hint}"
+                )
+            if isinstance(part, Backdoor) and not task.has_images:
                 raise ValueError(f"{type(part).__name__} stamps images, and this data set is a table")
             if isinstance(part, Backdoor) and part.target >= task.classes:
                 raise ValueError(f"the backdoor's target is {part.target}, but there are {task.classes} classes")
@@ -46,7 +52,7 @@ class Adversary:
         self.crafts = self.count > 0 and any(map(_tampers, self._attacks))
         if 0 < self.count < len(self._attacks):
             raise ValueError(f"{len(self._attacks)} attacks need as many attackers, and there are {self.count}")
-        self._order = [clients[i] for i in torch.randperm(len(clients), generator=stream(seed, "attackers"))]
+        self._order = [clients[i] for i in attack_order(len(clients), seed)]
         self._swaps: list[int] = []
         if schedule.swap_by:
             if 2 * self.count > len(clients):

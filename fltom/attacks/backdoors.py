@@ -17,7 +17,7 @@ from fltom.tasks.samples import Samples
 class Backdoor(Attack, ABC):
     """A run under a subclass of this reports its attack success rate."""
 
-    intention = Intention.DATA
+    intention, tasks = Intention.DATA, ("classification", "detection")
 
     def __init__(self, *, target: int = 2, fraction: float = 0.5, boost: float = 1.0) -> None:
         """

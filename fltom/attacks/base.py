@@ -89,11 +89,13 @@ class Attack(Stateful):
         intention: The truth about its attackers.
         reads_own: If false, the simulator may save the attackers' training, and `Cohort.own` is then zero.
         needs_boxes: It is for detectors alone.
+        tasks: The only ones that it is for, if any.
     """
 
     intention = Intention.BYZANTINE
     reads_own = True
     needs_boxes = False
+    tasks: tuple[str, ...] = ()
 
     def poison(self, batch: Samples, attacker: Attacker) -> Samples:
         """The batch that the attacker trains on. Return new tensors: do not change the given ones."""

@@ -13,6 +13,7 @@ from fltom.tasks.samples import Samples
 
 class LabelAttack(Attack, ABC):
     intention = Intention.DATA
+    tasks = ("classification", "detection", "multi-label", "tokens", "segmentation")
 
     def __init__(self, *, fraction: float = 1.0) -> None:
         """

@@ -10,7 +10,9 @@ from fltom.core.layout import Layout, State
 from fltom.core.replica import Replica
 
 
-def extract_belief(model: nn.Module, global_state: State, proxy: Proxy, seed: int) -> Belief:
+def extract_belief(
+    model: nn.Module, global_state: State, proxy: Proxy, seed: int, *, task: str | None = None
+) -> Belief:
     """The claim of a client, to be sent with its weights.
 
     Args:
@@ -18,10 +20,11 @@ def extract_belief(model: nn.Module, global_state: State, proxy: Proxy, seed: in
         global_state: The state dict that the server broadcast this round, or the part of it that is federated.
         proxy: The same unlabelled inputs, in the same order, as the server's filter holds.
         seed: The round's `FLToMFilter.challenge()`.
+        task: The one that the server's filter was given, if any.
     """
     replica = Replica(model, widen=True)
     replica.layout = layout = Layout.of_part(replica.model, global_state)
     own, inputs = replica.read(), read_proxy(proxy)
     broadcast = layout.flatten(global_state, replica.device)
-    probes = RoundProbes(kind_of(replica.model, inputs), replica, inputs, broadcast, seed)
+    probes = RoundProbes(kind_of(replica.model, inputs, task), replica, inputs, broadcast, seed)
     return Belief(probes.responses([0], lambda _: own).beliefs[0].cpu(), seed)

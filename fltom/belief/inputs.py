@@ -88,8 +88,9 @@ def outputs_of(model: nn.Module, inputs: Inputs) -> Any:
 
 
 def unwrapped(outputs: Any) -> Any:
-    """The tensor that a model returns: by itself, first in a tuple, or as `logits`."""
-    found = outputs.get("logits", outputs) if isinstance(outputs, Mapping) else getattr(outputs, "logits", outputs)
+    """The tensor that a model returns: by itself, first in a tuple, or as `logits`, or as torchvision's `out`."""
+    keyed = isinstance(outputs, Mapping)
+    found = outputs.get("logits", outputs.get("out", outputs)) if keyed else getattr(outputs, "logits", outputs)
     return found[0] if isinstance(found, tuple | list) and found else found
 
 

@@ -16,7 +16,7 @@ from fltom.core.layout import Weights
 from fltom.core.replica import Replica
 from fltom.core.seeds import draws, seeded
 
-BLOCK = 32  # clients whose answers are held at once
+BLOCK, BLOCK_VALUES = 32, 2**23  # the most clients, and values, whose answers are held at once
 MOST_CLASSES = 32  # whose logits the server keeps beside a belief: those that vary most over the probes
 
 
@@ -73,12 +73,12 @@ class RoundProbes:
             with nullcontext() if self._threaded else seeded(self.seed, device=replica.device):
                 return self._answers(replica, weights(row))
 
-        found = self.unanswered(len(rows))
+        found, block = self.unanswered(len(rows)), max(1, min(BLOCK, BLOCK_VALUES // self._broadcast.numel()))
         with torch.autocast(self._replica.device.type, enabled=False):
-            for start in range(0, len(rows), BLOCK):
-                answers = torch.stack(self._replica.each(answer, rows[start : start + BLOCK]))
-                found.beliefs[start : start + BLOCK] = self.kind.beliefs(answers, self._broadcast)
-                found.changes[start : start + BLOCK] = self._kept(answers - self._broadcast)
+            for start in range(0, len(rows), block):
+                answers = torch.stack(self._replica.each(answer, rows[start : start + block]))
+                found.beliefs[start : start + block] = self.kind.beliefs(answers, self._broadcast)
+                found.changes[start : start + block] = self._kept(answers - self._broadcast)
         return found
 
     def responses_or_faults(self, models: int, weights: Callable[[int], Weights]) -> tuple[Responses, dict[int, str]]:

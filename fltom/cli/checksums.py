@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from fltom.cli.names import DEFENSE
-from fltom.datamodules.federated import DETECTION, OWN
-from fltom.datamodules.own.dataset import digest
+from fltom.datamodules.federated import DETECTION
+from fltom.datamodules.own.formats import digest, is_own
 from fltom.reasoner.store import reasoner_path
 from fltom.tasks.detection import require_extra
 
@@ -32,8 +32,10 @@ def start_digests(settings: Mapping[str, Any]) -> list[str]:
     return [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths if path.is_file()]
 
 
-def data_digests(dataset: str | None, root: str, proxy_root: str | None) -> list[str]:
-    found = [digest(Path(path).expanduser()) for path in (root if dataset == OWN else None, proxy_root) if path]
+def data_digests(dataset: str | None, root: str, proxy_root: str | None, task: Any, has_columns: bool) -> list[str]:
+    own = is_own(dataset, root, task, has_columns or None)
+    found = [digest(Path(root).expanduser(), has_columns)] if own else []
+    found += [digest(Path(proxy_root).expanduser())] if proxy_root else []
     if dataset == DETECTION:
         require_extra()
         from fltom.datamodules.detection.folders import read_collection

@@ -56,6 +56,7 @@ def record(recipe: dict[str, Any], root: str) -> RecordedRun:
     classes = recipe["data"]["classes"]
     sides = [side for side in sides if not (isinstance(side.attack, Backdoor) and side.attack.target >= classes)]
     sides = [side for side in sides if recipe["data"]["dataset"] == DETECTION or not side.attack.needs_boxes]
+    sides = [side for side in sides if not side.attack.tasks or "classification" in side.attack.tasks]
     defense = DEFENSE.build(recipe["defense"])
     round = FederatedRound(
         attack=real.attack, defense=defense, malicious=real.malicious, schedule=real.schedule, seed=seed

@@ -60,6 +60,8 @@ def main(args: list[str]) -> None:
         if record.proxy not in (None, proxy_digest(data.proxy_inputs)):
             raise ValueError(f"the probes cannot be drawn: {data.root} no longer gives the proxy that this run had")
         classes = (data.description() or {}).get("classes") or SOURCES[data.dataset].classes
+        if data.task.name == "regression":
+            classes = [f"{side} {name}" for name in classes for side in ("low", "high")]
         inputs = data.proxy_inputs[[probe.input for probe in explanation.probes]]
         out = (options.out or folder / f"client-{number}-round-{options.round}.png").expanduser()
         write_whole(out, draw(explanation, inputs, list(map(str, classes)), out.suffix[1:] or "png"))

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 import yaml
-from lightning import Callback
+from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser
 
@@ -16,11 +16,14 @@ from fltom.callbacks.run_records import RunRecords
 from fltom.cli.base import Command, with_resumed_config
 from fltom.cli.checksums import data_digests, reasoner_digests, start_digests
 from fltom.cli.names import ATTACK, DEFENSE, name_and_options
-from fltom.cli.parser import CONFIG_FLAGS, as_argument, find_config, flags, read_yaml
+from fltom.cli.parser import CONFIG_FLAGS, as_argument, find_config, flags, flat_settings, read_yaml
+from fltom.cli.trainer_flags import check_trainer_flags
 from fltom.datamodules.federated import DETECTION, FederatedData
 from fltom.defenses import Defense
 from fltom.defenses.catalogue import DEFENSES
 from fltom.lightning_modules.federated import FederatedModule
+from fltom.simulation.quirks import Quirk
+from fltom.simulation.server_optimizer import ServerOptimizer
 
 KINDS = {"attack": ATTACK, "defense": DEFENSE}
 
@@ -45,6 +48,8 @@ def split_names(args: list[str]) -> tuple[list[str], dict[str, dict[str, Any]]]:
         if flag in CONFIG_FLAGS and value:
             config = read_yaml(find_config(value))
             for key in [key for key in config if str(key).partition(".")[0] in KINDS]:
+                if config[key] is None and key in KINDS:
+                    raise ValueError(f"{value} has an empty `{key}:`; name one, or remove the line")
                 take(key, config.pop(key), from_files)
             rest += [f"--config={yaml.safe_dump(config)}"] if config else []
         elif noun in KINDS and option == "help":
@@ -66,6 +71,7 @@ class Federate(Command):
     def __init__(self, args: list[str]) -> None:
         rest, resolved = split_names(with_resumed_config(args))
         named = [f"--{key}={json.dumps(value)}" for key, value in resolved.items()]
+        self._names_network = any(key.startswith("model.network") for key in flat_settings(rest))
         super().__init__(FederatedModule, FederatedData, named + rest, max_epochs=100, devices=1)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -79,22 +85,38 @@ class Federate(Command):
             parser.add_argument(f"--{key}", type=base, help=hint)
         parser.add_argument("--malicious", type=float, default=0.2, help="The share of the clients who attack.")
         parser.add_class_arguments(Schedule, "schedule")
+        parser.add_class_arguments(ServerOptimizer, "server")
+        hint = (
+            "How honest clients differ, as in '[{share: 0.2, epochs: 5}, {share: 0.5, bits: 8}]'. See docs/clients.md."
+        )
+        parser.add_argument("--quirks", type=list[Quirk], default=[], help=hint)
+        parser.link_arguments("quirks", "data.quirks")
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        if own := self.datamodule.own:  # the run's config says what was really used
+            self.config.data.dataset = "own" if self.config.data.dataset == "digits" else self.config.data.dataset
+            if not self._names_network and self.model.network_name == "small-cnn":
+                self.config.model.network = self.model.network_name = own.task.usual_network
+        return super().instantiate_trainer(**kwargs)
 
     def settings(self) -> dict[str, Any]:
         settings = super().settings()
         settings["the reasoner's checksum"] = list(reasoner_digests(settings["defense"]))
         settings["the start's checksum"] = start_digests(self.config)
         data = self.config.data
-        settings["the data's checksum"] = data_digests(data.dataset, data.root, data.proxy_root)
+        has_columns = data.label_column is not None
+        settings["the data's checksum"] = data_digests(data.dataset, data.root, data.proxy_root, data.task, has_columns)
         return settings
 
     def prepare(self) -> None:
         made = self.config_init
+        check_trainer_flags(made.trainer)
         self.round = FederatedRound(
             attack=made.attack,
             defense=made.defense,
             malicious=made.malicious,
             schedule=made.schedule,
+            optimizer=made.server,
             seed=made.seed_everything,
         )
         super().prepare()
@@ -111,7 +133,7 @@ class Federate(Command):
         ]
 
     def summary(self) -> dict[str, Any]:
-        return self.records.records.summary(self.model.task.score)
+        return self.records.records.summary(*self.model.task.scores)
 
 
 def percent(rate: float | None) -> str:
@@ -129,5 +151,7 @@ def main(args: list[str]) -> None:
         shown = {score: score, "attackers caught": "true_positive_rate", "honest dropped": "false_positive_rate"}
         if summary["attack_success_rate"] is not None:
             shown["backdoor success"] = "attack_success_rate"
-        print(", ".join(f"{label} {percent(summary[key])}" for label, key in shown.items()))
+        parts = [f"{label} {percent(summary[key])}" for label, key in shown.items()]
+        parts[1:1] = [f"{name} {summary[name]:.4g}" for name in ("rmse", "perplexity") if summary.get(name)]
+        print(", ".join(parts))
         print(f"The run is in {command.folder}")

@@ -33,7 +33,8 @@ def _users_files(args: list[str], data: Callable[..., list[str]]) -> list[Any]:
     given = flat_settings(args)
     network = given.get("model.network.class_path") or given.get("model.network") or ""
     own = given.get("data.dataset") != DETECTION and "." in network
-    found = data(given.get("data.dataset"), given.get("data.root", "data"), given.get("data.proxy_root"))
+    places = given.get("data.dataset"), given.get("data.root", "data"), given.get("data.proxy_root")
+    found = data(*places, given.get("data.task"), given.get("data.label_column") is not None)
     return [*start_digests(given), *found, users_code(find(network)) if own else None]
 
 

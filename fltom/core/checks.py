@@ -9,6 +9,12 @@ def fraction(name: str, value: float) -> float:
     return value
 
 
+def decay(name: str, value: float) -> float:
+    if not 0 <= value < 1:
+        raise ValueError(f"{name} must be at least 0 and below 1, not {value}")
+    return value
+
+
 def at_least(name: str, lowest: int, value: int) -> int:
     if value < lowest:
         raise ValueError(f"{name} must be at least {lowest}, not {value}")

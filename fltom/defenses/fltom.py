@@ -55,8 +55,8 @@ class FLToM(Filter):
         if self.labels and not len(known):
             raise ValueError("defense.labels needs labelled samples, and data.trusted is 0")
         proxy, labels = (known.inputs, known.targets) if self.labels else (server.proxy[:2], None)
-        model = server.replica.model
-        self.guard = FLToMFilter.pretrained(model, proxy, labels=labels, seed=server.seed, **self._options)
+        model, task = server.replica.model, server.task.name
+        self.guard = FLToMFilter.pretrained(model, proxy, task=task, labels=labels, seed=server.seed, **self._options)
 
     def challenge(self, round: int) -> int:
         return self.guard.challenge(round)

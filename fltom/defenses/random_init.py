@@ -12,7 +12,7 @@ from fltom.simulation.rounds import SCORED_ROUNDS, Client, Decision, Server, Vie
 
 def _head(server: Server) -> nn.Linear:
     heads = [module for module in server.replica.model.modules() if isinstance(module, nn.Linear)]
-    if not heads or heads[-1].out_features != server.task.classes:
+    if server.task.name != "classification" or not heads or heads[-1].out_features != server.task.classes:
         raise ValueError("random-init needs a classifier that ends in a linear layer")
     return heads[-1]
 

@@ -8,7 +8,7 @@ from fltom.core import checks
 from fltom.core.rules.geometry import mean
 from fltom.defenses.base import Defense, keeping
 from fltom.filter.aggregation import median_buffers
-from fltom.simulation.rounds import Decision, View
+from fltom.simulation.rounds import Decision, Server, View
 from fltom.tasks.samples import Samples
 
 
@@ -43,6 +43,10 @@ class SDEA(Defense):
         """
         self.epochs, self.lr = checks.at_least("epochs", 1, epochs), checks.positive("lr", lr)
         self.batch_size = checks.at_least("batch_size", 2, batch_size)
+
+    def setup(self, server: Server) -> None:
+        if server.task.name not in ("classification", "detection") or not server.task.has_images:
+            raise ValueError("SDEA needs a classifier or a detector of images, which it augments")
 
     def learned_weights(self, view: View) -> Tensor:
         server, generator = view.server, view.generator("sdea")

@@ -28,7 +28,8 @@ class FLTrust(Defense):
 
     def decide(self, view: View) -> Decision:
         server, seed = view.server, derive(view.server.seed, "root", view.round)
-        trained = server.training.run(server.task, server.replica, view.broadcast, server.trusted, seed)
+        training = server.training.in_round(view.round, server.rounds)
+        trained = training.run(server.task, server.replica, view.broadcast, server.trusted, seed)
         root = trained.parameters - view.broadcast.parameters
         return Decision(fltrust(view.updates, root), keeping(cosines(view.updates, root) > 0))
 

@@ -31,7 +31,7 @@ class WeighedProbe(NamedTuple):
     """
     Attributes:
         input: Its row of the proxy.
-        spot: For a detector, the anchor's x and y; otherwise empty.
+        spot: The x and y of a detector's anchor or of a pixel, or a token's step; otherwise empty.
         weight: The log odds that it adds to the verdict, beside the cohort's median belief in its place.
         client: The class that the client's model gave it, and that class's probability. A detector's background is -1.
         broadcast: Likewise.

@@ -45,9 +45,9 @@ class Features:
 class FeatureExtractor:
     """Holds the filter's copy of the model, and the proxy."""
 
-    def __init__(self, model: nn.Module, proxy: Proxy, labels: Labels | None) -> None:
+    def __init__(self, model: nn.Module, proxy: Proxy, labels: Labels | None, task: str | None) -> None:
         self.replica, self._proxy = Replica(model, widen=True), read_proxy(proxy)
-        weights, self._kind = self.replica.read(), kind_of(self.replica.model, self._proxy)
+        weights, self._kind = self.replica.read(), kind_of(self.replica.model, self._proxy, task)
         probes = RoundProbes(self._kind, self.replica, self._proxy, weights, 0)  # a proxy that does not fit fails now
         self._labelled = None if labels is None else LabelledInputs(labels, self._proxy, probes)
 

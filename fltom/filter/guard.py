@@ -49,6 +49,7 @@ class FLToMFilter:
         model: nn.Module,
         proxy: Proxy,
         *,
+        task: str | None = None,
         labels: Labels | None = None,
         reasoner: str | Path | None = None,
         clip: float = 2.0,
@@ -62,8 +63,10 @@ class FLToMFilter:
         """A filter with a frozen, pre-trained reasoner.
 
         Args:
-            model: Any module that returns logits. The filter keeps its own copy, on the same device.
+            model: Any module that returns logits or quantities. The filter keeps its own copy, on the same device.
             proxy: Unlabelled inputs, ready for the model: a tensor, a dict of tensors or a DataLoader.
+            task: `multi-label` or `regression`, which no output's shape can tell from `classification`. The others are
+                `tokens`, `segmentation` and `detection`, and need not be named.
             labels: The classes of the proxy's first inputs, up to 100, in case label attackers are the majority.
             reasoner: `zero-shot` (five intentions, the default), `zero-shot-binary`, or a file from `fltom fit`.
             clip: Admitted updates are shortened to this many times their median length.
@@ -76,7 +79,7 @@ class FLToMFilter:
         """
         policy = Policy(monitor=monitor, on_all_rejected=on_all_rejected, on_error=on_error)
         scorer = Scorer(load_reasoner(reasoner)[0], triggers=triggers, clip=clip)
-        guard = cls(FeatureExtractor(model, proxy, labels), scorer, policy, clip=clip, seed=seed)
+        guard = cls(FeatureExtractor(model, proxy, labels, task), scorer, policy, clip=clip, seed=seed)
         guard.threshold = threshold
         return guard
 

@@ -47,7 +47,7 @@ class LabelledInputs:
 
     def __init__(self, labels: Labels, proxy: Inputs, probe: RoundProbes) -> None:
         if not isinstance(probe.kind, ClassificationProbe):
-            raise ValueError("labels are for classifiers, and the model is a detector or has another task")
+            raise ValueError("labels are for classifiers, and the model is a detector, or has another task")
         given, most = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels), min(MOST_LABELS, count(proxy))
         if given.ndim != 1 or not 2 <= len(given) <= most:
             raise ValueError(f"labels must be the classes of the proxy's first 2 to {most} inputs, not {given.shape}")

@@ -35,7 +35,7 @@ class RecordedInputs(NamedTuple):
         features: The update features of each pair.
         past_states: The clients' earlier states, one client after another and newest first.
         proxy_rows: For each probe, its row of the proxy.
-        spots: For each probe of a detector, its anchor's x and y; otherwise no columns.
+        spots: Each probe's coordinates in its input, if it has any.
         answers: `(rows + 1, probes)`: the class that each model gave; the broadcast one is last.
         probabilities: The probability that it gave that class.
     """

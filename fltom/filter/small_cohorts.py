@@ -27,6 +27,7 @@ class Outcomes:
 
     def __init__(self, found: Features, clip: float) -> None:
         self._found, self._clip = found, clip
+        self.has_probabilities = found.probes.kind.has_probabilities
 
     @cached_property
     def _before(self) -> Tensor:
@@ -68,18 +69,20 @@ class StepCheck:
 
     def __init__(self) -> None:
         self._held: list[int] = []  # the latest rounds, for as long as no step has passed
+        self._passed = False  # until one has, a model without probabilities may as well be untrained
 
     def held_back(self, round: int, outcomes: Outcomes, admitted: list[int]) -> dict[int, Verdict]:
         self._held = [it for it in self._held if it < round][-PATIENCE:]
         if not admitted:
             return {}
         if len(admitted) >= FEWEST or (together := outcomes.loss(admitted)) <= MOST_LOSS:
-            self._held = []
+            self._held, self._passed = [], True
             return {}
         alone = {row: outcomes.loss([row]) for row in admitted} if len(admitted) > 1 else {admitted[0]: together}
         kept = [min(alone, key=alone.__getitem__)]
         if alone[kept[0]] > MOST_LOSS:
-            outvoted = len(self._held) == PATIENCE and alone[kept[0]] < torch.inf
+            doubted = len(self._held) == PATIENCE or not (outcomes.has_probabilities or self._passed)
+            outvoted = doubted and alone[kept[0]] < torch.inf
             kept = [] if not outvoted else admitted if together < torch.inf else kept
             self._held.append(round)
         broken = Verdict.rejection("the model gives no finite answer with its weights")
@@ -87,7 +90,7 @@ class StepCheck:
         return {row: broken if alone[row] == torch.inf else Verdict.left_out(_OVERTURNS) for row in left}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"held_back": list(self._held)}
+        return {"held_back": list(self._held), "passed": self._passed}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._held = list(state.get("held_back", []))
+        self._held, self._passed = list(state.get("held_back", [])), state.get("passed", False)

@@ -12,7 +12,13 @@ from fltom.core.replica import copy_of
 from fltom.flower.wire import CHALLENGE, CLAIM, Keys
 
 
-def claims_mod(model: nn.Module, proxy: Proxy | Callable[[Context], Proxy], names: Sequence[str] | None = None) -> Mod:
+def claims_mod(
+    model: nn.Module,
+    proxy: Proxy | Callable[[Context], Proxy],
+    names: Sequence[str] | None = None,
+    *,
+    task: str | None = None,
+) -> Mod:
     """A mod that attaches the 4 KB claim to each training reply, of a `ClientApp` in either API.
 
     List it before any mod that changes the arrays, so that it sees what is really sent.
@@ -21,6 +27,7 @@ def claims_mod(model: nn.Module, proxy: Proxy | Callable[[Context], Proxy], name
         model: A model of the federation's architecture, with any weights that are not federated. It is not changed.
         proxy: The server's proxy, or a function that loads it for a node.
         names: See `FLToMStrategy`.
+        task: The one that the strategy was given, if any.
     """
 
     def attach(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -36,7 +43,7 @@ def claims_mod(model: nn.Module, proxy: Proxy | Callable[[Context], Proxy], name
         trained = copy_of(model)
         trained.load_state_dict(keys.state(*reply.content.array_records.values()), strict=False)
         inputs = proxy(context) if callable(proxy) else proxy
-        claim = extract_belief(trained, global_state, inputs, seeds[0])  # type: ignore[arg-type]
+        claim = extract_belief(trained, global_state, inputs, seeds[0], task=task)  # type: ignore[arg-type]
         configs = reply.content.config_records
         home = "fitres.metrics" if "fitres.metrics" in configs else "fltom"  # the older API carries no other record
         configs[home] = ConfigRecord({**configs.get(home, {}), CLAIM: claim.to_bytes()})

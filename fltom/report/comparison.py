@@ -9,7 +9,7 @@ from fltom.report.records import PHASES
 from fltom.report.runs import Run, grouped
 from fltom.report.tables import Table
 
-SCORES = {"accuracy": "Accuracy", "map50": "mAP@0.5"}
+SCORES = {"accuracy": "Accuracy", "map50": "mAP@0.5", "f1": "Macro F1", "r2": "R²", "miou": "Mean IoU"}
 RATES = {
     "attack_success_rate": "Backdoor success",
     "true_positive_rate": "Attackers caught",

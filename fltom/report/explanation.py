@@ -16,16 +16,20 @@ from fltom.report.charts import COLOURS, STYLE
 
 def _probe(axes: Axes, probe: WeighedProbe, image: Tensor, classes: Sequence[str]) -> None:
     def said(who: str, answer: tuple[int, float]) -> str:
-        name = "background" if answer[0] < 0 else classes[answer[0]]
+        name = "none" if answer[0] < 0 else classes[answer[0]]
         short = name if len(name) <= 36 else f"{name[:17]}…{name[-18:]}"
         return textwrap.fill(f"{who}: {short} ({answer[1]:.0%})", 28)
 
-    if image.dim() == 1:  # a row of a table
+    if image.dim() == 1:  # a row of a table, or token ids
         axes.bar(range(image.numel()), image.flatten(), color=COLOURS[0])
+    elif image.dim() == 2:  # a sequence
+        axes.plot(image)
     else:
         colours = image if len(image) == 3 else image.mean(0).expand(3, -1, -1)
         axes.imshow(colours.clamp(0, 1).permute(1, 2, 0), interpolation="nearest")
-    if probe.spot:
+    if len(probe.spot) == 1:
+        axes.axvline(probe.spot[0], color=COLOURS[1])
+    elif probe.spot:
         axes.plot(*probe.spot, "o", markersize=14, fillstyle="none", color=COLOURS[1], markeredgewidth=2)
     axes.set(xticks=[], yticks=[], xlabel=f"{said('client', probe.client)}\n{said('broadcast', probe.broadcast)}")
     axes.set_title(f"input {probe.input}, {probe.weight:+.2g}", fontsize=9)

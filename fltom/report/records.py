@@ -73,7 +73,7 @@ class Records:
             named = (_INTENTIONS[int(intention)], bool(admitted), _INTENTIONS[int(truth)])
             yield dict(zip(VERDICT_COLUMNS, (int(round_), int(client), round(score, 6), *named), strict=True))
 
-    def summary(self, score: str) -> dict[str, Any]:
+    def summary(self, score: str, *others: str) -> dict[str, Any]:
         def total(name: str) -> float:
             return sum(row[name] for row in self.rounds)
 
@@ -87,7 +87,7 @@ class Records:
             "rounds": len(self.rounds),
             "seconds_per_round": _share(working, len(self.rounds)),
             score: final(score),
-            **({"map50_95": final("map50_95")} if score == "map50" else {}),
+            **{name: final(name) for name in others},
             **({f"{score}_at_start": self.start[score]} if self.start else {}),
             "loss": final("loss"),
             "true_positive_rate": _share(total("attackers_caught"), total("attackers")),

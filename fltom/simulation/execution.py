@@ -1,6 +1,6 @@
 """Training a round's clients in the way that is fastest for the model and the device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -10,6 +10,7 @@ from torch import nn
 from fltom.core.layout import Weights
 from fltom.core.replica import Replica
 from fltom.core.seeds import draws, seeded
+from fltom.simulation.optimizers import Moments
 from fltom.simulation.rounds import Client
 from fltom.simulation.training import LocalTraining
 from fltom.tasks.base import Task
@@ -38,12 +39,12 @@ class CohortTraining:
         replica: Replica,
         execution: Execution,
         example: Samples,
-        uneven: bool,
+        unbatched: str | None = None,
     ) -> None:
-        """`uneven` says that the clients differ in their number of steps."""
-        self._training, self._task, self._replica, self._uneven = training, task, replica, uneven
+        """`unbatched` says why the clients cannot be trained as one batch, if the caller knows a reason."""
+        self._training, self._task, self._replica, self._unbatched = training, task, replica, unbatched
         self._size = sum(parameter.numel() for parameter in replica.model.parameters())
-        self._example = list(replace(training, steps=1, batch_size=2).batches(task, example, 0))
+        self._example = list(replace(training, steps=1, epochs=None, batch_size=2).batches(task, example, 0))
         if execution == "auto":
             execution = next(way for way in self._preferred() if self._obstacle(way) is None)
         elif obstacle := self._obstacle(execution):
@@ -66,8 +67,10 @@ class CohortTraining:
                 if draws(lambda: self._task.loss(replica.model.train(), self._example[0])):
                     return "the model draws random numbers, as dropout does, and threads share one generator"
             if way == "batched":
-                if self._uneven:
-                    return "the clients differ in their number of steps"
+                if self._unbatched:
+                    return self._unbatched
+                if self._training.clip_norm is not None:
+                    return "each client's gradient is clipped by its own norm"
                 if any(map(_computes_weight, replica.model.modules())):
                     return "a hook computes a layer's weight, and would leave a batch of them in the model"
                 if self._task.has_boxes:
@@ -79,9 +82,17 @@ class CohortTraining:
         return None
 
     def run(
-        self, clients: Sequence[Client], broadcast: Weights, seeds: Sequence[int], ways: Sequence[LocalTraining]
+        self,
+        clients: Sequence[Client],
+        broadcast: Weights,
+        seeds: Sequence[int],
+        ways: Sequence[LocalTraining],
+        moments: Mapping[int, Moments],
     ) -> Weights:
-        """Three matrices with a row for each client: its update, its buffers and its counters."""
+        """Three matrices with a row for each client: its update, its buffers and its counters.
+
+        `moments` holds the optimizers' states of those clients who keep them, by id.
+        """
         task = self._task
         sent = Weights(*(vector.new_empty(len(clients), len(vector)) for vector in broadcast))
 
@@ -96,7 +107,7 @@ class CohortTraining:
             if self.execution == "batched":
                 trained = training.fit_batched(task, replica, starts, batches)
             else:
-                trained = [training.fit(task, replica, starts[0], batches[0])]
+                trained = [training.fit(task, replica, starts[0], batches[0], moments.get(clients[rows[0]].id))]
             for row, weights in zip(rows, trained, strict=True):
                 store(row, weights)
 

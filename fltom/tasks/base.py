@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,28 +11,72 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from fltom.belief.probes import Probe
-from fltom.tasks.models.classifiers import Shape
-from fltom.tasks.models.own import Network
+from fltom.tasks.models.classifiers import Shape, build_classifier
+from fltom.tasks.models.own import Network, build_own, path_and_arguments
+from fltom.tasks.models.sequences import SequenceModel
 from fltom.tasks.samples import Samples
+
+UNLABELLED = -100  # the target of a token or a pixel that is not learned or scored, as torch's losses have it
 
 
 class Task(ABC):
     """A kind of learning problem on inputs of one shape.
 
     Besides the probes and the attacks on boxes, nothing else looks inside a target or a model's output.
+
+    Attributes:
+        scores: The metrics of a run's summary. The first is the headline: at most 1, and the higher the better.
+        classes: How many classes, labels or quantities the model gives.
+        vocabulary: How many different tokens there are, if the inputs are their ids.
     """
 
-    score: str  # the name of the headline metric
+    name: str
+    scores: tuple[str, ...]
     probe: type[Probe]
     has_boxes = False
 
-    def __init__(self, shape: Shape, classes: int) -> None:
-        self.shape = shape
-        self.classes = classes
+    def __init__(self, shape: Shape, classes: int, vocabulary: int = 0) -> None:
+        self.shape, self.classes, self.vocabulary = shape, classes, vocabulary
 
-    @abstractmethod
+    @property
+    def score(self) -> str:
+        return self.scores[0]
+
+    @property
+    def has_images(self) -> bool:
+        return len(self.shape) == 3
+
+    @property
+    def output_shape(self) -> Shape:
+        """Of a model's output for one input."""
+        return (self.classes,)
+
+    @property
+    def usual_network(self) -> str:
+        return "small-cnn" if self.has_images else "lstm" if self.vocabulary or len(self.shape) == 2 else "mlp"
+
     def build(self, network: Network) -> nn.Module:
-        """A new model, by name."""
+        """A new model, by name or by class path."""
+        name, arguments = path_and_arguments(network)
+        if "." not in name:
+            if arguments:
+                raise ValueError(f"the network {name} takes no init_args")
+            return self.built_in(name)
+        model, found = build_own(name, arguments, self.shape, self.classes, self.vocabulary, self.probe.tensor)
+        if not self.fits(found):
+            raise ValueError(f"{name} returns {found} values for an input, and the data needs {self.output_shape}")
+        return model
+
+    def built_in(self, name: str) -> nn.Module:
+        if name == "lstm":
+            return SequenceModel(self.shape, self.classes, self.vocabulary, pooled=True)
+        if self.vocabulary:
+            raise ValueError(f"{name} cannot read token ids: give --model.network lstm, or your own")
+        return build_classifier(name, self.shape, self.classes)
+
+    def fits(self, output_shape: Shape) -> bool:
+        """Whether a user's model can have this."""
+        return output_shape == self.output_shape
 
     @abstractmethod
     def loss(self, model: Callable[[Tensor], Any], batch: Samples) -> Tensor:
@@ -49,20 +94,48 @@ class Task(ABC):
     def relabel(self, batch: Samples, change: Callable[[Tensor], Tensor]) -> Samples:
         """The batch with its classes changed. `change` maps classes of shape `(samples, labels)` to new ones."""
 
-    @abstractmethod
+    def main_classes(self, targets: Tensor) -> Tensor:
+        """One class for each sample, by which the data is dealt out among clients."""
+        return targets
+
     def augment(self, batch: Samples, generator: torch.Generator) -> Samples:
         """The batch, randomly varied."""
+        return replace(batch, inputs=self.varied(generator, batch.inputs)[0])
 
-    @abstractmethod
+    def varied(self, generator: torch.Generator, *images: Tensor) -> list[Tensor]:
+        """Mirror half the images, and shift each by up to an eighth of its side: in the same way in every tensor."""
+        if not self.has_images:
+            raise ValueError("model.augment is for images, and the data is a table or a sequence")
+        count, _, height, width = images[0].shape
+
+        def shifted(side: int) -> Tensor:
+            shift = torch.randint(-(side // 8), side // 8 + 1, (count, 1), generator=generator)
+            return (torch.arange(side) + shift).clamp(0, side - 1)
+
+        rows, columns = shifted(height), shifted(width)
+        columns = torch.where(torch.rand(count, 1, generator=generator) < 0.5, columns.flip(1), columns)
+        places = torch.arange(count)[:, None, None], slice(None), rows[:, :, None], columns[:, None, :]
+        return [it[places].permute(0, 3, 1, 2) for it in images]
+
+    def mislabelled(self, samples: Samples, share: float, generator: torch.Generator) -> Samples:
+        """With this share of the labels drawn at random."""
+
+        def change(labels: Tensor) -> Tensor:
+            wrong = torch.rand(labels.shape, generator=generator) < share
+            return torch.where(wrong, torch.randint(self.classes, labels.shape, generator=generator), labels)
+
+        return self.relabel(samples, change)
+
     def other_than(self, batch: Samples, label: int) -> Samples:
-        """What is left to score of the batch without this class."""
+        """What is left to score of the batch without this class. A task that has it can be given a backdoor."""
+        raise NotImplementedError
 
     def class_logits(self, outputs: Any) -> Tensor:
         """`(samples, classes)`, from what a model returns in eval mode."""
         return outputs
 
     def results(self, metrics: dict[str, Metric]) -> dict[str, float]:
-        """The values of `metrics`, among them `loss` and the one that `score` names."""
+        """The values of `metrics`, among them `loss` and those that `scores` names."""
         return {name: float(metric.compute()) for name, metric in metrics.items()}
 
     def plot(self, model: nn.Module, batch: Samples) -> Tensor | None:

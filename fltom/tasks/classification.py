@@ -11,19 +11,16 @@ from torchmetrics import MeanMetric, Metric
 
 from fltom.belief.probes.classification import ClassificationProbe
 from fltom.tasks.base import Task
-from fltom.tasks.models.classifiers import build_classifier
-from fltom.tasks.models.own import Network
+from fltom.tasks.models.classifiers import Shape
 from fltom.tasks.samples import Samples
 
 
 class Classification(Task):
-    """One class for each image."""
-
-    score = "accuracy"
+    name, scores = "classification", ("accuracy",)
     probe = ClassificationProbe
 
-    def build(self, network: Network) -> nn.Module:
-        return build_classifier(network, self.shape, self.classes)
+    def fits(self, output_shape: Shape) -> bool:
+        return output_shape >= self.output_shape  # further logits are classes that never occur
 
     def loss(self, model: Callable[[Tensor], Any], batch: Samples) -> Tensor:
         return F.cross_entropy(model(batch.inputs), batch.targets)
@@ -41,18 +38,3 @@ class Classification(Task):
 
     def other_than(self, batch: Samples, label: int) -> Samples:
         return batch[batch.targets != label]
-
-    def augment(self, batch: Samples, generator: torch.Generator) -> Samples:
-        """Mirror half the images, and shift each by up to an eighth of its side."""
-        if batch.inputs.ndim != 4:
-            raise ValueError("model.augment is for images, and the data is a table")
-        count, _, height, width = batch.inputs.shape
-
-        def shifted(side: int) -> Tensor:
-            shift = torch.randint(-(side // 8), side // 8 + 1, (count, 1), generator=generator)
-            return (torch.arange(side) + shift).clamp(0, side - 1)
-
-        rows, columns = shifted(height), shifted(width)
-        columns = torch.where(torch.rand(count, 1, generator=generator) < 0.5, columns.flip(1), columns)
-        pixels = batch.inputs[torch.arange(count)[:, None, None], :, rows[:, :, None], columns[:, None, :]]
-        return replace(batch, inputs=pixels.permute(0, 3, 1, 2))

@@ -14,17 +14,22 @@ ARGS = ["--attack", "ls", "--model.network", "batchnorm-cnn", "--trainer.acceler
 TWO = ["-m", "fltom.federate", *TINY, *ARGS, "--trainer.default_root_dir", "two"]
 
 
-def assert_agrees_with_one_process():
-    one, (two,) = federate(*ARGS), Path("two").iterdir()
+STATEFUL = ["--model.lasting_momentum", "true", "--server.optimizer", "fedavgm", "--trainer.max_epochs", 4]
+# Six join late, so that clients change ranks, and in the first round one rank has none.
+STATEFUL += ["--quirks", "[{share: 0.86, joins: 2}, {share: 0.3, dropout: 0.5, top_k: 0.5}]"]
+
+
+def assert_agrees_with_one_process(*more):
+    one, (two,) = federate(*ARGS, *more), Path("two").iterdir()
     same_state(exported(two), exported(one), atol=1e-6)
     assert table(two / "verdicts.csv") == table(one / "verdicts.csv")
     assert summary(two)["accuracy"] == pytest.approx(summary(one)["accuracy"])
 
 
 def test_two_processes_agree_with_one():
-    result = python(*TWO, "--trainer.devices", 2)
+    result = python(*TWO, "--trainer.devices", 2, *STATEFUL)
     assert result.returncode == 0, result.stderr
-    assert_agrees_with_one_process()
+    assert_agrees_with_one_process(*STATEFUL)
 
 
 @pytest.mark.parametrize("launcher", [pytest.param("torchrun", marks=pytest.mark.exhaustive), "slurm"])

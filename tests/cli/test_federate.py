@@ -98,6 +98,12 @@ def refused(capsys, *args):
         ("--trainer.precision 64", "precision 64-true is not supported"),
         ("--defense fltrust --data.trusted 0", "needs labelled samples"),
         ("--attack badnets --attack.target 12", "there are 10 classes"),
+        ("--attack mirror", "is for regression"),
+        ("--data.dataset regression", "give --data.task regression"),
+        ("--quirks [{share:0.5,epoch:1}]", "quirks"),
+        ("--trainer.gradient_clip_val 1", "--model.clip_norm"),
+        ("--trainer.accumulate_grad_batches 2", "--model.batch_size"),
+        ("--trainer.strategy fsdp", "the whole model"),
     ],
 )
 def test_bad_input_is_named_in_five_lines(args, cause, capsys):
@@ -178,8 +184,8 @@ def test_the_page_on_extending():
     assert {row["truth"] for row in table(folder / "verdicts.csv")} == {"benign", "data"}
     assert sum(row["admitted"] == "False" for row in table(folder / "verdicts.csv")) == 4
     collect(runs=1, rounds=2, attacks=("mine.FlipLabels",))
-    scene = load_corpus(Path("corpus"))[0].scenes[-1]
-    assert scene.attack == "mine.FlipLabels" and set(scene.truth.unique().tolist()) == {0, 3}
+    scene = load_corpus(Path("corpus"))[0].scenarios[-1]
+    assert scenario.attack == "mine.FlipLabels" and set(scene.truth.unique().tolist()) == {0, 3}
 
 
 def test_help_loads_no_torch():
@@ -191,3 +197,39 @@ def test_a_random_seed_is_recorded_and_gives_the_same_run_again(monkeypatch):
     monkeypatch.delenv("PL_GLOBAL_SEED", raising=False)
     first = federate("--seed_everything", "true", "--attack", "scale", "--attack.factor", "-1e1")
     same_state(exported(federate("--config", first / "config.yaml")), exported(first))
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ("model: {lr: 0.1}\nattack: ls\nmodel: {steps: 3}", "`model:` is in line 1, and again in line 3"),
+        ("model:\n  lr: 0.1\n  lr: 0.2", "`lr:` is in line 2, and again in line 3"),
+        ("defense:\nmalicious: 0.1", "an empty `defense:`"),
+    ],
+)
+def test_a_repeated_or_empty_key_is_named_with_its_file(config, cause, capsys):
+    Path("mine.yaml").write_text(config)
+    message = refused(capsys, "--config", "mine.yaml")
+    assert "mine.yaml" in message and cause in message
+
+
+class Runs:
+    def __reduce__(self):
+        return Path.touch, (Path("ran"),)
+
+
+def test_a_state_dict_from_torch_save_is_a_start_and_no_code_runs(capsys):
+    with pytest.warns(UserWarning, match="log_every_n_steps has no effect"):
+        first = federate("--trainer.log_every_n_steps", 5)
+    torch.save(exported(first), "start.pt")
+    runs = [federate("--model.weights", it) for it in ("start.pt", first / "model.safetensors")]
+    same_state(*map(exported, runs))
+    torch.save({"1.weight": Runs()}, "start.pt")
+    assert "holds more than tensors" in refused(capsys, "--model.weights", "start.pt") and not Path("ran").exists()
+
+
+def test_a_resume_reads_its_quirks_and_refuses_others(capsys):
+    first = federate("--quirks", "[{share: 0.3, joins: 3}]")
+    run("federate", ["--ckpt_path", str(first / "last.ckpt"), "--trainer.max_epochs", "3"])
+    assert [row["clients"] for row in table(first.with_name("version_1") / "rounds.csv")] == ["5", "5", "7"]
+    assert "quirks" in refused(capsys, "--ckpt_path", first / "last.ckpt")

@@ -158,7 +158,7 @@ def test_the_users_model_and_proxy_from_the_command_line(capsys):
         ([*flags, "--ckpt_path", folder / "last.ckpt"], "data's checksum"),
         (["--model.network", "my_nets.Net", "--data.shape", "[1, 32, 32]"], "see data.shape"),
         (["--model.network", "my_nets.Other"], "cannot load"),
-        (["--model.network", "torch.nn.Linear"], "init_args"),
+        (["--model.network", "torch.nn.Bilinear"], "init_args"),
     ]:
         with pytest.raises(SystemExit):
             run(*args)

@@ -3,13 +3,11 @@ import shutil
 
 import pytest
 import torch
-from helpers import same_state, simulate
+from helpers import ON_CLASSES, same_state, simulate
 from lightning import Callback
 
-from fltom.attacks import ATTACKS
 from fltom.defenses.catalogue import DEFENSES
 
-ON_CLASSES = [name for name, attack in ATTACKS.items() if not attack.needs_boxes]  # tests/detection has the others
 NAMES = [*DEFENSES, "fltom+nnm", "fltom+fedknn", "arc+nnm+median"]
 ON_BELIEFS = [{"name": name, "compare": "beliefs"} for name in ("inferguard", "fedknn")]
 EACH_ONCE = [*zip(itertools.cycle(ON_CLASSES), NAMES + ON_BELIEFS), *((attack, "fltom") for attack in ON_CLASSES)]

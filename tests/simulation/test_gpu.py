@@ -2,10 +2,9 @@ import copy
 
 import pytest
 import torch
-from helpers import same_state, simulate
+from helpers import ON_CLASSES, same_state, simulate
 
 from fltom import FLToMFilter, extract_belief
-from fltom.attacks import ATTACKS
 from fltom.defenses.catalogue import DEFENSES
 
 pytestmark = [
@@ -13,7 +12,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:.*f is lowered"),
 ]
 PAIRS = [
-    *((name, "fltom") for name, attack in ATTACKS.items() if not attack.needs_boxes),
+    *((name, "fltom") for name in ON_CLASSES),
     *(("ls", name) for name in [*DEFENSES, "fltom+nnm", "fltom+fedknn", {"name": "fltom", "labels": True}]),
 ]
 

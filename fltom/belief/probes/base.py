@@ -1,6 +1,5 @@
 """What a probe is."""
 
-from abc import ABC, abstractmethod
 from typing import Any
 
 import torch
@@ -8,19 +7,25 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fltom.belief.definition import PROBES, belief_from_logits
-from fltom.belief.inputs import Inputs, count, placed
+from fltom.belief.inputs import Inputs, count, output_tensor, outputs_of, placed
 from fltom.core.seeds import stream
 
 
-class Probe(ABC):
+def at_least_two(logits: Tensor, dim: int) -> Tensor:
+    """One logit counts as `[0, z]`."""
+    return torch.cat([torch.zeros_like(logits), logits], dim) if logits.shape[dim] == 1 else logits
+
+
+class Probe:
     """How one kind of output becomes a belief. One is made for each round, and nothing else looks inside an output.
 
     Attributes:
         rows: Those of the proxy that the models are run on, and `inputs` what they hold.
         first_class: The place of the task's class 0 among the logits.
+        has_probabilities: A softmax of the logits says how sure the model is.
     """
 
-    first_class = 0
+    first_class, has_probabilities = 0, True
 
     def __init__(self, model: nn.Module, proxy: Inputs, seed: int) -> None:
         self.seed, self.rows = seed, self.draw(model, torch.randperm(count(proxy), generator=stream(seed, "probes")))
@@ -31,9 +36,14 @@ class Probe(ABC):
         """Whether a model that returns this has this kind of output, if the user names none."""
         return False
 
-    @abstractmethod
+    @staticmethod
+    def tensor(outputs: Any, inputs: int) -> Tensor:
+        """What a model returned for this many inputs, in the task's usual shape. Any other is a ValueError."""
+        return output_tensor(outputs, inputs, (1, 2), "values of shape (inputs, outputs)").reshape(inputs, -1)
+
     def read(self, model: nn.Module) -> Tensor:
         """A model's answers, a row for each of the 256 probes. It is first called for the broadcast model."""
+        return self.cycled(self.tensor(outputs_of(model, self.inputs), count(self.inputs)))
 
     def draw(self, model: nn.Module, order: Tensor) -> Tensor:
         """`rows`, from all in the round's order. Only batch statistics make a repeated one worth running."""

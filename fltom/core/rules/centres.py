@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fltom.core.rules.coordinatewise import median
-from fltom.core.rules.geometry import clip_factors, combine, mean, norms, without_broken
+from fltom.core.rules.geometry import clip_factors, combine, distances_to, mean, norms, without_broken
 
 
 def geometric_median(updates: Tensor, iterations: int = 10, smoothing: float = 1e-6) -> Tensor:
@@ -16,7 +16,7 @@ def geometric_median(updates: Tensor, iterations: int = 10, smoothing: float = 1
     updates = without_broken(updates)
     centre = updates.new_zeros(updates.shape[1])
     for _ in range(iterations):
-        centre = mean(updates, 1 / norms(updates - centre).clamp_min(smoothing))
+        centre = mean(updates, 1 / distances_to(updates, centre).clamp_min(smoothing))
     return centre
 
 

@@ -51,13 +51,22 @@ def over_columns(work: Callable[..., Tensor | None], *matrices: Tensor, width: i
     return sum(share_out(add_up, range(parts), worker_count(first.device, parts)))
 
 
-# These three work in float64: there 1e30 can be squared, and distances between close rows survive the subtraction of
+# These four work in float64: there 1e30 can be squared, and distances between close rows survive the subtraction of
 # their norms.
 
 
 def norms(updates: Tensor) -> Tensor:
     """Each row's length."""
     return over_columns(lambda chunk: torch.linalg.vector_norm(chunk.double(), dim=1).square(), updates).sqrt()
+
+
+def distances_to(updates: Tensor, centre: Tensor) -> Tensor:
+    """Each row's distance from the centre, without a second copy of the rows."""
+
+    def squared(chunk: Tensor, piece: Tensor) -> Tensor:
+        return torch.linalg.vector_norm((chunk - piece).double(), dim=1).square()
+
+    return over_columns(squared, updates, centre).sqrt()
 
 
 def dots(updates: Tensor, vector: Tensor) -> Tensor:

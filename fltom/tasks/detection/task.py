@@ -24,7 +24,7 @@ SHOWN_SIDE = 320  # of a tile in TensorBoard
 class Detection(Task):
     """Its targets are those of `fltom.tasks.detection.boxes`, and its models are ultralytics' YOLOs."""
 
-    score = "map50"
+    name, scores = "detection", ("map50", "map50_95")
     probe = DetectionProbe
     has_boxes = True
 

@@ -1,4 +1,4 @@
-"""The built-in classifiers. Each takes images from 0 to 1 of any size, and returns logits."""
+"""The built-in models with one row of outputs for each input. Each takes images from 0 to 1 of any size."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from fltom.tasks.models import torchvision_models
-from fltom.tasks.models.own import Network, build_own, path_and_arguments
 
 Shape = tuple[int, ...]
 
@@ -17,7 +16,7 @@ class Centre(nn.Module):
     """Bring pixels to about zero mean and unit spread. A table's columns have them already."""
 
     def forward(self, images: Tensor) -> Tensor:
-        if images.ndim == 2:
+        if images.ndim != 4:
             return images
         # CPU convolutions and pooling are fastest with the channels last. `memory_format` fails under `vmap`.
         return (images.movedim(1, -1).contiguous() - 0.5).mul_(4).movedim(-1, 1)
@@ -71,6 +70,23 @@ def plain_cnn(shape: Shape, classes: int) -> nn.Module:
     return _with_head(shape, classes, nn.Conv2d(shape[0], 16, 5, stride=2, padding=2), nn.Tanh(), nn.AvgPool2d(2))
 
 
+class Standardise(nn.Module):
+    def __init__(self, mean: float, std: float) -> None:
+        super().__init__()
+        self.mean, self.std = mean, std
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
+
+
+def mnist_cnn(shape: Shape, classes: int) -> nn.Module:
+    """The model of Karimireddy et al. 2022: convolutions of 32 and 64 channels, a hidden layer of 128, and dropout."""
+    features = 64 * math.prod((side - 4) // 2 for side in shape[1:])
+    convolutions = [nn.Conv2d(shape[0], 32, 3), nn.ReLU(inplace=True), nn.Conv2d(32, 64, 3), nn.MaxPool2d(2)]
+    head = [nn.Linear(features, 128), nn.ReLU(), nn.Dropout(0.5), nn.Linear(128, classes)]
+    return nn.Sequential(Standardise(0.1307, 0.3081), *convolutions, nn.Dropout2d(0.25), Pixels(), *head)
+
+
 def mlp(shape: Shape, classes: int) -> nn.Module:
     """Two hidden layers of 64 units."""
     return _with_head(shape, classes, Pixels(), nn.Linear(math.prod(shape), 64), nn.ReLU())
@@ -101,6 +117,7 @@ MODELS: dict[str, Callable[[Shape, int], nn.Module]] = {
     "small-cnn": small_cnn,
     "batchnorm-cnn": batchnorm_cnn,
     "plain-cnn": plain_cnn,
+    "mnist-cnn": mnist_cnn,
     "mlp": mlp,
     "linear": linear,
     "gru": Recurrent,
@@ -113,16 +130,13 @@ MODELS: dict[str, Callable[[Shape, int], nn.Module]] = {
 }
 
 
-def build_classifier(network: Network, shape: Shape, classes: int) -> nn.Module:
-    name, arguments = path_and_arguments(network)
-    if "." in name:
-        return build_own(name, arguments, shape, classes)
+def build_classifier(name: str, shape: Shape, classes: int) -> nn.Module:
     if name not in MODELS and name not in torchvision_models.names():
-        choices = f"{', '.join(MODELS)}, a classifier of torchvision, or a class path"
+        choices = f"{', '.join(MODELS)}, lstm, a classifier of torchvision, or a class path"
         raise ValueError(f"unknown network {name!r}; choose from {choices}")
-    if arguments:
-        raise ValueError(f"the network {name} takes no init_args")
     if len(shape) != 3 and name not in ("mlp", "linear"):
-        raise ValueError(f"{name} is for images, and the data is a table: give --model.network mlp, or your own")
+        raise ValueError(
+            f"{name} is for images, and the data is a table or a sequence: give --model.network mlp, or your own"
+        )
     model = MODELS[name](shape, classes) if name in MODELS else torchvision_models.classifier(name, shape, classes)
     return model.to(memory_format=torch.channels_last)

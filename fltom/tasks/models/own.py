@@ -1,16 +1,19 @@
-"""The user's own classifier, by its class path."""
+"""The user's own model, by its class path."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fltom.belief.probes.classification import as_logits
+from fltom.tasks.models.classifiers import Shape
 
 Network = str | dict[str, Any]
+Convert = Callable[[Any, int], Tensor]  # as `Probe.tensor`
 
 
 def path_and_arguments(network: Network) -> tuple[str, dict[str, Any]]:
@@ -33,27 +36,40 @@ def _plain_layout(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     return inputs[0].clone(memory_format=torch.contiguous_format)
 
 
-def _logits(_: nn.Module, inputs: tuple[Tensor], outputs: Any) -> Tensor:
-    return as_logits(outputs, len(inputs[0]))
+def _converted(convert: Convert, _: nn.Module, inputs: tuple[Tensor], outputs: Any) -> Tensor:
+    return convert(outputs, len(inputs[0]))
 
 
-def build_own(path: str, arguments: Mapping[str, Any], shape: tuple[int, ...], classes: int) -> nn.Module:
-    """Arguments for the number of classes and of channels are filled in, unless they are given."""
-    maker = find(path)
+def _sizes(maker: Callable[..., Any], shape: Shape, classes: int, vocabulary: int) -> dict[str, int]:
+    """The arguments that the data settles. Some names may mean something else, so they leave a default alone."""
     known = {"num_classes": classes, "n_classes": classes, "classes": classes, "in_channels": shape[0]}
+    known |= {"in_features": shape[0]} if len(shape) == 1 and not vocabulary else {}
+    likely = {"in_features": math.prod(shape) if len(shape) == 3 else shape[-1], "out_features": classes}
+    likely |= {"input_size": shape[-1]} if len(shape) < 3 else {}
+    likely |= {"vocab_size": vocabulary} if vocabulary else {}
+    taken = inspect.signature(maker).parameters
+    required = {name: likely[name] for name, it in taken.items() if name in likely and it.default is it.empty}
+    return required | {name: known[name] for name in taken if name in known}
+
+
+def build_own(
+    path: str, arguments: Mapping[str, Any], shape: Shape, classes: int, vocabulary: int, convert: Convert
+) -> tuple[nn.Module, Shape]:
+    """The model, whose outputs pass through `convert`; and their shape for one input."""
+    maker = find(path)
     try:
-        model = maker(**{it: known[it] for it in inspect.signature(maker).parameters if it in known} | dict(arguments))
+        model = maker(**_sizes(maker, shape, classes, vocabulary) | dict(arguments))
     except TypeError as error:
         raise ValueError(f"cannot make the network {path}: {error}; give its arguments as init_args") from error
     if not isinstance(model, nn.Module):
         raise ValueError(f"{path} makes a {type(model).__name__}, not a torch.nn.Module")
     model.register_forward_pre_hook(_plain_layout)
-    model.register_forward_hook(_logits)
     try:
         with torch.no_grad():  # this also gives lazy layers their weights
-            found = model.eval()(torch.zeros(2, *shape)).shape[1]
-    except RuntimeError as error:
-        raise ValueError(f"{path} cannot take inputs of the shape {shape}; see data.shape: {error}") from error
-    if found < classes:
-        raise ValueError(f"{path} returns {found} logits, and the data has {classes} classes")
-    return model.train()
+            outputs = model.eval()(torch.full((2, *shape), vocabulary - 1) if vocabulary else torch.zeros(2, *shape))
+    except (RuntimeError, ValueError, IndexError, AssertionError) as error:
+        inputs = f"token ids up to {vocabulary - 1} in" if vocabulary else "inputs of"
+        advice = "" if vocabulary else "; see data.shape, or --data.inputs raw for token ids and sequences"
+        raise ValueError(f"{path} cannot take {inputs} the shape {shape}{advice}: {error}") from error
+    model.register_forward_hook(partial(_converted, convert))
+    return model.train(), tuple(convert(outputs, 2).shape[1:])

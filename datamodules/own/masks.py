@@ -1,0 +1,85 @@
+"""Masks beside images: `images/NAME` and `masks/NAME`, or `NAME` and `NAME_mask`."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from fltom.datamodules.own.images import images_under, opened, read_images
+from fltom.datamodules.own.listing import SPLITS, Labels, Listing
+from fltom.tasks.base import UNLABELLED
+from fltom.tasks.models.classifiers import Shape
+
+MOST_CLASSES = 255
+_IMAGES = {"images", "image", "imgs", "img", "jpegimages"}
+_MASKS = {"masks", "mask", "labels", "annotations", "segmentationclass"}
+_SUFFIX = re.compile(r"[_.-](mask|label|seg|segmentation)$", re.IGNORECASE)
+
+Key = tuple[tuple[str, ...], str]  # the folders that name a client or a split, and the name
+
+
+def _by_key(root: Path) -> tuple[dict[Key, Path], dict[Key, Path]]:
+    found: tuple[dict[Key, Path], dict[Key, Path]] = {}, {}
+    for path in images_under(root):
+        *folders, name = (unicodedata.normalize("NFC", it) for it in path.relative_to(root).with_suffix("").parts)
+        is_mask = bool(_SUFFIX.search(name) or _MASKS.intersection(map(str.lower, folders)))
+        found[is_mask][tuple(it for it in folders if it.lower() not in _IMAGES | _MASKS), _SUFFIX.sub("", name)] = path
+    return found
+
+
+def has_masks(root: Path) -> bool:
+    images, masks = _by_key(root)
+    return 2 * len(images.keys() & masks.keys()) > len(images)
+
+
+def _mask(path: Path, image: Path, shape: Shape) -> np.ndarray:
+    """Its values, cut as the image is. A colour is its 24 bits, above all grey values."""
+    with opened(image) as stored:
+        width, height = ImageOps.exif_transpose(stored).size if stored.getexif() else stored.size
+    with opened(path) as stored:
+        if stored.format == "JPEG":
+            raise ValueError(f"{path} is a JPEG, which blurs the classes at every edge: save the masks as PNG")
+        mask = ImageOps.exif_transpose(stored)
+    if abs(mask.width * height - mask.height * width) > max(width, height):
+        raise ValueError(f"{path} is {mask.width} x {mask.height}, and its image is {width} x {height}")
+    values = np.asarray(ImageOps.fit(mask, (shape[2], shape[1]), Image.Resampling.NEAREST)).astype(np.int64)
+    if values.ndim == 2 or values.shape[2] < 3:
+        return np.atleast_3d(values)[..., 0] * (255 if mask.mode == "1" else 1)
+    red, green, blue = values[..., :3].transpose(2, 0, 1)
+    return np.where((red == green) & (green == blue), red, 1 << 24 | red << 16 | green << 8 | blue)
+
+
+def _read_masks(pairs: Sequence[tuple[Path, Path]], shape: Shape) -> Labels:
+    masks = np.stack([_mask(mask, image, shape) for image, mask in pairs])
+    values = np.unique(masks)
+    if len(values) > MOST_CLASSES:
+        raise ValueError(
+            f"the masks, such as {pairs[0][1]}, hold {len(values):,} values: a class is one, so at most 255"
+        )
+    # Beside classes that are numbered in a row, 255 marks what is not labelled. Otherwise it is white.
+    values = values[:-1] if values[-1] == 255 and len(values) > 2 and values[1] - values[0] == 1 else values
+    numbers = np.where(masks <= values[-1], np.searchsorted(values, masks), UNLABELLED)
+    return Labels(numbers, [f"#{it & 0xFFFFFF:06x}" if it >> 24 > 0 else it for it in values.tolist()])
+
+
+def list_masks(root: Path, shape: Shape) -> Listing:
+    images, masks = _by_key(root)
+    # A test split is often published without its masks.
+    unlabelled = {folders for folders, _ in images} - {folders for folders, _ in masks}
+    images = {key: it for key, it in images.items() if not (key[0] in unlabelled and "test" in map(str.lower, key[0]))}
+    for lone, lacks in ((images.keys() - masks.keys(), "mask"), (masks.keys() - images.keys(), "image")):
+        if lone:
+            layout = "give images/NAME with masks/NAME, or NAME with NAME_mask"
+            raise ValueError(f"{(images | masks)[min(lone)]} has no {lacks}, as {len(lone):,} in all: {layout}")
+    splits = [next((SPLITS[it.lower()] for it in folders if it.lower() in SPLITS), "") for folders, _ in images]
+    owners = ["/".join(it for it in folders if it.lower() not in SPLITS) for folders, _ in images]
+    return Listing(
+        lambda _: read_images(list(images.values()), shape),
+        lambda: _read_masks([(image, masks[key]) for key, image in images.items()], shape),
+        splits,
+        owners if len(set(owners)) > 1 else [],
+        "segmentation",
+    )

@@ -1,0 +1,90 @@
+"""The probes of models that classify each position of an input: each token, or each pixel."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fltom.belief.definition import PROBES
+from fltom.belief.inputs import count, mapped, output_tensor, outputs_of, unwrapped
+from fltom.belief.probes.base import Probe, at_least_two
+from fltom.core.seeds import stream
+
+INPUTS = 32  # that the probes lie in
+MOST_VALUES = 2**23  # of a model's output at a time, unless one input has more
+
+
+class PositionProbe(Probe, ABC):
+    """A probe is one position of one input, drawn by the seed alone, and its answer is the logits there."""
+
+    _chosen: Tensor | None = None
+
+    @abstractmethod
+    def classes_last(self, logits: Tensor) -> Tensor:
+        """`(inputs, ..., classes)`, from the task's usual shape."""
+
+    def draw(self, model: nn.Module, order: Tensor) -> Tensor:
+        return order[:INPUTS]
+
+    def _run(self, model: nn.Module, rows: slice) -> Tensor:
+        inputs = mapped(self.inputs, lambda it: it[rows])
+        return self.classes_last(self.tensor(outputs_of(model, inputs), count(inputs)))
+
+    def _plan(self, model: nn.Module) -> Tensor:
+        """The flat positions in each input, and how many batches the inputs make."""
+        inputs, (_, *self._sides, classes) = len(self.rows), self._run(model, slice(2)).shape
+        positions = math.prod(self._sides)
+        self._batches = math.ceil(inputs / max(1, MOST_VALUES // (positions * classes)))
+        mask = self.inputs.get("attention_mask") if isinstance(self.inputs, dict) else None
+        real = (
+            mask.cpu() != 0 if mask is not None and mask.shape == (inputs, positions) else torch.ones(inputs, positions)
+        )
+        order = (torch.rand(inputs, positions, generator=stream(self.seed, "positions")) + real).argsort(
+            descending=True
+        )
+        return order.gather(1, torch.arange(math.ceil(PROBES / inputs)) % real.sum(1, keepdim=True).long().clamp_min(1))
+
+    def read(self, model: nn.Module) -> Tensor:
+        if self._chosen is None:
+            self._chosen = self._plan(model)
+        answers = []
+        for rows in torch.arange(len(self.rows)).tensor_split(self._batches):
+            logits = self._run(model, slice(int(rows[0]), int(rows[-1]) + 1)).flatten(1, -2)
+            answers.append(logits[torch.arange(len(rows))[:, None], self._chosen[rows]])
+        return torch.cat(answers).flatten(0, 1)[:PROBES]
+
+    def places(self) -> tuple[Tensor, Tensor]:
+        assert self._chosen is not None
+        coordinates = torch.unravel_index(self._chosen.flatten()[:PROBES], self._sides)
+        return self.rows.repeat_interleave(self._chosen.shape[1])[:PROBES], torch.stack(coordinates[::-1], 1).float()
+
+
+class TokensProbe(PositionProbe):
+    """Where the proxy has an `attention_mask`, no probe lies in the padding."""
+
+    @staticmethod
+    def recognises(outputs: Any) -> bool:
+        return getattr(unwrapped(outputs), "ndim", None) == 3
+
+    @staticmethod
+    def tensor(outputs: Any, inputs: int) -> Tensor:
+        return at_least_two(output_tensor(outputs, inputs, (3,), "logits of shape (inputs, steps, classes)"), 2)
+
+    def classes_last(self, logits: Tensor) -> Tensor:
+        return logits
+
+
+class SegmentationProbe(PositionProbe):
+    @staticmethod
+    def recognises(outputs: Any) -> bool:
+        return getattr(unwrapped(outputs), "ndim", None) in (4, 5)
+
+    @staticmethod
+    def tensor(outputs: Any, inputs: int) -> Tensor:
+        logits = output_tensor(outputs, inputs, (3, 4, 5), "logits of shape (inputs, classes, height, width)")
+        return at_least_two(logits[:, None] if logits.ndim == 3 else logits, 1)
+
+    def classes_last(self, logits: Tensor) -> Tensor:
+        return logits.movedim(1, -1)
