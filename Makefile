@@ -7,7 +7,7 @@ PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reproduce visdrone faithfulness wild flower paper-short
+.PHONY: install demo test test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table real-table karimireddy-table flamby-table reproduce visdrone faithfulness wild flower paper-short
 
 install: $(INSTALLED)
 
@@ -62,6 +62,19 @@ most-dropped: hidden-table
 ablation-table: install
 	$(BIN)/fltom sweep benchmarks/$@.yaml --out runs/$@
 	$(BIN)/python benchmarks/tables.py ablation runs/$@/results.csv
+
+real-table: install
+	test -f data/collages.npz || $(BIN)/python examples/collages.py data
+	$(BIN)/fltom sweep benchmarks/$@.yaml --out runs/$@
+	$(BIN)/python benchmarks/real_table.py runs/$@/results.csv
+
+# Two published tables. The first trains in bfloat16, which is slow on a CPU without instructions for it.
+karimireddy-table: install
+	$(BIN)/fltom sweep benchmarks/$@.yaml --out runs/$@
+	$(BIN)/python benchmarks/karimireddy.py runs/$@
+
+flamby-table: install
+	$(BIN)/python benchmarks/flamby.py $(DATA)/heart-disease
 
 # The paper's experiments at the small scale. Started again, it goes on where it stopped.
 reproduce: install

@@ -26,7 +26,8 @@ class Cells(NamedTuple):
 
 
 def key(name: object) -> str:
-    return " ".join(unicodedata.normalize("NFC", str(name)).casefold().split())
+    """What two spellings of one name share."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split()).removesuffix(".")
 
 
 def _form(text: str) -> tuple[str, int]:
@@ -74,6 +75,8 @@ def read_cells(path: Path, label: Column) -> Cells:
         given = rows.loc[header]
         rows = rows[(rows.index > header) & (rows != given).any(axis=1)]  # files that were joined repeat their header
         names = [unicodedata.normalize("NFC", it) for it in given]
+    if rows.empty:
+        raise ValueError(f"{path} has a header and no rows")
     if (extra := rows[width] != "").any() and (header is None or not names[width]):
         raise ValueError(
             f"{path}, line {extra.idxmax()}: it has more than {width} cells; quote a cell that holds {delimiter!r}"

@@ -16,7 +16,7 @@ _WRITTEN = {
 
 
 def _bare(cells: pd.Series) -> pd.Series:
-    cells = cells.str.replace(_SIGNS, "", regex=True).str.replace("\N{MINUS SIGN}", "-")
+    cells = cells.str.normalize("NFKC").str.replace(_SIGNS, "", regex=True).str.replace("\N{MINUS SIGN}", "-")
     return cells.str.replace(r"^\((.+)\)$", r"-\1", regex=True)
 
 

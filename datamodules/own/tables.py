@@ -64,8 +64,11 @@ class _Table:
             if (huge := values.abs() > 1e30).any():
                 raise ValueError(f"{self.at(huge, name)} is too large")
             return values
-        if stray.sum() < present.sum() / 2 and values.nunique() > FEW_VALUES:
-            raise ValueError(f"{self.at(stray, name)} is not a number, as the others are: mend it, or leave it empty")
+        if stray.sum() < present.sum() / 2:
+            fault = f"{self.at(stray, name)} is not a number, as most are"
+            if values.nunique() > FEW_VALUES:
+                raise ValueError(f"{fault}: mend it, or leave it empty")
+            warnings.warn(f"{fault}, so the column is read as text", stacklevel=1)
         return None
 
     def _in_file(self, cells: pd.Series, name: str) -> pd.Series:
@@ -132,6 +135,8 @@ def list_tables(root: Path, paths: Sequence[Path], reading: Reading) -> Listing:
     ignored = [table.find(it, "ignore_columns") for it in _listed(reading.ignore_columns)]
     targets = pd.DataFrame({name: table.target(name) for name in labels})
     if (unusable := targets.isna().any(axis=1) | (table.cells[client].isin(BLANK) if client else False)).any():
+        if unusable.all():
+            raise ValueError(f"no row of {root} has a label{' and a client' * bool(client)}")
         file, line = unusable.idxmax()
         place = f"{unusable.sum():,}, such as line {line} of {paths[int(file)]}"
         warnings.warn(f"rows without a label{' or a client' * bool(client)} are skipped: {place}", stacklevel=1)

@@ -20,6 +20,12 @@ _ABOVE = re.compile(r"([^\n:]{1,60}):[ \t]*(?:\n|\Z)")  # a block's first line i
 _BEFORE = re.compile(r"([^\n:]{1,40}):[ \t]+")  # or a line begins with it, as in a transcript
 
 
+def _tidied(text: str) -> str:
+    """Without the differences that no reader sees."""
+    lines = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").splitlines()
+    return "\n".join(line.rstrip() for line in lines)
+
+
 def by_speaker(text: str) -> dict[str, str]:
     """Each one's words; a part without a name goes on from the one before. A text that names few has one, unnamed.
 
@@ -45,7 +51,7 @@ def list_text(root: Path, paths: Sequence[Path], length: int | None) -> Listing:
     )
     parts = []
     for path in paths:
-        text, split = unicodedata.normalize("NFC", read_text(path)), SPLITS.get(path.stem.lower(), "")
+        text, split = _tidied(read_text(path)), SPLITS.get(path.stem.lower(), "")
         own = (
             by_speaker(text) if len(paths) == 1 or split else {path.relative_to(root).with_suffix("").as_posix(): text}
         )

@@ -184,8 +184,8 @@ def test_the_page_on_extending():
     assert {row["truth"] for row in table(folder / "verdicts.csv")} == {"benign", "data"}
     assert sum(row["admitted"] == "False" for row in table(folder / "verdicts.csv")) == 4
     collect(runs=1, rounds=2, attacks=("mine.FlipLabels",))
-    scene = load_corpus(Path("corpus"))[0].scenarios[-1]
-    assert scenario.attack == "mine.FlipLabels" and set(scene.truth.unique().tolist()) == {0, 3}
+    scenario = load_corpus(Path("corpus"))[0].scenarios[-1]
+    assert scenario.attack == "mine.FlipLabels" and set(scenario.truth.unique().tolist()) == {0, 3}
 
 
 def test_help_loads_no_torch():
