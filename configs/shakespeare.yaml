@@ -1,4 +1,4 @@
-# The next character of Shakespeare's plays: each of the 37 speakers with some 10,000 characters is a client.
+# The next character of Shakespeare's plays: each of the 36 speakers with 300 samples or more is a client.
 seed_everything: 1
 attack: none
 defense: fltom
@@ -7,7 +7,7 @@ data:
   dataset: own
   root: data/shakespeare/input.txt
   sequence_length: 32
-  min_samples: 312
+  min_samples: 300
   clients_per_round: 10
 model:
   network: lstm

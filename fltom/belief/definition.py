@@ -64,18 +64,25 @@ def _centred(matrix: Tensor, dim: int) -> Tensor:
     return matrix - matrix.mean(dim, keepdim=True)
 
 
+def _opinion(logits: Tensor) -> Tensor:
+    """One name holds each stage in turn, since with a large vocabulary each is 100 MB."""
+    values = _centred(logits.double(), -1)
+    values -= values.mean(-2, keepdim=True)
+    spread = values.std() + 1e-8
+    values = values.mul_(3).div_(spread).softmax(-1)
+    values -= values.mean(-1, keepdim=True)
+    return F.normalize(values, dim=-1, eps=1e-6).float()
+
+
 def belief_from_logits(client: Tensor, broadcast: Tensor) -> Tensor:
     """The beliefs `(..., probes, 4)` of models whose logits are `client`, `(..., probes, classes)`.
 
     >>> belief_from_logits(torch.ones(256, 10), torch.ones(256, 10)).abs().max().item()
     0.0
     """
-    change = _centred(client - broadcast, -1)
+    opinion, change = _opinion(broadcast), _centred(client - broadcast, -1)
     prior = change.mean(-2, keepdim=True)
-    particular = change - prior
-    contrast = _centred(_centred(broadcast.double(), -1), -2)
-    softened = (3 * contrast / (contrast.std() + 1e-8)).softmax(-1)
-    opinion = F.normalize(_centred(softened, -1), dim=-1, eps=1e-6).float()
+    particular = change.sub_(prior)
     channels = [
         (particular * opinion).sum(-1),
         particular.norm(dim=-1) / math.sqrt(client.shape[-1]),

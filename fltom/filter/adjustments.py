@@ -100,12 +100,11 @@ class Adjustments:
 
     def _overruled(self, found: Features, verdicts: dict[int, Verdict]) -> dict[int, Verdict]:
         """The rejections for what beliefs cannot see: weights far from the cohort's, and triggers."""
-        layout, broadcast, sent, *_ = found.batch
         # A majority of suspects is no standard: beside random parameters, every honest update looks like a trigger.
         cleared = [row for row, verdict in verdicts.items() if verdict.admitted]
         cohort = cleared if 0 < 2 * len(cleared) <= len(verdicts) else list(verdicts)
-        far = objections(layout, broadcast, found.lengths, sent.buffers, found.verified, cohort)
-        stamped = triggered(found.stem, sent.parameters, cohort) if self._triggers else {}
+        far = objections(found.batch, found.lengths, found.verified, cohort)
+        stamped = triggered(found.stem, found.batch.sent.parameters, cohort) if self._triggers else {}
         changed = {}
         for row, verdict in verdicts.items():
             if not verdict.flagged and row in far:

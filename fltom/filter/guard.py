@@ -78,7 +78,7 @@ class FLToMFilter:
             on_error: The same choice, for when screening itself fails.
         """
         policy = Policy(monitor=monitor, on_all_rejected=on_all_rejected, on_error=on_error)
-        scorer = Scorer(load_reasoner(reasoner)[0], triggers=triggers, clip=clip)
+        scorer = Scorer(load_reasoner(reasoner)[0], triggers=triggers)
         guard = cls(FeatureExtractor(model, proxy, labels, task), scorer, policy, clip=clip, seed=seed)
         guard.threshold = threshold
         return guard
@@ -130,7 +130,7 @@ class FLToMFilter:
         except Exception as caught:
             failed = Verdict.left_out(f"screening failed: {caught}")
             record, error = RoundRecord(round, {names[client]: failed for client in received.clients}, {}, None), caught
-        record.verdicts.update({names[client]: Verdict.rejection(fault) for client, fault in received.faults.items()})
+        record.verdicts.update({names[client]: verdict for client, verdict in received.refused.items()})
         self.record, self._ids = record, {name: client for client, name in names.items()}
         verdicts = {client: record.verdicts[name] for client, name in names.items()}
         usable = (client for client, upload in received.formed.items() if _finite(upload, global_state))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from fltom.belief.definition import BELIEF_VERSION, CHANNELS, PROBES, Belief
 from fltom.belief.responses import Responses, RoundProbes
+from fltom.core.intention import Verdict
 from fltom.core.layout import Layout, State, Weights, is_plain
 from fltom.core.limits import check_cohort
 from fltom.filter.batch import Batch, FlatUploads
@@ -19,9 +20,10 @@ MOST_BATCHES = 2**32  # that BatchNorm can count in a round; a counter near its 
 
 
 class Unreadable(NamedTuple):
-    """Stands for an upload that a transport could not turn into a state dict."""
+    """Stands for an upload that a transport could not turn into a state dict, by the client's fault or not."""
 
     reason: str
+    blamed: bool = True
 
 
 class Received(NamedTuple):
@@ -31,7 +33,7 @@ class Received(NamedTuple):
         names: Each client's, as the history knows it.
         clients: Whose the rows of `batch` are.
         claims: By row.
-        faults: Why each other client is rejected.
+        refused: The verdicts on all the others.
         formed: The uploads that can be averaged, whatever their claims.
     """
 
@@ -39,7 +41,7 @@ class Received(NamedTuple):
     clients: list[Any]
     batch: Batch
     claims: dict[int, Tensor]
-    faults: dict[Any, str]
+    refused: dict[Any, Verdict]
     formed: Mapping[Any, State]
     answered: tuple[RoundProbes, Responses] | None = None
 
@@ -65,8 +67,12 @@ def receive(
         faults |= {client: it for client, it in read.items() if isinstance(it, str)} | intake.trespassers(formed)
         clients = [client for client in formed if client not in faults]
         batch = intake.flatten(formed[client] for client in clients)
-    by_row = {row: it for row, client in enumerate(clients) if isinstance(it := claims.get(client), Tensor)}
-    return Received(names, clients, batch, by_row, faults, formed, answered)
+    by_row = {row: own for row, client in enumerate(clients) if isinstance(own := claims.get(client), Tensor)}
+    excused = {client for client in faults if isinstance(sent := uploads[client], Unreadable) and not sent.blamed}
+    refused = {
+        client: (Verdict.left_out if client in excused else Verdict.rejection)(it) for client, it in faults.items()
+    }
+    return Received(names, clients, batch, by_row, refused, formed, answered)
 
 
 class Intake:
@@ -160,6 +166,7 @@ def _ordinary(tensor: Any, shape: tuple[int, ...] | None) -> Any:
         copied = torch.empty(tuple(tensor.shape), dtype=tensor.dtype, device=tensor.device)
         copied.copy_(tensor.detach())
         return copied
+    tensor = Tensor.detach(tensor) if vars(tensor) else tensor  # its attributes could stand in for its methods
     if tensor.numel() and not tensor.untyped_storage().nbytes():
         raise ValueError("a tensor's memory has been freed")
     return tensor

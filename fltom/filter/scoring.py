@@ -10,6 +10,7 @@ from fltom.belief.definition import LIMIT, is_forged
 from fltom.core.intention import ADMITTED, CLASSES, Verdict
 from fltom.core.rules.geometry import finite_rows
 from fltom.filter.adjustments import Adjustments
+from fltom.filter.distances import far_buffers
 from fltom.filter.duplicates import duplicate_groups
 from fltom.filter.features import Features
 from fltom.filter.record import RecordedInputs, RoundRecord
@@ -25,8 +26,8 @@ _UNCHANGED = "it returns the parameters unchanged"
 class Scorer:
     """Holds the reasoner and its memory of the clients."""
 
-    def __init__(self, reasoner: Reasoner, *, triggers: bool, clip: float) -> None:
-        self.reasoner, self.memory, self._clip = reasoner, Memory(), clip
+    def __init__(self, reasoner: Reasoner, *, triggers: bool) -> None:
+        self.reasoner, self.memory = reasoner, Memory()
         self.adjustments, self._steps = Adjustments(reasoner.classes, self.memory, triggers=triggers), StepCheck()
         self._byzantine = CLASSES[reasoner.classes][1]
 
@@ -40,7 +41,7 @@ class Scorer:
     @torch.no_grad()
     def score(self, round: int, found: Features) -> RoundRecord:
         self.memory.forget(round)
-        verdicts, outcomes = self._not_finite(found), Outcomes(found, self._clip)
+        verdicts, outcomes = self._not_finite(found), Outcomes(found)
         histories, recorded = dict[str, list[tuple[int, float]]](), None
         # In a fixed order, so that not even rounding depends on who arrived first.
         rows = sorted(set(range(len(found.names))) - set(verdicts), key=found.names.__getitem__)
@@ -53,16 +54,17 @@ class Scorer:
                 verdicts |= scored
             else:
                 verdicts |= dict.fromkeys(rows, ADMITTED)
-            verdicts |= self._steps.held_back(round, outcomes, [row for row in rows if verdicts[row].admitted])
+            verdicts |= self._steps.revised(round, outcomes, {row: verdicts[row] for row in rows})
         return RoundRecord(round, {name: verdicts[row] for row, name in enumerate(found.names)}, histories, recorded)
 
     def _reason(
         self, round: int, found: Features, rows: list[int], outcomes: Outcomes
     ) -> tuple[dict[int, Verdict], dict[str, list[tuple[int, float]]], RecordedInputs]:
         """The reasoner reads one of each set of duplicates, as if it were alone. The others are left out."""
-        sets = [
-            self._most_trusted_first(round, found, it) for it in duplicate_groups(found.batch.sent.parameters, rows)
-        ]
+        sets = duplicate_groups(found.batch.sent.parameters, rows)
+        odd = self._odd_copies(found, sets, rows)
+        for own in (it for it in sets if len(it) > 1):  # the one to keep has no fault of its own, and the best history
+            own.sort(key=lambda row: (row in odd, self.memory.suspicion(found.names[row], round)))
         rows, names = [it[0] for it in sets], [found.names[it[0]] for it in sets]
         histories = {name: self.memory.history(name, round) for name in names}
         grouping = self.adjustments.grouping(round, found, rows)
@@ -71,8 +73,8 @@ class Scorer:
         scored = self.adjustments.verdicts(round, found, rows, grouping, probabilities)
         if len(rows) == 2:
             clean = [row for row, name in zip(rows, names, strict=True) if all(it <= 0.5 for _, it in histories[name])]
-            scored |= unblamed(found, outcomes, scored, clean)
-        copies = self._remember(round, found, sets, states, scored)
+            scored |= unblamed(outcomes, scored, clean)
+        copies = self._remember(round, found, sets, states, scored, odd)
         return copies | scored | self.adjustments.held_back(round, found, grouping, scored), histories, recorded
 
     def _not_finite(self, found: Features) -> dict[int, Verdict]:
@@ -87,13 +89,12 @@ class Scorer:
                 verdicts[row] = Verdict.rejection("its claim is not finite")
         return verdicts
 
-    def _most_trusted_first(self, round: int, found: Features, rows: list[int]) -> list[int]:
-        """Of a set of duplicates, the one to keep has a truthful claim and the cleanest history."""
-
-        def doubt(row: int) -> tuple[bool, float]:
-            return is_forged(found.claims[row], found.verified[row]), self.memory.suspicion(found.names[row], round)
-
-        return sorted(rows, key=doubt) if len(rows) > 1 else rows
+    def _odd_copies(self, found: Features, sets: list[list[int]], rows: list[int]) -> dict[int, str]:
+        """Duplicates share their parameters, and not their claims or buffers: by row, what is wrong with those."""
+        if not (copies := [row for own in sets if len(own) > 1 for row in own]):
+            return {}
+        forged = [row for row in copies if is_forged(found.claims[row], found.verified[row])]
+        return far_buffers(found.batch, rows) | dict.fromkeys(forged, "its claim is false")
 
     def _encode(
         self, round: int, found: Features, rows: list[int], groups: list[list[int]]
@@ -116,7 +117,13 @@ class Scorer:
         return states, RecordedInputs(verified, claims, certainty, members, torch.cat(features), past, *answers)
 
     def _remember(
-        self, round: int, found: Features, sets: list[list[int]], states: Tensor, scored: dict[int, Verdict]
+        self,
+        round: int,
+        found: Features,
+        sets: list[list[int]],
+        states: Tensor,
+        scored: dict[int, Verdict],
+        odd: dict[int, str],
     ) -> dict[int, Verdict]:
         """Add the round to the histories, and return the verdicts on the duplicates."""
         verdicts: dict[int, Verdict] = {}
@@ -128,8 +135,8 @@ class Scorer:
                 # It may be the one that was copied, so it is blamed only for what it sent. A copy pays off no debt.
                 last = self.memory.last_score(found.names[row], round)
                 score = max(kept.score, 0.5 if last is None else last)
-                if is_forged(found.claims[row], found.verified[row]):
-                    verdicts[row], score = Verdict.rejection(f"{reason}, and its claim is false", self._byzantine), 1.0
+                if row in odd:
+                    verdicts[row], score = Verdict.rejection(f"{reason}, and {odd[row]}", self._byzantine), 1.0
                 else:
                     verdicts[row] = Verdict(False, kept.intention, kept.score, reason)
                 self.memory.remember(found.names[row], round, state, score)

@@ -1,4 +1,4 @@
-"""Where fewer than three clients are compared or averaged, no median protects. The broadcast model stands in."""
+"""Where fewer than three clients are compared or averaged, no median protects. The model and its past stand in."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -8,89 +8,106 @@ import torch
 from torch import Tensor
 
 from fltom.belief.definition import LIMIT, is_forged
-from fltom.core.intention import Verdict
-from fltom.core.rules.geometry import clip_factors
-from fltom.filter.aggregation import median_buffers
+from fltom.core.intention import Intention, Verdict
+from fltom.filter.distances import step_sizes
 from fltom.filter.features import Features
+from fltom.reasoner.network import HISTORY
 
 FEWEST = 3  # uploads, for a median that no one of them decides
-MOST_LOSS = 1 / 3  # of what the model knows; an honest client with a few classes costs up to about a quarter
-LEAST_KNOWN = 0.3  # of accuracy above chance, as which any less counts: an untrained model has nothing to lose
-MOST_LOGIT = 1e3  # further on, a softmax passes no gradient, so even an untrained model has something to lose
-PATIENCE = 3  # rounds in a row with nobody admitted; after them it is the broadcast model that is taken to be wrong
+UNUSUAL = 4  # times the largest recent step. What an ordinary step does, however skewed, the next ones can undo
+MOST_LOSS = 1 / 3  # of the accuracy that the model has above chance
+LEAST_KNOWN = 0.3  # of such accuracy, as which any less counts: an untrained model has nothing to lose
+MOST_CHANGE = 3  # of the logits, in their own spread
+SATURATED = 10  # a smaller change of logits leaves a softmax some gradient
+PATIENCE = 3  # rounds in a row with nobody admitted; after them it is the model that is taken to be wrong
 _OVERTURNS = "it would overturn the model's answers, and too few clients take part to confirm that"
 _UNLIKE = "it is unlike the only other upload, and two cannot show which of them is at fault"
 
 
 class Outcomes:
-    """What the model would answer after a step by some of the round's uploads."""
+    """What the model would answer with one upload's weights, running statistics included."""
 
-    def __init__(self, found: Features, clip: float) -> None:
-        self._found, self._clip = found, clip
-        self.has_probabilities = found.probes.kind.has_probabilities
+    def __init__(self, found: Features) -> None:
+        self.found, self.has_probabilities = found, found.probes.kind.has_probabilities
+        self._harm: dict[int, float] = {}
 
     @cached_property
     def _before(self) -> Tensor:
-        return self._found.probes.deployed(self._found.batch.broadcast)
+        return self.found.probes.deployed(self.found.batch.broadcast)
 
-    def loss(self, rows: list[int]) -> float:
-        """The share of its accuracy above chance that the model expects to lose; infinite if it breaks."""
-        batch, lengths = self._found.batch, self._found.lengths[rows]
-        updates, buffers, counters = (matrix[rows] for matrix in batch.sent)
-        factors = clip_factors(lengths, self._clip * lengths.median()).to(updates) / len(rows)
-        try:
-            after = self._found.probes.deployed(
-                median_buffers(batch.broadcast, buffers, counters).moved(factors @ updates)
-            )
-        except Exception:
-            return torch.inf
-        if not self._before.abs().max() < LIMIT:
+    def harm(self, row: int) -> float:
+        """Above 1 if it overturns the broadcast model's answers; infinite if it gives none."""
+        if row not in self._harm:
+            try:
+                self._harm[row] = self._compared(self.found.probes.deployed(self.found.batch.weights(row)))
+            except Exception:
+                self._harm[row] = torch.inf
+        return self._harm[row]
+
+    def _compared(self, after: Tensor) -> float:
+        before = self._before
+        if not before.abs().max() < LIMIT:
             return 0.0  # it is broken already
         if not after.abs().max() < LIMIT:
             return torch.inf
-        if (after - self._before).abs().max() > self._before.abs().max().clamp_min(MOST_LOGIT):
-            return 1.0
-        probabilities = self._before.softmax(-1)
-        before, now = probabilities.amax(-1).mean(), probabilities.gather(-1, after.argmax(-1, keepdim=True)).mean()
-        return float((before - now) / (before - 1 / probabilities.shape[-1]).clamp_min(LEAST_KNOWN))
+        spread, change = (float(it.var(-1, correction=0).mean().sqrt()) for it in (before, after - before))
+        moved = change / max(MOST_CHANGE * spread, SATURATED if self.has_probabilities else 1e-6)
+        probabilities = before.softmax(-1)  # taken as true, they give the accuracy of any answers
+        own, new = probabilities.amax(-1).mean(), probabilities.gather(-1, after.argmax(-1, keepdim=True)).mean()
+        lost = (own - new) / (own - 1 / before.shape[-1]).clamp_min(LEAST_KNOWN)
+        return max(moved, float(lost) / MOST_LOSS)
 
 
-def unblamed(
-    found: Features, outcomes: Outcomes, verdicts: Mapping[int, Verdict], clean: list[int]
-) -> dict[int, Verdict]:
-    """Of two clients, one that is flagged only beside the other. `clean` are the rows with clean histories."""
-    doubted = [row for row in clean if verdicts[row].flagged]
-    truthful = [row for row in doubted if not is_forged(found.claims[row], found.verified[row])]
-    return {row: Verdict.left_out(_UNLIKE, 0.5) for row in truthful if outcomes.loss([row]) <= MOST_LOSS}
+def unblamed(outcomes: Outcomes, verdicts: Mapping[int, Verdict], clean: list[int]) -> dict[int, Verdict]:
+    """Of two clients, one that is flagged only beside the other. `clean` are the rows that were not blamed before."""
+    found = outcomes.found
+    doubted = [row for row in clean if verdicts[row].flagged and not is_forged(found.claims[row], found.verified[row])]
+    excused = [row for row in doubted if not outcomes.has_probabilities or outcomes.harm(row) <= 1]
+    return dict.fromkeys(excused, Verdict.left_out(_UNLIKE, 0.5))
 
 
 class StepCheck:
-    """Holds back a step by one or two clients that would destroy the model."""
+    """Of one or two admitted uploads, holds back one that is both unusually large and overturns the model."""
 
     def __init__(self) -> None:
-        self._held: list[int] = []  # the latest rounds, for as long as no step has passed
-        self._passed = False  # until one has, a model without probabilities may as well be untrained
+        self._sizes: dict[int, list[float]] = {}  # of the latest steps, by round
+        self._held: list[int] = []  # the latest rounds, while nobody has passed
 
-    def held_back(self, round: int, outcomes: Outcomes, admitted: list[int]) -> dict[int, Verdict]:
+    def revised(self, round: int, outcomes: Outcomes, verdicts: Mapping[int, Verdict]) -> dict[int, Verdict]:
+        """The verdicts that change, by row."""
+        self._sizes = dict(sorted(it for it in self._sizes.items() if it[0] != round)[-HISTORY:])
         self._held = [it for it in self._held if it < round][-PATIENCE:]
-        if not admitted:
-            return {}
-        if len(admitted) >= FEWEST or (together := outcomes.loss(admitted)) <= MOST_LOSS:
-            self._held, self._passed = [], True
-            return {}
-        alone = {row: outcomes.loss([row]) for row in admitted} if len(admitted) > 1 else {admitted[0]: together}
-        kept = [min(alone, key=alone.__getitem__)]
-        if alone[kept[0]] > MOST_LOSS:
-            doubted = len(self._held) == PATIENCE or not (outcomes.has_probabilities or self._passed)
-            outvoted = doubted and alone[kept[0]] < torch.inf
-            kept = [] if not outvoted else admitted if together < torch.inf else kept
-            self._held.append(round)
-        broken = Verdict.rejection("the model gives no finite answer with its weights")
-        left = (row for row in admitted if row not in kept)
-        return {row: broken if alone[row] == torch.inf else Verdict.left_out(_OVERTURNS) for row in left}
+        sizes, changed = step_sizes(outcomes.found.batch, outcomes.found.lengths), dict[int, Verdict]()
+        if not (admitted := [row for row, verdict in verdicts.items() if verdict.admitted]):
+            return changed
+        if len(admitted) < FEWEST:
+            passed = [row for row in admitted if self._passes(outcomes, sizes, row)]
+            # If the one that two were measured by fails, the other was not the odd one.
+            others = [] if passed else [row for row, verdict in verdicts.items() if verdict.reason == _UNLIKE]
+            passed += [row for row in others if self._passes(outcomes, sizes, row)]
+            self._held = [] if passed else [*self._held, round]
+            if len(self._held) > PATIENCE:
+                passed = [row for row in admitted if outcomes.harm(row) < torch.inf]
+            changed = {row: Verdict(True, Intention.BENIGN, 0.0) for row in others if row in passed}
+            for row in set(admitted) - set(passed):
+                broken = Verdict.rejection("the model gives no finite answer with its weights")
+                changed[row] = broken if outcomes.harm(row) == torch.inf else Verdict.left_out(_OVERTURNS)
+            admitted = passed
+        else:
+            self._held = []
+        if admitted and (step := sizes[admitted].median(0).values)[0] > 0:
+            self._sizes[round] = step.clamp_max(LIMIT).tolist()
+        return changed
+
+    def _passes(self, outcomes: Outcomes, sizes: Tensor, row: int) -> bool:
+        if (harm := outcomes.harm(row)) <= 1 or harm == torch.inf:
+            return harm <= 1
+        if not self._sizes:
+            return not outcomes.has_probabilities  # nothing then says that the model knows anything
+        return bool((sizes[row] <= UNUSUAL * sizes.new_tensor(list(self._sizes.values())).amax(0)).all())
 
     def state_dict(self) -> dict[str, Any]:
-        return {"held_back": list(self._held), "passed": self._passed}
+        return {"held_back": list(self._held), "steps": [[round, list(it)] for round, it in self._sizes.items()]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._held, self._passed = list(state.get("held_back", [])), state.get("passed", False)
+        self._held, self._sizes = list(state.get("held_back", [])), dict(state.get("steps", []))

@@ -52,6 +52,7 @@ class FLToMStrategy(Strategy, OlderStrategy):
         self.guard = FLToMFilter.pretrained(model, proxy, **options)
         self.verdicts: dict[Hashable, Verdict] = {}
         self._model, self._names = model, names
+        self._form: Hashable = None  # of the last round's replies
         self._max_weight = checks.finite("max_weight", max_weight, lowest=1)
 
     def _announce(self, round: int, arrays: ArrayRecord) -> int:
@@ -71,9 +72,10 @@ class FLToMStrategy(Strategy, OlderStrategy):
         """What the wrapped strategy gets, and the round's rates."""
         uploads = {reply.client: self._decoded(reply) for reply in replies}
         readable = [reply for reply in replies if not isinstance(uploads[reply.client], Unreadable)]
-        usual = _usual(readable)
+        usual = _usual(readable, self._form)
+        self._form, outvoted = usual[0].form if usual else self._form, 2 * len(usual) > len(readable)
         for reply in set(readable) - set(usual):
-            uploads[reply.client] = Unreadable("its records or metrics are unlike the rest")
+            uploads[reply.client] = Unreadable("its records or metrics are unlike the rest", blamed=outvoted)
         claims = {reply.client: reply.claim for reply in usual}
         self.verdicts = found = self.guard.screen(self._global, uploads, beliefs=claims, round=round)
         for client, verdict in found.items():
@@ -165,7 +167,8 @@ class FLToMStrategy(Strategy, OlderStrategy):
         return self.strategy.aggregate_evaluate(server_round, given, *([failures] if older else []))
 
 
-def _usual(replies: Sequence[Reply]) -> list[Reply]:
-    """The replies that have the commonest form."""
-    forms = Counter(reply.form for reply in replies).most_common(1)
-    return [reply for reply in replies if reply.form == forms[0][0]]
+def _usual(replies: Sequence[Reply], before: Hashable = None) -> list[Reply]:
+    """The replies that have the commonest form; of two as common, the form that they had before."""
+    counts = Counter(reply.form for reply in replies)
+    form = max(counts, key=lambda it: (counts[it], it == before), default=None)
+    return [reply for reply in replies if reply.form == form]

@@ -60,7 +60,7 @@ def test_a_lone_client_trains_a_regression_from_the_start_and_cannot_wreck_it_la
     assert not rejected(guard.screen(model.state_dict(), {0: far}))
     assert not rejected(guard.screen(far, {0: far | {"weight": 1.1 * far["weight"]}}))
     with pytest.warns(RuntimeWarning):
-        assert rejected(guard.screen(far, {0: model.state_dict()})) == {0}
+        assert rejected(guard.screen(far, {0: far | {"bias": torch.tensor([-1e6])}})) == {0}
 
 
 @pytest.mark.parametrize("count", [1, 5, 50])
@@ -79,6 +79,12 @@ def test_a_position_is_a_probe_as_a_classifiers_input_is(model, proxy, kind, cou
     rows, spots = probe.places()
     logits = [probe.classes_last(it(proxy).detach())[rows, *spots.long().flip(1).T] for it in (client, model)]
     torch.testing.assert_close(belief(client, model, proxy), belief_from_logits(*logits))
+
+
+def test_batch_statistics_get_two_inputs_however_large_the_output(monkeypatch):
+    monkeypatch.setattr(positions, "MOST_VALUES", 1)
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.BatchNorm2d(3), nn.Upsample(4))
+    assert belief(nudged(model), model, torch.rand(5, 3, 4, 4)).any()
 
 
 class LanguageModel(nn.Module):

@@ -135,7 +135,48 @@ def test_the_model_survives_a_round_of_one_or_two(world, after_seven_rounds, wre
     verdicts = guard.screen(state, uploads)
     assert 1 in rejected(verdicts) and 0 not in blamed(verdicts)
     assert accuracy(world, guard.aggregate(state, uploads, verdicts)) > accuracy(world, state) - 0.05
-    assert wreck != "means alone" or not peers or verdicts[0].admitted
+    assert not peers or verdicts[0].admitted
+
+
+def test_an_attacker_beside_one_honest_client_cannot_wait_the_filter_out(after_seven_rounds):
+    guard, state, honest = copy.deepcopy(after_seven_rounds)
+    uploads = honest | {1: WRECKS["means and a tiny step"](state, honest[1])}
+    assert [rejected(guard.screen(state, uploads)) for _ in range(PATIENCE + 2)] == [{1}] * (PATIENCE + 2)
+
+
+def test_two_sites_with_different_classes_take_turns_freely(world):
+    inputs, targets = map(torch.cat, zip(*world.shards, strict=True))
+    model = nn.Sequential(nn.Linear(64, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Linear(32, 10))
+    guard = FLToMFilter.pretrained(model, world.proxy)
+    for round in range(12):
+        own = targets // 5 == round % 2
+        state, uploads = model.state_dict(), {round % 2: local_step(model, inputs[own], targets[own], 10).state_dict()}
+        verdicts = guard.screen(state, uploads)
+        assert not rejected(verdicts)
+        model.load_state_dict(guard.aggregate(state, uploads, verdicts))
+
+
+@pytest.mark.parametrize(
+    ("task", "wreck"), [("regression", {"weight": 300, "bias": 0}), ("multi-label", {"weight": 1, "bias": 100})]
+)
+def test_a_lone_wreck_that_keeps_the_order_of_the_answers_is_held_back(task, wreck):
+    model = nn.Linear(5, 3)
+    guard, state = FLToMFilter.pretrained(model, torch.randn(99, 5), task=task), model.state_dict()
+    assert not rejected(guard.screen(state, {0: {name: 1.1 * it for name, it in state.items()}}))
+    upload = {"weight": wreck["weight"] * state["weight"], "bias": wreck["bias"] + state["bias"]}
+    assert rejected(guard.screen(state, {0: upload})) == {0}
+
+
+def test_attributes_of_a_tensor_do_not_stand_in_for_its_methods(world, uploads, guard):
+    uploads["site-0"]["0.weight"].detach = uploads["site-0"]["0.bias"].isfinite = None
+    verdicts = guard.screen(world.state, uploads)
+    assert not rejected(verdicts) and accuracy(world, guard.aggregate(world.state, uploads, verdicts)) > 0.7
+
+
+def test_a_copiers_buffers_are_not_held_against_the_client_it_copied(world, uploads, guard):
+    uploads["a"] = uploads["site-1"] | {"1.running_mean": uploads["site-1"]["1.running_mean"] + 100}
+    verdicts = guard.screen(world.state, uploads)
+    assert rejected(verdicts) == blamed(verdicts) == {"a"}
 
 
 @pytest.mark.parametrize("count", [1, 2])

@@ -152,3 +152,14 @@ def test_arrays_by_position_may_be_the_trainable_parameters_and_others_need_name
     with pytest.raises(ValueError, match="1 arrays, and not 4 or 2"):
         configure(arrays[:1])
     assert len(configure(arrays[:1], names=["1.weight"])) == 2
+
+
+def test_where_half_the_replies_have_another_form_nobody_is_blamed_and_the_earlier_form_holds(world):
+    def odd_half(node, reply):
+        reply.content["metrics"].update({"more": 1.0} if node % 2 == 0 else {})
+        return reply
+
+    strategy = FLToMStrategy(current.FedAvg(), world.model, world.proxy)
+    flower_round(world, strategy)
+    flower_round(world, strategy, odd_half)
+    assert rejected(strategy.verdicts) == {0, 2, 4, 6, 8} and not any(it.flagged for it in strategy.verdicts.values())

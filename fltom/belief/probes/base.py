@@ -16,6 +16,10 @@ def at_least_two(logits: Tensor, dim: int) -> Tensor:
     return torch.cat([torch.zeros_like(logits), logits], dim) if logits.shape[dim] == 1 else logits
 
 
+def uses_batch_statistics(model: nn.Module) -> bool:
+    return any(isinstance(module, _BatchNorm) for module in model.modules())
+
+
 class Probe:
     """How one kind of output becomes a belief. One is made for each round, and nothing else looks inside an output.
 
@@ -47,8 +51,7 @@ class Probe:
 
     def draw(self, model: nn.Module, order: Tensor) -> Tensor:
         """`rows`, from all in the round's order. Only batch statistics make a repeated one worth running."""
-        normalises = any(isinstance(module, _BatchNorm) for module in model.modules())
-        return order[torch.arange(PROBES) % len(order)] if normalises else order[:PROBES]
+        return order[torch.arange(PROBES) % len(order)] if uses_batch_statistics(model) else order[:PROBES]
 
     def logits(self, answers: Tensor) -> Tensor:
         return answers

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fltom.belief.definition import PROBES
 from fltom.belief.inputs import count, mapped, output_tensor, outputs_of, unwrapped
-from fltom.belief.probes.base import Probe, at_least_two
+from fltom.belief.probes.base import Probe, at_least_two, uses_batch_statistics
 from fltom.core.seeds import stream
 
 INPUTS = 32  # that the probes lie in
@@ -37,6 +37,8 @@ class PositionProbe(Probe, ABC):
         inputs, (_, *self._sides, classes) = len(self.rows), self._run(model, slice(2)).shape
         positions = math.prod(self._sides)
         self._batches = math.ceil(inputs / max(1, MOST_VALUES // (positions * classes)))
+        if uses_batch_statistics(model):  # which one input may not give
+            self._batches = max(1, min(self._batches, inputs // 2))
         mask = self.inputs.get("attention_mask") if isinstance(self.inputs, dict) else None
         real = (
             mask.cpu() != 0 if mask is not None and mask.shape == (inputs, positions) else torch.ones(inputs, positions)

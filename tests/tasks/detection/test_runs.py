@@ -78,5 +78,5 @@ def test_collect_records_a_detector():
     options += ["--detection.tiles.size", 64, "--detection.head_starts", "[0]", "--runs", 0]
     run("collect", list(map(str, options)))
     (recorded,) = load_corpus(Path("corpus"))
-    assert recorded.recipe["source"] == "boxes" and len(recorded.scenes) == 7
+    assert recorded.recipe["source"] == "boxes" and len(recorded.scenarios) == 7
     assert recorded.beliefs.shape[1:] == (256, 4) and torch.isfinite(recorded.beliefs).all()
