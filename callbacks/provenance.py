@@ -32,7 +32,7 @@ class Provenance(Callback):
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint["fltom"] = self._own
 
-    def check(self, path: Path) -> int:
+    def check(self, path: Path, defaults: dict[str, Any]) -> int:
         """Raise unless the checkpoint can be resumed with these settings. Returns how many epochs it has done."""
         if not path.is_file():
             raise FileNotFoundError(f"there is no checkpoint at {path}")
@@ -45,8 +45,9 @@ class Provenance(Callback):
             raise ValueError(f"{path} is not a checkpoint of `fltom {self._own['command']}`")
         check_version(path, theirs["format_version"], FORMAT_VERSION)
         now: Any = self._own["settings"]
-        # A setting that the checkpoint does not know came with a later release.
-        for key, before in theirs["settings"].items():
+        # A setting that the checkpoint does not know came with a later release, whose default changes nothing.
+        later = {key: default for key, default in _leaves(defaults) if key in now and key not in theirs["settings"]}
+        for key, before in (theirs["settings"] | later).items():
             if (value := "a list" if f"{key}.count" in now else now.get(key)) != before:
                 raise ValueError(
                     f"{path} was made with {key} = {before}, and cannot go on with {value}.\n"

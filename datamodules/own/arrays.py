@@ -1,5 +1,6 @@
 """Images, a table or sequences in an `.npz` file."""
 
+import warnings
 import zipfile
 import zlib
 from pathlib import Path
@@ -12,6 +13,7 @@ from torch import Tensor
 from fltom.core.limits import check_memory
 from fltom.datamodules.depth import black_and_white
 from fltom.datamodules.own.listing import Inputs, Labels, Listing, Reading
+from fltom.datamodules.own.masks import numbered_masks
 from fltom.datamodules.own.targets import as_names
 
 MOST_TOKENS = 10_000_000
@@ -74,18 +76,13 @@ def read_inputs(path: Path, *, raw: bool) -> Tensor:
     return _as_inputs(values, path, raw=raw).values
 
 
-def _masks(labels: np.ndarray) -> np.ndarray:
-    """Of 0 and 255, or of classes beside 255 for what is not labelled, as in mask files."""
-    if labels.dtype != np.uint8 or labels.max() != 255:
-        return labels
-    return labels // 255 if np.isin(labels, (0, 255)).all() else np.where(labels == 255, -1, labels.astype(np.int64))
-
-
 def list_arrays(path: Path, reading: Reading) -> Listing:
     arrays, parts, labels, splits = _arrays(path), [], [], []
     owners: list[Any] = []
+    read: set[int] = set()
     for split in ("", "train", "val", "test"):
         values, names, clients = (_find(arrays, keys, split) for keys in (_INPUTS, _LABELS, _OWNERS))
+        given = values, names, clients
         if reading.task == "tokens" and names is None and values is not None and values.ndim == 2:
             values, names = values[:, :-1], values[:, 1:]  # a language model
         if values is None or names is None:
@@ -94,12 +91,18 @@ def list_arrays(path: Path, reading: Reading) -> Listing:
             raise ValueError(f"{path} must hold a label, and any client, for each of its {len(values):,} inputs")
         if (own := [None] * len(values) if clients is None else as_names(clients)) is None:
             raise ValueError(f"{path}: the clients must be whole numbers or text")
+        read.update(map(id, given))
         parts.append(values)
         labels.append(names)
         splits += [split] * len(values)
         owners += own
     if not parts:
         raise ValueError(f"{path} must hold the arrays x and y, or images and labels, or x_train and y_train")
+    if unread := [name for name, values in arrays.items() if id(values) not in read]:
+        warnings.warn(
+            f"{path}: {', '.join(unread)} belong to no split that is read, such as x_train and clients_train",
+            stacklevel=1,
+        )
     masks = reading.task in (None, "segmentation") and sum(side > 1 for side in labels[0].shape[1:]) > 1
 
     def inputs(train: Tensor) -> Inputs:
@@ -113,6 +116,6 @@ def list_arrays(path: Path, reading: Reading) -> Listing:
 
     def targets() -> Labels:
         joined = np.concatenate([it[:, 0] if it.shape[1:] == (1,) else it for it in labels])
-        return Labels(_masks(joined) if masks else joined)
+        return numbered_masks(1 * joined, path) if masks and joined.dtype.kind in "biuf" else Labels(joined)
 
     return Listing(inputs, targets, splits, owners if set(owners) != {None} else [], "segmentation" if masks else None)

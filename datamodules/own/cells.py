@@ -2,9 +2,11 @@
 
 import csv
 import io
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,7 +48,9 @@ def _header(rows: pd.DataFrame, label: Column) -> int | None:
         return int(naming.idxmax())
     filled = (top != "").sum(axis=1)
     first = int((filled > filled.max() / 2).idxmax())
-    return None if any(map(is_number, top.loc[first])) else first
+    cells = [it for it in top.loc[first] if it]
+    counted = len(cells) > 2 and cells == list(map(str, range(len(cells))))  # as pandas names columns that have no name
+    return None if any(map(is_number, cells)) and not counted else first
 
 
 def read_cells(path: Path, label: Column) -> Cells:
@@ -67,14 +71,24 @@ def read_cells(path: Path, label: Column) -> Cells:
     except (csv.Error, pd.errors.ParserError) as error:
         raise ValueError(f"{path} is not a table with the same number of cells in each row: {error}") from error
     rows = rows.apply(lambda column: column.str.strip()).set_axis(rows.index + 1)
-    rows = rows[(rows != "").any(axis=1) & ~rows[0].str.startswith(("# ", "sep="))]
+    filled = (rows != "").sum(axis=1)
+    remarks = ((filled == 0) | (rows[0].str.startswith(("#", "sep=")) & (2 * filled <= width))).cummin()
+    rows = rows[(filled > 0) & ~remarks]
     if rows.empty:
         raise ValueError(f"{path} holds no rows")
+    swallowing = rows.apply(
+        lambda it: it.str.contains("\n") & (it.str.count(re.escape(delimiter)) >= max(1, width - 1))
+    )
+    if swallowing.any(axis=None):
+        raise ValueError(f'{path}, line {swallowing.any(axis=1).idxmax()}: a cell opens a " and takes in the next rows')
     header, names = _header(rows, label), [str(place + 1) for place in rows.columns]
     if header is not None:
         given = rows.loc[header]
         rows = rows[(rows.index > header) & (rows != given).any(axis=1)]  # files that were joined repeat their header
         names = [unicodedata.normalize("NFC", it) for it in given]
+        written = next(islice(csv.reader(io.StringIO(text), delimiter=delimiter), header - 1, None))
+        if len(written) == width - 1 and (rows[width - 1] != "").all():  # R gives its row names no heading
+            names = ["", *names[:-1]]
     if rows.empty:
         raise ValueError(f"{path} has a header and no rows")
     if (extra := rows[width] != "").any() and (header is None or not names[width]):

@@ -26,7 +26,7 @@ class OwnData:
     """Making one lists the samples; `task` and `splits` read them.
 
     Attributes:
-        owners: Each sample's client, by position in `clients`; empty if there are none.
+        owners: Each sample's client, by position in `clients`; -1 for none, and empty if there are no clients.
         anchors: One training sample of each client, which goes to no other use.
     """
 
@@ -35,13 +35,12 @@ class OwnData:
         self._listing = listing = list_files(root, shape, reading)
         if listing.task and reading.task not in (None, listing.task):
             raise ValueError(f"{root} holds data for {listing.task}, so data.task cannot be {reading.task}")
-        self.clients, self.owners = numbered(self._large_enough(listing.owners))
-        usable = self.owners >= 0 if reading.min_samples else torch.ones(len(listing.splits), dtype=torch.bool)
         held_out = next((name for name in ("test", "val") if name in listing.splits), None)
         tested = torch.tensor([name == held_out for name in listing.splits], dtype=torch.bool)
-        firsts = [((self.owners == it) & ~tested).nonzero()[:1, 0] for it in range(len(self.clients))]
-        if idle := [client for client, first in zip(self.clients, firsts, strict=True) if not len(first)]:
-            raise ValueError(f"the client {idle[0]!r} has test samples only")
+        training = [None if test else it for it, test in zip(listing.owners, tested.tolist(), strict=False)]
+        self.clients, self.owners = numbered(self._large_enough(training))  # a site with test samples only is none
+        usable = self.owners >= 0 if reading.min_samples else torch.ones_like(tested)
+        firsts = [(self.owners == it).nonzero()[:1, 0] for it in range(len(self.clients))]
         self.anchors = torch.cat([torch.empty(0, dtype=torch.int64), *firsts])
         rest = (usable & ~tested).index_fill(0, self.anchors, False).nonzero()[:, 0]
         if len(rest) < 7:
@@ -53,7 +52,10 @@ class OwnData:
     def _large_enough(self, owners: Any) -> list[Any]:
         if self._reading.min_samples is None:
             return owners
-        least, sizes = checks.at_least("data.min_samples", 1, self._reading.min_samples), Counter(owners)
+        least, sizes = (
+            checks.at_least("data.min_samples", 1, self._reading.min_samples),
+            Counter(it for it in owners if it is not None),
+        )
         if max(sizes.values(), default=0) < least:
             raise ValueError(f"no client in {self._root} has data.min_samples, {least:,}, samples")
         return [it if sizes[it] >= least else None for it in owners]

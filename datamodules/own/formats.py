@@ -1,6 +1,7 @@
 """Which kind of files the user has."""
 
 import hashlib
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,8 @@ def _kind(root: Path, has_columns: bool) -> tuple[str, list[Path]]:
 
 def list_files(root: Path, shape: Shape, reading: Reading) -> Listing:
     kind, paths = _kind(root, reading.label_column is not None and root.suffix.lower() != ".npz")
+    if kind != "images" and shape != (3, 32, 32):
+        warnings.warn(f"data.shape has no effect on {root}: it is for image files", stacklevel=1)
     if kind == "table":
         from fltom.datamodules.own.tables import list_tables  # pandas is slow to import
 

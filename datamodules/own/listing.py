@@ -1,7 +1,9 @@
 """What every reader is asked, and what it returns."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,6 +14,19 @@ Column = int | str
 
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
+
+
+def owner_and_split(root: Path, path: Path) -> tuple[str, str]:
+    """What a file's place under the root says; either may be empty.
+
+    >>> [owner_and_split(Path(), Path(it)) for it in ("train/a.csv", "a/Test.csv", "a_val.csv", "st.gallen.csv")]
+    [('a', 'train'), ('a', 'test'), ('a', 'val'), ('st.gallen', '')]
+    """
+    parts = path.relative_to(root).with_suffix("").parts if path != root else ()
+    words = "|".join(SPLITS)
+    pieces = [it for part in parts for it in re.split(rf"(?i)^({words})[_ .-]|[_ .-]({words})$", part) if it]
+    split = next((SPLITS[it.lower()] for it in pieces if it.lower() in SPLITS), "")
+    return "/".join(it for it in pieces if it.lower() not in SPLITS), split
 
 
 @dataclass(frozen=True, kw_only=True)

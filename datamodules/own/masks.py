@@ -35,7 +35,7 @@ def has_masks(root: Path) -> bool:
     return 2 * len(images.keys() & masks.keys()) > len(images)
 
 
-def _mask(path: Path, image: Path, shape: Shape) -> np.ndarray:
+def _mask(path: Path, image: Path, shape: Shape, by_colour: bool) -> np.ndarray:
     """Its values, cut as the image is. A colour is its 24 bits, above all grey values."""
     with opened(image) as stored:
         width, height = ImageOps.exif_transpose(stored).size if stored.getexif() else stored.size
@@ -43,6 +43,7 @@ def _mask(path: Path, image: Path, shape: Shape) -> np.ndarray:
         if stored.format == "JPEG":
             raise ValueError(f"{path} is a JPEG, which blurs the classes at every edge: save the masks as PNG")
         mask = ImageOps.exif_transpose(stored)
+        mask = mask.convert("RGB") if by_colour and mask.mode == "P" else mask
     if abs(mask.width * height - mask.height * width) > max(width, height):
         raise ValueError(f"{path} is {mask.width} x {mask.height}, and its image is {width} x {height}")
     values = np.asarray(ImageOps.fit(mask, (shape[2], shape[1]), Image.Resampling.NEAREST)).astype(np.int64)
@@ -52,17 +53,26 @@ def _mask(path: Path, image: Path, shape: Shape) -> np.ndarray:
     return np.where((red == green) & (green == blue), red, 1 << 24 | red << 16 | green << 8 | blue)
 
 
-def _read_masks(pairs: Sequence[tuple[Path, Path]], shape: Shape) -> Labels:
-    masks = np.stack([_mask(mask, image, shape) for image, mask in pairs])
-    values = np.unique(masks)
-    if len(values) > MOST_CLASSES:
+def numbered_masks(masks: np.ndarray, source: Path) -> Labels:
+    """Each value is a class. Below 0 it marks what is not labelled, and so does 255 beside classes in a row."""
+    values = np.unique(masks[masks >= 0])
+    if not 1 < len(values) <= MOST_CLASSES or (values != values.round()).any():
         raise ValueError(
-            f"the masks, such as {pairs[0][1]}, hold {len(values):,} values: a class is one, so at most 255"
+            f"the masks of {source} hold {len(values):,} values, and need 2 to 255 whole ones: the classes"
         )
-    # Beside classes that are numbered in a row, 255 marks what is not labelled. Otherwise it is white.
     values = values[:-1] if values[-1] == 255 and len(values) > 2 and values[1] - values[0] == 1 else values
-    numbers = np.where(masks <= values[-1], np.searchsorted(values, masks), UNLABELLED)
-    return Labels(numbers, [f"#{it & 0xFFFFFF:06x}" if it >> 24 > 0 else it for it in values.tolist()])
+    numbers = np.where((masks >= 0) & (masks <= values[-1]), np.searchsorted(values, masks), UNLABELLED)
+    return Labels(numbers, [f"#{it & 0xFFFFFF:06x}" if it >> 24 else it for it in values.astype(int).tolist()])
+
+
+def _palette(path: Path) -> bytes | None:
+    with opened(path) as stored:
+        return bytes(stored.getpalette()) if stored.mode == "P" else None
+
+
+def _read_masks(root: Path, pairs: Sequence[tuple[Path, Path]], shape: Shape) -> Labels:
+    by_colour = len({_palette(mask) for _, mask in pairs} - {None}) > 1  # an index then differs from file to file
+    return numbered_masks(np.stack([_mask(mask, image, shape, by_colour) for image, mask in pairs]), root)
 
 
 def list_masks(root: Path, shape: Shape) -> Listing:
@@ -78,7 +88,7 @@ def list_masks(root: Path, shape: Shape) -> Listing:
     owners = ["/".join(it for it in folders if it.lower() not in SPLITS) for folders, _ in images]
     return Listing(
         lambda _: read_images(list(images.values()), shape),
-        lambda: _read_masks([(image, masks[key]) for key, image in images.items()], shape),
+        lambda: _read_masks(root, [(image, masks[key]) for key, image in images.items()], shape),
         splits,
         owners if len(set(owners)) > 1 else [],
         "segmentation",

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-BLANK = ("", "?")
-MISSING = (*BLANK, "na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")
+ABSENT = ("", "?", "na", "n/a", "n.a.", "#n/a", "nan", "null")
+MISSING = (*ABSENT, "none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")  # among words, these may mean something
 
 _SIGNS = "[$€£¥% '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}]"
 _WRITTEN = {
@@ -24,8 +24,8 @@ def is_number(cell: str) -> bool:
     return any(re.fullmatch(pattern, re.sub(_SIGNS, "", cell)) for pattern in _WRITTEN.values())
 
 
-def is_missing(cells: pd.Series) -> pd.Series:
-    return cells.str.lower().isin(MISSING)
+def is_missing(cells: pd.Series, marks: tuple[str, ...] = MISSING) -> pd.Series:
+    return cells.str.lower().isin(marks)
 
 
 def _readable(cells: pd.Series) -> tuple[pd.Series, pd.Series]:

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from fltom.core.limits import check_memory
 from fltom.datamodules.own.cells import Cells, find_column, key, read_cells
-from fltom.datamodules.own.listing import SPLITS, Column, Inputs, Labels, Listing, Reading
-from fltom.datamodules.own.numbers import BLANK, as_numbers, decimal_mark, is_missing
+from fltom.datamodules.own.listing import Column, Inputs, Labels, Listing, Reading, owner_and_split
+from fltom.datamodules.own.numbers import ABSENT, as_numbers, decimal_mark, is_missing
 
 MOST_CATEGORIES = 100  # of a text column; the rarer ones count as none
 FEW_VALUES = 20  # a column with no more than these may mix numbers and text, as stages 1, 2 and 2a do
@@ -64,11 +64,11 @@ class _Table:
             if (huge := values.abs() > 1e30).any():
                 raise ValueError(f"{self.at(huge, name)} is too large")
             return values
+        if values.nunique() > FEW_VALUES:
+            advice = "mend it, leave it empty, or name the column in --data.ignore_columns"
+            raise ValueError(f"{self.at(stray, name)} is not a number, as many others are: {advice}")
         if stray.sum() < present.sum() / 2:
-            fault = f"{self.at(stray, name)} is not a number, as most are"
-            if values.nunique() > FEW_VALUES:
-                raise ValueError(f"{fault}: mend it, or leave it empty")
-            warnings.warn(f"{fault}, so the column is read as text", stacklevel=1)
+            warnings.warn(f"{self.at(stray, name)} is not a number, so the column is read as text", stacklevel=1)
         return None
 
     def _in_file(self, cells: pd.Series, name: str) -> pd.Series:
@@ -84,7 +84,7 @@ class _Table:
         """Numbers or text, with NaN where it is missing."""
         if (numbers := self.numbers(name)) is not None and numbers.notna().any():
             return numbers
-        return _spelled_alike(self.cells[name]).mask(self.cells[name].isin(BLANK))
+        return _spelled_alike(self.cells[name]).mask(is_missing(self.cells[name], ABSENT))
 
     def encoded(self, name: str) -> dict[str, pd.Series]:
         """A column as inputs, by their names."""
@@ -92,7 +92,7 @@ class _Table:
         if (numbers := self.numbers(name)) is not None:
             gaps = {f"{name} is missing": 1.0 * numbers.isna()} if numbers.isna().any() else {}
             return {name: numbers} | gaps if numbers.notna().any() else {}
-        cells = _spelled_alike(cells).mask(cells.isin(BLANK), "")
+        cells = _spelled_alike(cells).mask(is_missing(cells, ABSENT), "")
         counts = cells.value_counts()
         if len(counts) > max(FEW_VALUES, len(cells) / 2):
             warnings.warn(f"the text column {name!r} is skipped, as most of its rows differ", stacklevel=1)
@@ -134,16 +134,14 @@ def list_tables(root: Path, paths: Sequence[Path], reading: Reading) -> Listing:
     client = None if reading.client_column is None else table.find(reading.client_column, "client_column")
     ignored = [table.find(it, "ignore_columns") for it in _listed(reading.ignore_columns)]
     targets = pd.DataFrame({name: table.target(name) for name in labels})
-    if (unusable := targets.isna().any(axis=1) | (table.cells[client].isin(BLANK) if client else False)).any():
+    if (unusable := targets.isna().any(axis=1) | (is_missing(table.cells[client], ABSENT) if client else False)).any():
         if unusable.all():
             raise ValueError(f"no row of {root} has a label{' and a client' * bool(client)}")
         file, line = unusable.idxmax()
         place = f"{unusable.sum():,}, such as line {line} of {paths[int(file)]}"
         warnings.warn(f"rows without a label{' or a client' * bool(client)} are skipped: {place}", stacklevel=1)
         table.cells, targets = table.cells[~unusable], targets[~unusable]
-    places = [(path.relative_to(root).with_suffix("").parts if path != root else ()) for path in paths]
-    splits = [next((SPLITS[it.lower()] for it in parts if it.lower() in SPLITS), "") for parts in places]
-    sites = ["/".join(it for it in parts if it.lower() not in SPLITS) for parts in places]
+    sites, splits = zip(*(owner_and_split(root, path) for path in paths), strict=True)
     files: Any = table.cells.index.get_level_values(0)
     owners = _spelled_alike(table.cells[client]).tolist() if client else [sites[it] for it in files]
     owners = list(map(int, owners)) if all(it.isdecimal() and str(int(it)) == it for it in set(owners)) else owners

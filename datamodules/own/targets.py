@@ -1,5 +1,6 @@
 """From the labels that the user gave to a task and its targets."""
 
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,8 @@ from fltom.tasks.regression import Regression
 from fltom.tasks.segmentation import Segmentation
 from fltom.tasks.tokens import Tokens
 
-MANY = 20  # different values; more, with gaps between them and under ten samples each, are a quantity
+MANY = 20  # different values; more look like a quantity, unless they count from 0 or 1
+FEWEST_EACH = 4  # samples, for those to be learned as classes all the same
 
 
 class Targets(NamedTuple):
@@ -56,12 +58,15 @@ def _classes(values: np.ndarray, root: Path, *, named: bool) -> tuple[list[Any],
     classes, numbers = numbered(names)
     if len(classes) < 2:
         raise ValueError(f"{root} must hold at least two classes, and it holds {classes}")
-    scattered = isinstance(classes[0], int) and classes[-1] - classes[0] >= len(classes)
-    if not named and scattered and len(classes) > max(MANY, len(names) / 10):
-        raise ValueError(
+    scattered = isinstance(classes[0], int) and classes[-1] > len(classes)
+    if not named and scattered and len(classes) > MANY:
+        doubt = (
             f"the {len(names):,} labels of {root} take {len(classes):,} values, as a quantity does: "
             "give --data.task regression, or --data.task classification if they are classes"
         )
+        if len(names) < FEWEST_EACH * len(classes):
+            raise ValueError(doubt)
+        warnings.warn(doubt, stacklevel=1)
     return classes, numbers
 
 
@@ -87,7 +92,11 @@ def read_targets(name: TaskName | None, labels: Labels, inputs: Inputs, train: T
     shape, vocabulary = tuple(inputs.values.shape[1:]), inputs.about.get("vocabulary", 0)
     if name == "tokens":
         # A language model's last token may be one that no input holds, and the other way round.
-        shifted = vocabulary and np.array_equal(labels.values[:, :-1], inputs.values[:, 1:].numpy())
+        shifted = (
+            vocabulary
+            and labels.values.ndim == 2
+            and np.array_equal(labels.values[:, :-1], inputs.values[:, 1:].numpy())
+        )
         classes, values = _by_position(labels, root, name, shape[:1], vocabulary if shifted else 0)
         return Targets(
             Tokens(shape, len(classes), len(classes) if shifted else vocabulary), values, {"classes": classes}

@@ -12,7 +12,7 @@ import torch
 from fltom.core import checks
 from fltom.core.limits import check_memory
 from fltom.datamodules.files import read_text
-from fltom.datamodules.own.listing import SPLITS, Inputs, Labels, Listing
+from fltom.datamodules.own.listing import Inputs, Labels, Listing, owner_and_split
 
 LENGTH = 64  # characters in a sample
 _BREAK = re.compile(r"\n\s*\n")
@@ -49,12 +49,10 @@ def list_text(root: Path, paths: Sequence[Path], length: int | None) -> Listing:
     check_memory(
         f"the text of {root}", 48 * sum(it.stat().st_size for it in paths), torch.device("cpu"), "use less of it"
     )
-    parts = []
+    parts, sites = [], {owner_and_split(root, path)[0] for path in paths}
     for path in paths:
-        text, split = _tidied(read_text(path)), SPLITS.get(path.stem.lower(), "")
-        own = (
-            by_speaker(text) if len(paths) == 1 or split else {path.relative_to(root).with_suffix("").as_posix(): text}
-        )
+        (site, split), text = owner_and_split(root, path), _tidied(read_text(path))
+        own = {site: text} if len(sites) > 1 else by_speaker(text)
         parts += [(owner, split, words) for owner, words in own.items() if len(words) > length]
     if not parts:
         raise ValueError(f"nobody in {root} has more than {length} characters: lower data.sequence_length")

@@ -115,7 +115,8 @@ class Command(LightningCLI):
         options, provenance = self.config_init.trainer, Provenance(self.name, self.settings())
         if options.use_distributed_sampler:
             raise ValueError("trainer.use_distributed_sampler must be false: the data module deals out the work")
-        done = provenance.check(Path(self.config.ckpt_path)) if self.config.ckpt_path else 0
+        resumed = self.config.ckpt_path
+        done = provenance.check(Path(resumed), self.parser.get_defaults().as_dict()) if resumed else 0
         if options.max_epochs is not None and options.max_epochs != -1:
             checks.at_least("trainer.max_epochs", max(1, done), options.max_epochs)
         self.prepare()

@@ -36,6 +36,8 @@ def check_trainer_flags(options: Any) -> None:
     for flag, reason in refused.items():
         if reason:
             raise ValueError(f"trainer.{flag} cannot be {getattr(options, flag)} here: {reason}")
+    if batches == 0:
+        warnings.warn("no round is played, as trainer.limit_train_batches is 0", stacklevel=1)
     for flag, reason in idle.items():
         if reason:
             warnings.warn(f"trainer.{flag} has no effect here: {reason}", stacklevel=1)

@@ -1,6 +1,7 @@
 """Defenses that need a few labelled samples on the server."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,21 +35,26 @@ class FLTrust(Defense):
         return Decision(fltrust(view.updates, root), keeping(cosines(view.updates, root) > 0))
 
 
+def _lowered(score: Any, share: float) -> Any:
+    """A regression's score can be negative."""
+    return score * (1 - share if score >= 0 else 1 + share)
+
+
 def siren_selection(updates: Tensor, accuracies: Tensor, alarms: Tensor, tolerance: float) -> Tensor:
     """Whom SIREN's server keeps, given each model's accuracy on the root set and who raised an alarm."""
     everyone = torch.ones_like(alarms)
 
     def passing(group: Tensor) -> Tensor:
-        best = int(accuracies.masked_fill(~group, -1).argmax())
+        best = int(accuracies.masked_fill(~group, -torch.inf).argmax())
         aligned = (cosines(updates, updates[best]).cpu() > 0) | (torch.arange(len(group)) == best)
-        return group & aligned & (accuracies >= (1 - tolerance) * accuracies[best])
+        return group & aligned & (accuracies >= _lowered(accuracies[best], tolerance))
 
     if alarms.sum() < 2:
         return passing(everyone) if alarms.any() else everyone
     alarmers = passing(alarms)
     if not torch.equal(alarmers, alarms) or alarms.all():
         return alarmers
-    return alarms if accuracies[~alarms].max() < (1 - tolerance) * accuracies[alarms].max() else passing(~alarms)
+    return alarms if accuracies[~alarms].max() < _lowered(accuracies[alarms].max(), tolerance) else passing(~alarms)
 
 
 class Siren(Filter):
@@ -80,7 +86,7 @@ class Siren(Filter):
         if client.id in self.state:
             held_out = client.poison(held_out) if client.poison else held_out
             own = Weights(*(vector.to(server.replica.device) for vector in self.state[client.id]["model"]))
-            if server.score(broadcast, held_out) < (1 - self.client_tolerance) * server.score(own, held_out):
+            if server.score(broadcast, held_out) < _lowered(server.score(own, held_out), self.client_tolerance):
                 client.start, client.report = own, 1.0
 
     def screen(self, view: View) -> Sequence[Verdict]:

@@ -70,6 +70,7 @@ class TrainingPlan:
             ),
             f"model.momentum has no effect on {usual.optimizer}": not by_sgd and usual.momentum not in (0, MOMENTUM),
             "model.steps has no effect beside model.epochs": usual.epochs and usual.steps != STEPS,
+            f"some clients never join in {rounds} rounds": any(0 < rounds < (it.joins or 0) for it in self.quirks),
             f"model.lr_drop has no effect in {rounds} rounds": 0 < rounds < (self.lr_drop or 0),
         }
         for message in (message for message, applies in idle.items() if applies):

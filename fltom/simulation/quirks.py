@@ -1,5 +1,6 @@
 """The ways in which honest clients differ, and who has which."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -51,7 +52,8 @@ class Quirk:
     leaves: int | None = None
     dropout: float | None = None
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """Not when it is made, since the command line would then hide the message."""
         for name, value in {"share": self.share, **self.given()}.items():
             if name not in ("optimizer", "sole_class"):
                 checks.positive(f"a quirk's {name}", value)
@@ -59,8 +61,8 @@ class Quirk:
                 checks.fraction(f"a quirk's {name}", value)
         if self.bits is not None and not 2 <= self.bits <= 16:
             raise ValueError(f"a quirk's bits must be from 2 to 16, not {self.bits}")
-        if self.dp_noise and not self.dp_clip:
-            raise ValueError("a quirk's dp_noise is a multiple of its dp_clip, which is missing")
+        if (self.joins or 1) >= (self.leaves or math.inf):
+            raise ValueError(f"a quirk's leaves must be after its joins, or after round 1, not {self.leaves}")
         if self.epochs and self.steps:
             raise ValueError("a quirk has epochs or steps, not both")
 
@@ -83,7 +85,8 @@ def assign(quirks: Sequence[Quirk], clients: int, seed: int) -> list[Quirk]:
     """Each client's. Every entry draws its own clients, attackers or not; where two clash, the later holds."""
     own = [Quirk()] * clients
     for position, quirk in enumerate(quirks):
-        if not (given := quirk.given()):
+        quirk.check()
+        if not any((given := quirk.given()).values()):
             raise ValueError(f"quirk {position + 1} has a share and nothing else, so it would have no effect")
         given = {"epochs": None, "steps": None} | given if quirk.epochs or quirk.steps else given
         order = torch.randperm(clients, generator=stream(seed, "quirk", position)).tolist()
@@ -91,4 +94,6 @@ def assign(quirks: Sequence[Quirk], clients: int, seed: int) -> list[Quirk]:
             order = [client for client in reversed(attack_order(clients, seed)) if not own[client].sole_class]
         for client in order[: max(1, round(quirk.share * clients))]:
             own[client] = replace(own[client], **given)
+    if any(it.dp_noise and not it.dp_clip for it in own):
+        raise ValueError("a quirk's dp_noise is a multiple of its dp_clip, which a client lacks")
     return own

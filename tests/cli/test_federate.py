@@ -101,6 +101,7 @@ def refused(capsys, *args):
         ("--attack mirror", "is for regression"),
         ("--data.dataset regression", "give --data.task regression"),
         ("--quirks [{share:0.5,epoch:1}]", "quirks"),
+        ('--quirks [{"bits":32}]', "from 2 to 16"),
         ("--trainer.gradient_clip_val 1", "--model.clip_norm"),
         ("--trainer.accumulate_grad_batches 2", "--model.batch_size"),
         ("--trainer.strategy fsdp", "the whole model"),

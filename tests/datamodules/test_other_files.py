@@ -101,6 +101,10 @@ def spoken(data):
         {"play.txt": "\ufeff" + "Ann: \r\naaaaaaaa\r\n\r\nBo Ö:\r\nbe\u0301bébé\r\n \r\n\r\nCy:\r\ncc\r\n\r\n" * 6},
         {"play.txt": "A talk\n" + "Ann: aaaaaaaaaaaa\nBo Ö: bébébébé\nCy: cc\n" * 4},
         {"play/Ann.txt": "a" * 50, "play/Bo Ö.txt": "bé" * 25, "play/Cy.txt": "c" * 9, "play/README.txt": "x" * 99},
+        {
+            f"play/{it}.txt": text
+            for it, text in (("train/Ann", "a" * 50), ("Bo Ö/train", "bé" * 25), ("test/Cy", "c" * 50))
+        },
     ],
 )
 def test_text_is_divided_by_speaker_or_by_file(files):
@@ -108,6 +112,20 @@ def test_text_is_divided_by_speaker_or_by_file(files):
         put(name, "").write_bytes(text.encode())
     data = loaded(next(iter(files)).split("/")[0], task="tokens", sequence_length=4, min_samples=6)
     assert data.task.name == "tokens" and spoken(data) == {"Ann": {"a"}, "Bo Ö": {"b", "é"}}
+
+
+@pytest.mark.parametrize(
+    ("values", "targets"), [([0.0, 255], [0, 1]), ([0, 128, 255], [0, 1, 2]), ([0, 1, 255], [0, 1, -100])]
+)
+def test_masks_in_arrays_are_numbered_as_those_in_files(values, targets):
+    masks = np.resize(values, (20, 6, 6))
+    assert np.array_equal(joined(from_arrays(x=masks / 255, y=masks))[1], np.resize(targets, masks.shape))
+
+
+def test_masks_whose_palettes_differ_are_read_by_colour():
+    masked(("images/{0}.png", "masks/{0}.png"), palette)
+    Image.open("mine/masks/3.png").remap_palette([2, 0, 1]).save("mine/masks/3.png")
+    assert len(joined(loaded("mine", dataset="own", clients=2))[1].unique(dim=0)) == 1
 
 
 def masked(layout, paint):

@@ -13,7 +13,7 @@ from fltom.cli import run
 HEADER = ["site", "age", "dose", "ward", "outcome"]
 ROWS = [
     [
-        ["Bern", "Zürich", "NA"][i % 3],
+        ["Bern", "Zürich", "Nyon"][i % 3],
         str(20 + i),
         "" if i % 9 == 0 else f"{1000 + 1.5 * i}",
         "ab"[i % 2],
@@ -44,7 +44,7 @@ def test_text_and_missing_values_become_inputs():
     data = loaded(saved(), **OPTIONS)
     about = data.description()
     assert about["columns"] == ["age", "dose", "dose is missing", "ward=a", "ward=b"]
-    assert (about["clients"], about["classes"]) == (["Bern", "NA", "Zürich"], ["None", "mild"])
+    assert (about["clients"], about["classes"]) == (["Bern", "Nyon", "Zürich"], ["None", "mild"])
     for client, shard in zip(about["clients"], data.shards, strict=True):
         values = shard.inputs * torch.tensor(about["std"]) + torch.tensor(about["mean"])
         for row, found, label in zip((ROWS[it] for it in shard.ids), values.tolist(), shard.targets, strict=True):
@@ -65,6 +65,7 @@ def test_text_and_missing_values_become_inputs():
         {"delimiter": ", ", "rows": with_dose(lambda it: it or "N/A"), "end": "\r"},
         {"rows": with_dose(lambda it: it and f'"{float(it):,}"')},
         {"top": "Trial 7,,,,\n,,,,\n", "rows": [*ROWS[:30], [""] * 5, HEADER, *ROWS[30:]]},
+        {"delimiter": "\t", "rows": [[f'"{i}"', *row] for i, row in enumerate(ROWS)], "top": "# from R\n"},
         {"header": ["", *HEADER], "rows": [[str(i), *row] for i, row in enumerate(ROWS)]},
         {"rows": [*ROWS[:9], *([row[0].upper(), *row[1:4], f"{row[4].swapcase()} "] for row in ROWS[9:])]},
     ],
@@ -94,7 +95,7 @@ def test_files_may_order_their_columns_differently_and_name_a_test_split():
 
 
 def test_rows_without_a_label_and_a_column_of_names_are_skipped_with_a_word():
-    rows = [[f"patient {i}", *row[:4], row[4] * (i != 5)] for i, row in enumerate(ROWS)]
+    rows = [[f"patient {i}", *row[:4], row[4] if i != 5 else "NA"] for i, row in enumerate(ROWS)]
     with pytest.warns(UserWarning) as said:
         data = loaded(saved(rows, ["name", *HEADER]), **OPTIONS)
     assert "1, such as line 7" in str(said[0].message) and "'name' is skipped" in str(said[1].message)
@@ -115,6 +116,8 @@ def test_rows_without_a_label_and_a_column_of_names_are_skipped_with_a_word():
         ({"rows": [*ROWS, ["Bern", "<18", "1", "a", "mild"]]}, {}, "line 62: '<18' in the column 'age'"),
         ({"rows": [*ROWS, ["Bern", "18", "1", "5", "a", "mild"]]}, {}, "line 62: it has more than 5 cells"),
         ({"rows": with_dose(lambda _: "1,234"), "delimiter": "\t"}, {}, "decimals or thousands"),
+        ({"rows": [[*row[:3], '"5 nail', row[4]] for row in ROWS]}, {}, "line 2: a cell opens"),
+        ({"rows": with_dose(lambda it: it if it.endswith("0") else "<0.5")}, {}, "'<0.5' in the column 'dose'"),
         ({"rows": [], "header": []}, {}, "empty"),
         ({"name": "sites.xlsx"}, {}, "CSV UTF-8"),
     ],
@@ -130,6 +133,14 @@ def test_another_encoding_is_named(encoding):
     Path(saved()).write_text(Path("sites.csv").read_text("utf-8"), encoding)
     with pytest.raises(ValueError, match="not UTF-8"):
         loaded("sites.csv", **OPTIONS)
+
+
+def test_a_cell_may_begin_with_a_hash_and_a_files_name_may_end_in_its_split():
+    rows = [[f"# {i % 3}", row[4]] for i, row in enumerate(ROWS)]
+    for name in ("a_train", "a_test", "b_train", "c-test"):
+        saved(rows, ["# of room", "outcome"], name=f"sites/{name}.csv")
+    data = loaded("sites", label_column="outcome")
+    assert data.own.clients == ["a", "b"] and len(data.test) == 120 and data.task.shape == (3,)
 
 
 def test_several_label_columns():

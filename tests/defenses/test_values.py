@@ -218,3 +218,8 @@ def test_fldetector_bans_only_a_separate_cluster():
         step, admitted = decide(defense, view_of(updates, round=round, parameters=model))
         model = model + torch.tensor(step)
         assert admitted == [T] * 8 + [round < 6] * 2
+
+
+def test_siren_keeps_the_best_of_negative_scores():
+    scores, alarms = torch.tensor([-2.0, -2.1, -3.0]), torch.tensor([True, False, False])
+    assert siren_selection(torch.ones(3, 2), scores, alarms, 0.1).tolist() == [True, True, False]

@@ -57,6 +57,12 @@ def test_a_checkpoint_is_resumed_with_its_earlier_rounds(name):
     assert summary(Path(name, "version_1"))["accuracy"] >= summary(Path(name, "version_0"))["accuracy"]
 
 
+def test_a_checkpoint_refuses_a_setting_that_came_after_it(capsys):
+    with pytest.raises(SystemExit):
+        run("federate", ["--ckpt_path", "table/version_0/last.ckpt", "--server.optimizer", "fedadam"])
+    assert "server.optimizer = fedavg" in capsys.readouterr().err
+
+
 def test_a_stored_config_gives_its_result_again():
     run("federate", ["--config", "table/version_0/config.yaml"])
     same_state(exported(Path("table/version_1")), exported(Path("table/version_0")), atol=1e-5)

@@ -97,6 +97,7 @@ def test_clients_join_leave_and_drop_out():
         ({"bits": 1}, "from 2 to 16"),
         ({"dp_noise": 1}, "dp_clip"),
         ({"epochs": 1, "steps": 1}, "not both"),
+        ({"joins": 3, "leaves": 3}, "after its joins"),
         ({"sole_class": True}, "lower the share"),
         ({"leaves": 2}, "no client is left in round 2"),
     ],
