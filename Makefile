@@ -7,7 +7,7 @@ PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table real-table karimireddy-table flamby-table reproduce visdrone faithfulness wild flower paper-short
+.PHONY: install demo test test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table field real-table karimireddy-table flamby-table reproduce visdrone faithfulness wild flower paper-short
 
 install: $(INSTALLED)
 
@@ -63,8 +63,18 @@ ablation-table: install
 	$(BIN)/fltom sweep benchmarks/$@.yaml --out runs/$@
 	$(BIN)/python benchmarks/tables.py ablation runs/$@/results.csv
 
-real-table: install
-	test -f data/collages.npz || $(BIN)/python examples/collages.py data
+data/collages.npz: | install
+	$(BIN)/python examples/collages.py data
+
+data/field/fortunes.npz: | install
+	PYTHONPATH=examples $(BIN)/python benchmarks/field/prepare.py
+
+# It needs Debian's package `fortunes`, and in ./data every data set of docs/field.md.
+field: data/collages.npz data/field/fortunes.npz | install
+	$(BIN)/fltom sweep benchmarks/field/sweep.yaml --out runs/field
+	$(BIN)/python benchmarks/field/table.py runs/field
+
+real-table: data/collages.npz | install
 	$(BIN)/fltom sweep benchmarks/$@.yaml --out runs/$@
 	$(BIN)/python benchmarks/real_table.py runs/$@/results.csv
 

@@ -1,0 +1,34 @@
+# `make field`: ordinary federations, clean and attacked. A fifth of the clients attack, unless a file says otherwise.
+grid:
+  - &all
+    seed_everything: [201, 202, 203]
+    defense: [fedavg, oracle, fltom, nnm, afa, multi-krum]
+    config:
+      - benchmarks/field/federations/sizes.yaml
+      - benchmarks/field/federations/sizes-skewed.yaml
+      - benchmarks/field/federations/sole-class.yaml
+      - benchmarks/field/federations/sampled.yaml
+      - benchmarks/field/federations/ten-samples.yaml
+      - benchmarks/field/federations/more-epochs.yaml
+      - benchmarks/field/federations/dp-noise.yaml
+      - benchmarks/field/federations/cohort-2.yaml
+      - benchmarks/field/federations/cohort-4.yaml
+      - benchmarks/field/federations/cohort-100.yaml
+      - benchmarks/field/federations/head.yaml
+      - benchmarks/field/federations/lora.yaml
+      - benchmarks/field/federations/text.yaml
+      - hospitals.yaml
+      - shakespeare.yaml
+      - multi-label.yaml
+      - segmentation.yaml
+    attack: [none, ls]
+    trainer.check_val_every_n_epoch: 100
+  - {<<: *all, config: patients.yaml, attack: [none, bias]}
+  - {<<: *all, config: benchmarks/field/federations/fedadam.yaml, attack: [none, sign-flip]}
+  - {<<: *all, config: benchmarks/field/federations/good-model.yaml, attack: [none, benchmarks.field.attacks.Rename]}
+  - {<<: *all, config: benchmarks/field/federations/cifar10.yaml, attack: none}
+  - {<<: *all, config: benchmarks/field/federations/cifar10.yaml, attack: ls, malicious: [0.4, 0.6]}
+  - {<<: *all, config: [benchmarks/field/federations/resnet18.yaml, benchmarks/field/federations/vit.yaml], trainer.limit_val_batches: 8}
+  - {<<: *all, config: benchmarks/field/federations/detection.yaml}
+exclude:
+  - {attack: none, defense: oracle}  # it is `fedavg`
