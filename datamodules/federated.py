@@ -2,24 +2,25 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import torch
 from lightning import LightningDataModule
-from torch.nn import functional as F
 
 from fltom.core import checks
 from fltom.core.seeds import stream
 from fltom.datamodules.clients import deal_samples, with_quirks
 from fltom.datamodules.detection.division import Skew, deal, set_aside, split_rows
 from fltom.datamodules.detection.tiling import Tiling
-from fltom.datamodules.own.dataset import OwnData, read_foreign_proxy
+from fltom.datamodules.loaders import Batches, sample_cohort, scored_batches
+from fltom.datamodules.own.dataset import OwnData
 from fltom.datamodules.own.formats import OWN, is_own
 from fltom.datamodules.own.listing import Column, Reading, TaskName
 from fltom.datamodules.partition import Split, load_splits, only
+from fltom.datamodules.proxies import borrowed_proxy, read_foreign_proxy
 from fltom.datamodules.sources import SOURCES
 from fltom.simulation.quirks import Quirk, assign
 from fltom.simulation.rounds import Client
@@ -31,23 +32,8 @@ from fltom.tasks.samples import Samples
 if TYPE_CHECKING:
     from fltom.datamodules.detection.tileset import TileSet
 
-TEST_PIXELS = 2**20  # in one batch
-TEST_OUTPUTS = 2**24  # likewise
 DETECTION = "detection"
 _ALPHAS: dict[float | str, float] = {"iid": math.inf, math.inf: math.inf, "sorted": 0.0}
-
-
-class _Batches:
-    """A loader whose batches are made as they are asked for."""
-
-    def __init__(self, count: int, make: Callable[[int], Any]) -> None:
-        self._count, self._make = count, make
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __iter__(self) -> Iterator[Any]:
-        return map(self._make, range(self._count))
 
 
 class FederatedData(LightningDataModule):
@@ -260,10 +246,7 @@ class FederatedData(LightningDataModule):
         if self.proxy_root:
             return read_foreign_proxy(self.proxy_root, self.task.shape, self._proxy or 1200, self.seed)
         if self.proxy_dataset:
-            (other,) = load_splits(self.proxy_dataset, self.root, "train")
-            chosen = other.inputs[torch.randperm(len(other), generator=stream(self.seed, "proxy"))[: len(usual)]]
-            grey = chosen if chosen.shape[1] == self.task.shape[0] else chosen.mean(1, keepdim=True)
-            return F.interpolate(grey, self.task.shape[1:], mode="area").expand(-1, *self.task.shape)
+            return borrowed_proxy(self.proxy_dataset, self.root, self.task.shape, len(usual), self.seed)
         return usual
 
     def _servers_share(self, usual: int) -> tuple[int, int]:
@@ -288,13 +271,9 @@ class FederatedData(LightningDataModule):
 
     def cohort(self, round: int) -> list[int]:
         """The ids of the clients who take part in a round."""
-        order = torch.randperm(self.clients, generator=stream(self.seed, "sampling", round)).tolist()
-        if not (members := [client for client in order if self.quirks[client].is_member(round)]):
-            raise ValueError(f"no client is left in round {round}: see the quirks' joins and leaves")
-        sampled = members[: self.clients_per_round]
-        return sorted([it for it in sampled if not self.quirks[it].drops_out(it, round, self.seed)] or sampled[:1])
+        return sample_cohort(self.quirks, self.clients_per_round, round, self.seed)
 
-    def train_dataloader(self) -> _Batches:
+    def train_dataloader(self) -> Batches:
         trainer = self.trainer
         assert trainer is not None
         if trainer.world_size > self.clients_per_round:
@@ -309,16 +288,12 @@ class FederatedData(LightningDataModule):
             blocks = torch.tensor(self.cohort(trainer.current_epoch + 1)).tensor_split(trainer.world_size)
             return [Client(id, self.shards[id]) for id in blocks[trainer.global_rank].tolist()]
 
-        return _Batches(1, own_clients)
+        return Batches(1, own_clients)
 
-    def val_dataloader(self) -> _Batches:
+    def val_dataloader(self) -> Batches:
         trainer = self.trainer
         assert trainer is not None
-        own = self.test[trainer.global_rank :: trainer.world_size].to(trainer.strategy.root_device)
-        most = min(TEST_PIXELS // math.prod(self.task.shape[1:]), TEST_OUTPUTS // math.prod(self.task.output_shape))
-        size = min(256, max(1, most))
-        count = math.ceil(len(self.test) / trainer.world_size / size)  # the same on every rank
-        return _Batches(count, lambda index: own[index * size : (index + 1) * size])
+        return scored_batches(self.test, self.task, trainer)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # it is there already

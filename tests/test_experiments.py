@@ -5,7 +5,7 @@ import importlib
 import pytest
 from helpers import REPOSITORY, simulate
 
-from fltom.cli.parser import read_yaml
+from fltom.cli.parser import find_config, read_yaml
 from fltom.core.storage import write_csv
 from fltom.sweep.grid import cells, label
 
@@ -51,3 +51,28 @@ def test_without_features_a_run_gives_the_same_scores_twice(benchmark_module):
     ablated = benchmark_module("ablation").Ablated
     first, second = (simulate("ls", ablated(without="features")).records.verdicts for _ in range(2))
     assert first.isfinite().all() and first.equal(second)
+
+
+def test_the_published_table_marks_a_miss(benchmark_module):
+    cell = benchmark_module("karimireddy").cell
+    assert [cell([it - 1, it + 1], 50, spread).endswith("miss") for it, spread in ((47, 0), (46, 0), (46, 2))] == [
+        False,
+        True,
+        False,
+    ]
+
+
+def test_the_field_table_takes_each_gap_within_a_seed(benchmark_module, capsys):
+    scores = {("oracle", "1"): 90, ("oracle", "2"): 50, ("fltom", "1"): 87, ("fedavg", "1"): 70, ("fedavg", "2"): 40}
+    shared = {"federation": "a", "attack": "ls", "caught": "80", "dropped": "1", "most_missed": "", "sole_recall": ""}
+    rows = [shared | {"defense": defense, "seed": seed, "score": str(it)} for (defense, seed), it in scores.items()]
+    benchmark_module("field.table").print_table(rows)
+    assert "| a | `ls` | 2 | 70.0 | -3.0 | -15.0 | 80.0 | 1.0 |" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["field/sweep.yaml", "real-table.yaml", "karimireddy-table.yaml"])
+def test_the_benchmarks_sweeps_name_real_files(name, monkeypatch):
+    monkeypatch.chdir(REPOSITORY)
+    sweep = read_yaml(REPOSITORY / "benchmarks" / name)
+    for config in {cell.get("config") or sweep["config"] for cell in cells(sweep)}:
+        assert "data" in read_yaml(find_config(config))

@@ -10,13 +10,11 @@ import torch
 from torch import Tensor
 
 from fltom.core import checks
-from fltom.core.seeds import stream
-from fltom.datamodules.own.arrays import read_inputs
-from fltom.datamodules.own.formats import existing, list_files
-from fltom.datamodules.own.images import images_under, read_images
+from fltom.datamodules.own.formats import list_files
 from fltom.datamodules.own.listing import Inputs, Labels, Reading
 from fltom.datamodules.own.targets import Targets, numbered, read_targets
 from fltom.datamodules.partition import Split, split_ids
+from fltom.datamodules.proxies import read_foreign_proxy
 from fltom.tasks.base import Task
 from fltom.tasks.models.classifiers import Shape
 from fltom.tasks.samples import Samples
@@ -97,17 +95,3 @@ class OwnData:
     def description(self) -> dict[str, Any]:
         """What it takes to read a run's numbers and to use its model."""
         return self._targets.about | {"clients": self.clients, "shape": list(self.task.shape)} | self._inputs.about
-
-
-def read_foreign_proxy(root: Path, shape: Shape, count: int, seed: int, *, raw: bool = False) -> Tensor:
-    """Up to `count` unlabelled inputs, from images anywhere under a folder or from an `.npz` file."""
-    if existing(root, "--data.proxy_root").is_dir():
-        if len(shape) != 3 or shape[0] not in (1, 3):
-            raise ValueError(f"{root} holds images, and the data has the shape {shape}: give an .npz file")
-        paths = images_under(root)
-        drawn = torch.randperm(len(paths), generator=stream(seed))[:count]
-        return read_images([paths[at] for at in drawn], shape).values
-    inputs = read_inputs(root, raw=raw)
-    if inputs.shape[1:] != shape:
-        raise ValueError(f"the inputs of {root} have the shape {tuple(inputs.shape[1:])}, and the data's have {shape}")
-    return inputs[torch.randperm(len(inputs), generator=stream(seed))[:count]]

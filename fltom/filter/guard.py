@@ -20,11 +20,12 @@ from fltom.filter.aggregation import clip_to_median, mean_buffers, median_buffer
 from fltom.filter.batch import Batch
 from fltom.filter.explanation import Explanation, explain
 from fltom.filter.features import FeatureExtractor
-from fltom.filter.intake import Intake, name_of, receive
+from fltom.filter.intake import name_of, receive
 from fltom.filter.labels import Labels
 from fltom.filter.policy import Fallback, Policy, calibrated_threshold
 from fltom.filter.record import RoundRecord
 from fltom.filter.scoring import Scorer
+from fltom.filter.uploads import UploadReader
 from fltom.reasoner.network import THRESHOLD
 from fltom.reasoner.store import fingerprint, load_reasoner
 
@@ -187,17 +188,17 @@ class FLToMFilter:
     def _admitted(
         self, global_state: State, uploads: Mapping[Id, State], verdicts: Mapping[Id, Verdict]
     ) -> tuple[dict[Id, dict[str, Tensor]], Batch]:
-        intake = Intake(self._features.replica.model, global_state)
+        reader = UploadReader(self._features.replica.model, global_state)
         if unscreened := [client for client in uploads if client not in verdicts]:
             raise ValueError(f"there is no verdict on client {unscreened[0]!r}: screen these uploads first")
         # In a fixed order, so that not even rounding depends on who arrived first.
         clients = sorted((client for client in uploads if verdicts[client].admitted), key=name_of)
         states = {}
         for client in clients:
-            if isinstance(state := intake.read(uploads[client]), str):
+            if isinstance(state := reader.read(uploads[client]), str):
                 raise ValueError(f"these verdicts are not about these uploads: they admit {client!r}, and {state}")
             states[client] = state
-        return states, intake.flatten(states.values())
+        return states, reader.flatten(states.values())
 
     def state_dict(self) -> dict[str, Any]:
         """The round counter, the seed, the threshold and the clients' histories: tensors and plain values."""

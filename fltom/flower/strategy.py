@@ -17,7 +17,7 @@ from fltom.belief.inputs import Proxy
 from fltom.core import checks
 from fltom.core.intention import Verdict
 from fltom.filter.guard import FLToMFilter
-from fltom.filter.intake import Unreadable
+from fltom.filter.uploads import Unreadable
 from fltom.flower.replies import MessageReply, Reply, ResultReply, as_record
 from fltom.flower.wire import CHALLENGE, Keys
 
