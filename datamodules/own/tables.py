@@ -59,7 +59,8 @@ class _Table:
         """The column with NaN where a value is missing; or None, if it is text."""
         cells = self.cells[name]
         values = cells.groupby(level=0, group_keys=False).apply(lambda own: self._in_file(own, name))
-        stray, present = values.isna() & ~is_missing(cells), ~is_missing(cells)
+        present = ~is_missing(cells)
+        stray = values.isna() & present
         if not stray.any():
             if (huge := values.abs() > 1e30).any():
                 raise ValueError(f"{self.at(huge, name)} is too large")

@@ -13,6 +13,10 @@ from fltom.simulation.training import LocalTraining
 STEPS, MOMENTUM = 5, 0.9  # the defaults, which the bundled configs also spell out
 
 
+def _changes_training(quirk: Quirk) -> bool:
+    return bool(quirk.optimizer or quirk.lr or quirk.epochs or quirk.steps)
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrainingPlan:
     """See `FederatedModule` for the options. `usual` is the training of a client with no quirk."""
@@ -39,7 +43,7 @@ class TrainingPlan:
         if self.fewest_steps is not None:
             choices = range(self.fewest_steps, own.steps + 1)
             own = replace(own, steps=choices[derive(self.seed, "steps", client) % len(choices)])
-        if quirk.optimizer or quirk.lr or quirk.epochs or quirk.steps:
+        if _changes_training(quirk):
             length = {"epochs": quirk.epochs, "steps": quirk.steps or own.steps} if quirk.epochs or quirk.steps else {}
             own = replace(own, optimizer=quirk.optimizer or own.optimizer, lr=quirk.lr or own.lr, **length)  # type: ignore[arg-type]
         own = own.in_round(round, rounds)
@@ -49,7 +53,7 @@ class TrainingPlan:
         """Why the clients cannot be trained as one batch, if so."""
         if self.usual.epochs or (self.fewest_steps or math.inf) < self.usual.steps:
             return "the clients differ in their number of steps"
-        if any(it.optimizer or it.lr or it.epochs or it.steps for it in self.quirks):
+        if any(map(_changes_training, self.quirks)):
             return "the clients differ in how they train"
         return "each client keeps its own momentum" if self.lasting_momentum else None
 
