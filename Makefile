@@ -7,7 +7,7 @@ PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table field real-table karimireddy-table flamby-table reproduce visdrone faithfulness wild flower paper-short
+.PHONY: install demo test test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field real-table karimireddy-table flamby-table reproduce visdrone faithfulness wild flower paper-short
 
 install: $(INSTALLED)
 
@@ -32,16 +32,34 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The shipped weights, from nothing.
-weights: install
-	$(BIN)/fltom collect --config corpus.yaml --data.root $(DATA) --data.download true --detection.root $(DATA)/nwpu-voc
-	$(call pretrain,zero-shot,)
-	$(call pretrain,zero-shot-binary,--model.classes 2 --model.attacker_weight 0.7)
+# The shipped weights, from nothing. Each pass adds runs to the corpus under the reasoner of the pass before, and trains anew.
+WEIGHTS := runs/weights
+COLLECT := $(BIN)/fltom collect --config corpus.yaml --data.root $(DATA) --data.download true --detection.root $(DATA)/nwpu-voc
 
+# $(call pretrain,EPOCHS,FLAGS) writes the target.
 define pretrain
-	$(BIN)/fltom fit --config pretrain.yaml $(2) --trainer.check_val_every_n_epoch 8 --trainer.default_root_dir runs/$(1)
-	cp "$$(ls -t runs/$(1)/version_*/reasoner.safetensors | head -n 1)" fltom/reasoner/weights/$(1).safetensors
+	$(BIN)/fltom fit --config pretrain.yaml --trainer.max_epochs $(1) --trainer.check_val_every_n_epoch $(1) $(2) \
+		--trainer.default_root_dir $(basename $@)
+	cp "$$(ls -t $(basename $@)/version_*/reasoner.safetensors | head -n 1)" $@
 endef
+
+$(WEIGHTS)/pass-1.safetensors: | install
+	$(COLLECT) --runs 850 --detection.runs 0 --reasoner null
+	$(call pretrain,6,)
+
+$(WEIGHTS)/pass-2.safetensors: $(WEIGHTS)/pass-1.safetensors
+	$(COLLECT) --runs 1500 --detection.runs 0 --reasoner $<
+	$(call pretrain,6,)
+
+$(WEIGHTS)/zero-shot.safetensors: $(WEIGHTS)/pass-2.safetensors
+	$(COLLECT) --reasoner $<
+	$(call pretrain,16,)
+
+$(WEIGHTS)/zero-shot-binary.safetensors: $(WEIGHTS)/zero-shot.safetensors
+	$(call pretrain,1,--model.classes 2 --model.weights $< --model.lr 0.001)
+
+weights: $(WEIGHTS)/zero-shot.safetensors $(WEIGHTS)/zero-shot-binary.safetensors
+	cp $^ fltom/reasoner/weights/
 
 # The sweeps read their data from ./data.
 table: install
@@ -59,9 +77,13 @@ detection-table models-table hidden-table tasks-table worst-table: install
 most-dropped: hidden-table
 	$(BIN)/python benchmarks/tables.py dropped runs/hidden-table/results.csv
 
+# These two read the corpus that `make weights` leaves.
 ablation-table: install
-	$(BIN)/fltom sweep benchmarks/$@.yaml --out runs/$@
-	$(BIN)/python benchmarks/tables.py ablation runs/$@/results.csv
+	$(BIN)/python benchmarks/ablation.py corpus
+
+reliability: field
+	$(BIN)/fltom evaluate --json > runs/evaluation.json
+	$(BIN)/python benchmarks/reliability.py runs/evaluation.json runs/field runs/reliability.png
 
 data/collages.npz: | install
 	$(BIN)/python examples/collages.py data

@@ -1,73 +1,53 @@
-"""FLToM with one part taken away, for `ablation-table.yaml`. The shipped weights are not trained again without it."""
+"""What each group of the reasoner's inputs adds, on a corpus's held-out runs. Usage: ablation.py CORPUS
 
-import math
-from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import Any, Literal
-from unittest.mock import patch
+The weights are not trained again. They were trained with each group missing now and then, but not with several at once.
+"""
+
+import sys
+from pathlib import Path
 
 import torch
 from torch import Tensor
+from torchmetrics.functional.classification import binary_average_precision
 
-from fltom.core.intention import Verdict
-from fltom.defenses.fltom import FLToM
-from fltom.reasoner.inputs import CLAIM_FEATURES, ReasonerInputs
-from fltom.reasoner.update_features import update_features
-from fltom.simulation.rounds import Server, View
+from fltom.core.intention import CLASSES, Intention
+from fltom.datamodules.corpus import scenarios_of, split_by_run, whole_scenario
+from fltom.reasoner.corpus import load_corpus
+from fltom.reasoner.features import GROUPS
+from fltom.reasoner.inputs import without
+from fltom.reasoner.network import attack_odds
+from fltom.reasoner.store import load_reasoner
+from fltom.reasoner.windows import Windows
 
-DEVIATIONS = slice(80, 120)  # of a client's features: asinh(z) / 2, with z in median deviations from the cohort
-
-
-def _alone(_: object, given: tuple[Tensor, ReasonerInputs]) -> tuple[Tensor, ReasonerInputs]:
-    beliefs, inputs = given
-    own = torch.arange(len(beliefs))
-    return beliefs, inputs._replace(edges=own.expand(2, -1), relations=0 * inputs.relations[own], rounds=own)
-
-
-def _present(_: object, given: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-    states, recent = given
-    return states, recent.where(torch.arange(recent.shape[1]) == 0, -1)
-
-
-def _usual_features(*given: Any) -> Tensor:
-    features = update_features(*given)
-    return features.median(0).values.repeat(len(features), 1)  # torch's median misreads an expanded tensor
+ROWS = {
+    "Nothing": (),
+    "The beliefs, and with them the graph": ("beliefs",),
+    "The claims": ("claims",),
+    "The graph": ("graph",),
+    "The history": ("history",),
+    **{f"`{group}`": (group,) for group in GROUPS},
+    "All features from logits": ("labelling", "outputs", "camps", "pairs"),
+    "All features: beliefs and claims alone": tuple(GROUPS),
+}
+KINDS = (Intention.DATA, Intention.BYZANTINE, Intention.BELIEF)
 
 
-class Ablated(FLToM):
-    def __init__(
-        self, *, without: Literal["graph", "history", "features", "trail", "network"], limit: float = 6.0
-    ) -> None:
-        """
-        Args:
-            without: In the network's place stands a plain threshold on its features, with no trail and no debts.
-            limit: That threshold, in median deviations from the cohort.
-        """
-        super().__init__()
-        self.without, self.limit = without, limit
+def main(corpus: Path) -> None:
+    reasoner, held_out = load_reasoner(None)[0], split_by_run(load_corpus(corpus))[1]
 
-    def setup(self, server: Server) -> None:
-        super().setup(server)
-        without, reasoner = self.without, self.guard.reasoner
-        if without == "graph":
-            reasoner.communication.register_forward_pre_hook(_alone)
-        if without == "history":
-            reasoner.history.register_forward_pre_hook(_present)
-        reasoner.belief.register_forward_pre_hook(lambda _, given: setattr(self, "features", given[0].clients))
+    def odds(window: Windows, groups: tuple[str, ...]) -> Tensor:
+        recent = window.recent.where((torch.arange(window.recent.shape[1]) == 0) | ("history" not in groups), -1)
+        return attack_odds(reasoner(without(window.inputs, groups), recent))
 
-    def _past_the_limit(self, probabilities: Tensor) -> Tensor:
-        far = (2 * self.features[:, DEVIATIONS]).sinh().abs().amax(1) > self.limit
-        return torch.where(far | (self.features[:, -CLAIM_FEATURES] > 1), 12.0, -12.0).double()
+    windows = (whole_scenario(*it, at) for at, it in enumerate(scenarios_of(held_out)))
+    found = [[it.truth, *(odds(it, groups) for groups in ROWS.values())] for it in windows]
+    truth, *columns = map(torch.cat, zip(*found, strict=True))
+    print("| Without | Average precision | Data caught | Byzantine | Belief | Honest dropped |\n" + "|---" * 6 + "|")
+    for name, own in zip(ROWS, columns, strict=True):
+        rates = [(own[truth == CLASSES[5].index(it)] > 0).double().mean() for it in (*KINDS, Intention.BENIGN)]
+        cells = [binary_average_precision(own.sigmoid(), (truth > 0).long()), *rates]
+        print(f"| {name} | {' | '.join(f'{100 * it:.1f}' for it in cells)} |")
 
-    def screen(self, view: View) -> Sequence[Verdict]:
-        replaced: dict[str, Any] = (
-            {"filter.scoring.update_features": _usual_features} if self.without == "features" else {}
-        )
-        if self.without in ("trail", "network"):
-            replaced["filter.trail.FEWEST"] = math.inf
-        if self.without == "network":
-            replaced |= {"filter.adjustments.log_odds": self._past_the_limit, "filter.standing.MOST_DEBT": 0.0}
-        with ExitStack() as stack:
-            for name, value in replaced.items():
-                stack.enter_context(patch(f"fltom.{name}", value))
-            return super().screen(view)
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

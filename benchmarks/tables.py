@@ -178,16 +178,6 @@ def worst_table(rows: list[Row]) -> None:
         line(f"{10 * tens} to {10 * tens + 10}", ", ".join(f"`{it['defense']}` {percent([it])[0]:.1f}" for it in alike))
 
 
-def ablation_table(rows: list[Row]) -> None:
-    attacks = list(dict.fromkeys(row["attack"] for row in rows))
-    header("FLToM", *(f"`{attack}`" for attack in attacks))
-    for defense in dict.fromkeys(row["defense"] for row in rows):
-        runs = [row for row in rows if row["defense"] == defense]
-        rates = (" / ".join(cells(run, "true_positive_rate", "false_positive_rate")) for run in runs)
-        part = defense.partition("(")[2].removesuffix(")").replace("claims=False", "without=claims")
-        line(part.replace("=", " ").capitalize() or "Whole", *rates)
-
-
 def grid_table(rows: list[Row]) -> None:
     """Accuracy by defense and attack, for one seed, without the forms of an attack that only FLToM meets."""
     plain = [row for row in rows if "(" not in row["attack"] and not row["malicious"]]
@@ -209,6 +199,6 @@ def most_dropped(rows: list[Row], folder: Path) -> None:
 
 if __name__ == "__main__":
     tables = {"main": main_table, "checks": checks_tables, "detection": detection_table, "models": models_table}
-    tables |= {"hidden": hidden_table, "tasks": tasks_table, "worst": worst_table, "ablation": ablation_table}
+    tables |= {"hidden": hidden_table, "tasks": tasks_table, "worst": worst_table}
     tables |= {"grid": grid_table, "dropped": partial(most_dropped, folder=Path(sys.argv[2]).parent)}
     tables[sys.argv[1]](finished(sys.argv[2]))

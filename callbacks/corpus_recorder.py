@@ -1,7 +1,7 @@
-"""Records a run's beliefs, with several attacks tried on the side in each round."""
+"""Records what the filter reads in a run, with further attacks tried on the side in each round."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -12,11 +12,14 @@ from fltom.attacks import Attack, Schedule
 from fltom.attacks.adversary import Adversary
 from fltom.callbacks.federated_round import FederatedRound
 from fltom.core.intention import CLASSES, Intention
-from fltom.core.rules.geometry import norms
 from fltom.core.seeds import derive
+from fltom.defenses.fltom import FLToM
 from fltom.reasoner.corpus import RecordedRun, Scenario, packed
-from fltom.reasoner.update_features import update_features
+from fltom.reasoner.features import place
 from fltom.simulation.rounds import Client, Uploads, View
+
+SOLE = 3.0  # what it costs to drop the only holder of a class, beside another client of its size
+FULL_POISON = 0.05  # of its targets. A client that changes fewer does less harm, and one that changes none is honest
 
 
 @dataclass(frozen=True)
@@ -29,72 +32,87 @@ class SideAttack:
     schedule: Schedule
 
 
+@dataclass
+class _Track:
+    """A scenario while it is recorded. `rounds` holds each round's part of a `Scenario`'s tensors."""
+
+    name: str
+    stage: FLToM
+    adversary: Adversary
+    rounds: list[list[Tensor]] = field(default_factory=list)
+    harm: dict[int, float] = field(default_factory=dict)
+
+
 class CorpusRecorder(Callback):
     """Records the round as the server saw it, and each side attack among the clients who never attack for real."""
 
-    def __init__(self, round: FederatedRound, name: str, sides: Sequence[SideAttack]) -> None:
-        self._round, self._sides = round, sides
-        self._names = [name, *(side.name for side in sides)]
-        self._scenarios: list[list[Tensor]] = [[] for _ in self._names]
+    def __init__(self, round: FederatedRound, stage: FLToM, name: str, sides: Sequence[SideAttack]) -> None:
+        self._round, self._stage, self._name, self._sides = round, stage, name, sides
         self._beliefs: list[tuple[Tensor, Tensor]] = []
-        self._features: list[list[Tensor]] = [[] for _ in self._names]
         self._global: list[Tensor] = []
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._shards = trainer.datamodule.shards  # type: ignore[attr-defined]
-        rounds = range(1, self._round.server.rounds + 1)
-        attackers = {client for round in rounds for client in self._round.adversary.roles(round)}
+        data, real = trainer.datamodule, self._round.adversary  # type: ignore[attr-defined]
+        self._shards, sizes = data.shards, torch.tensor(list(map(len, data.shards))).float()
+        self._costs = (sizes / sizes.mean()).sqrt().clamp(0.5, 3)
+        self._costs[torch.tensor([bool(it.sole_class) for it in data.quirks])] *= SOLE
+        attackers = {client for round in range(1, self._round.server.rounds + 1) for client in real.roles(round)}
         self._honest = [client for client in range(len(self._shards)) if client not in attackers]
-        self._adversaries = [
-            Adversary(
-                side.attack,
-                malicious=side.malicious,
-                schedule=side.schedule,
-                clients=self._honest,
-                task=pl_module.task,
-                seed=derive(self._round.seed, "side", position),
+        self._tracks = [_Track(self._name, self._stage, real)]
+        for position, side in enumerate(self._sides if self._honest else ()):
+            options: dict[str, Any] = {"malicious": side.malicious, "schedule": side.schedule, "task": pl_module.task}
+            adversary = Adversary(
+                side.attack, clients=self._honest, seed=derive(self._round.seed, "side", position), **options
             )
-            for position, side in enumerate(self._sides)
-        ]
-
-    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        self._starts = {client.id: client.start for client in batch}
-        server, seed = self._round.server, derive(self._round.seed, "probes", trainer.current_epoch)
-        pl_module.probe = pl_module.probe or server.probes(pl_module.weights(), seed)
+            self._tracks.append(_Track(side.name, FLToM(triggers=False), adversary))
+            self._tracks[-1].stage.setup(self._round.server)
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: Any, optimizer: Any) -> None:
-        view = self._round.view
+        view, (real, *sides) = self._round.view, self._tracks
         self._global.append(pl_module.probe.global_belief)
         self._known: dict[tuple[bytes, float], int] = {}
-        self._record(0, view, self._round.result.truth)
-        for position, adversary in enumerate(self._adversaries, 1):
-            scenario = replace(view, uploads=view.uploads[torch.tensor(self._honest)])
-            scenario = replace(scenario, uploads=self._retrained(adversary, scenario, pl_module))
-            adversary.tamper(scenario, self._round.defense.trial)
-            self._record(position, scenario, adversary.truth(view.round, self._honest))
+        self._record(real, view)
+        honest = torch.isin(view.uploads.clients, torch.tensor(self._honest))
+        for side in sides if honest.any() else ():
+            scenario = replace(view, uploads=self._retrained(side.adversary, view, view.uploads[honest], pl_module))
+            side.adversary.tamper(scenario, self._round.defense.trial)
+            side.stage.screen(scenario)
+            self._record(side, scenario)
 
-    def _retrained(self, adversary: Adversary, view: View, module: Any) -> Uploads:
-        poisoners = adversary.recruit(view.round, [Client(id, self._shards[id]) for id in self._honest])
+    def _retrained(self, adversary: Adversary, view: View, uploads: Uploads, module: Any) -> Uploads:
+        poisoners = adversary.recruit(view.round, [Client(id, self._shards[id]) for id in uploads.clients.tolist()])
         if not poisoners:
-            return view.uploads
-        for client in poisoners:
-            client.start = self._starts.get(client.id)
-        others = ~torch.isin(view.uploads.clients, torch.tensor([client.id for client in poisoners]))
-        return Uploads.join([view.uploads[others], module.train_clients(poisoners, view.broadcast)])
+            return uploads
+        others = ~torch.isin(uploads.clients, torch.tensor([client.id for client in poisoners]))
+        return Uploads.join([uploads[others], module.train_clients(poisoners, view.broadcast)])
 
-    def _record(self, scenario: int, view: View, truth: Sequence[Intention]) -> None:
-        sent, rows = view.uploads, range(len(view.uploads))
-        assert sent.beliefs is not None and sent.claims is not None and sent.changes is not None and view.probe
-        tables = [
-            list(map(self._row, sent.beliefs)),
-            list(map(self._row, sent.claims)),
-            list(map(CLASSES[5].index, truth)),
+    def _record(self, track: _Track, view: View) -> None:
+        record, sent = track.stage.guard.record, view.uploads
+        if record is None or record.round != view.round or record.recorded is None:
+            return
+        assert sent.beliefs is not None and sent.claims is not None
+        clients, features = list(map(int, record.histories)), record.recorded.features.half()
+        rows, truth = list(map(sent.clients.tolist().index, clients)), track.adversary.truth(view.round, clients)
+        if track is not self._tracks[0]:  # its verdicts never reached the model
+            features[:, place("admission")] = torch.nan
+        harm = [
+            self._harm(track, view, it) if own == Intention.DATA else 1 for it, own in zip(clients, truth, strict=True)
         ]
-        self._scenarios[scenario].append(torch.tensor(tables))
-        model, logits = view.broadcast.parameters, view.probe.broadcast_logits
-        self._features[scenario].append(
-            update_features(sent.updates, norms(sent.updates), model, sent.changes, logits, rows)
-        )
+        beliefs = ([self._row(values[row]) for row in rows] for values in (sent.beliefs, sent.claims))
+        tables = *beliefs, list(map(CLASSES[5].index, truth)), features, [view.round - 1] * len(rows), clients
+        track.rounds.append([*map(torch.as_tensor, tables), self._costs[clients] * torch.tensor(harm)])
+
+    def _harm(self, track: _Track, view: View, id: int) -> float:
+        """From 0 to 1, by the share of its targets that a poisoner changes."""
+        if id not in track.harm:
+            client = Client(id, self._shards[id][:512].decoded())
+            track.adversary.recruit(view.round, [client])
+            before, after = client.data.targets, client.poison(client.data).targets if client.poison else None
+            track.harm[id] = 1.0
+            if after is not None and after.shape == before.shape:
+                changed = (after != before).reshape(len(before), -1).any(1).float().mean()
+                track.harm[id] = min(1.0, float(changed) / FULL_POISON)
+        return track.harm[id]
 
     def _row(self, belief: Tensor) -> int:
         shape, size = packed(belief)
@@ -105,8 +123,7 @@ class CorpusRecorder(Callback):
 
     def recorded(self, recipe: dict[str, Any]) -> RecordedRun:
         scenarios = [
-            Scenario(name, *torch.stack(rows, 1), features=torch.stack(features))  # type: ignore[misc]
-            for name, rows, features in zip(self._names, self._scenarios, self._features, strict=True)
+            Scenario(it.name, *map(torch.cat, zip(*it.rounds, strict=True))) for it in self._tracks if it.rounds
         ]
         beliefs, sizes = map(torch.stack, zip(*self._beliefs, strict=True))
         return RecordedRun(beliefs, sizes, torch.stack(self._global), scenarios, recipe)

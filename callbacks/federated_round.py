@@ -71,6 +71,7 @@ class FederatedRound(Callback):
             trusted=data.trusted_samples.to(pl_module.device),
             rounds=trainer.estimated_stepping_batches,  # type: ignore[arg-type]
             seed=self.seed,
+            clients=data.clients,
         )
         self._check_size(trainer, pl_module)
         self.defense.setup(self.server)

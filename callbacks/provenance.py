@@ -1,6 +1,6 @@
 """What a checkpoint was made by, so that a resume with other settings is refused and never half applied."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -32,8 +32,11 @@ class Provenance(Callback):
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint["fltom"] = self._own
 
-    def check(self, path: Path, defaults: dict[str, Any]) -> int:
-        """Raise unless the checkpoint can be resumed with these settings. Returns how many epochs it has done."""
+    def check(self, path: Path, defaults: dict[str, Any], successors: Mapping[str, str]) -> int:
+        """Raise unless the checkpoint can be resumed with these settings. Returns how many epochs it has done.
+
+        `successors` are the values that may take the place of others.
+        """
         if not path.is_file():
             raise FileNotFoundError(f"there is no checkpoint at {path}")
         try:
@@ -48,7 +51,10 @@ class Provenance(Callback):
         # A setting that the checkpoint does not know came with a later release, whose default changes nothing.
         later = {key: default for key, default in _leaves(defaults) if key in now and key not in theirs["settings"]}
         for key, before in (theirs["settings"] | later).items():
-            if (value := "a list" if f"{key}.count" in now else now.get(key)) != before:
+            if (value := "a list" if f"{key}.count" in now else now.get(key)) not in (
+                before,
+                successors.get(before, before),
+            ):
                 raise ValueError(
                     f"{path} was made with {key} = {before}, and cannot go on with {value}.\n"
                     "Resume with the same settings, or start a new run without --ckpt_path."

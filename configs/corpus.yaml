@@ -1,10 +1,11 @@
-# `fltom collect`: the corpus of the shipped weights. It needs Fashion-MNIST under `root`, or --data.download true;
-# and NWPU VHR-10 as docs/data.md describes it.
+# `fltom collect`: the corpus of the shipped weights, which `make weights` fills in three passes. It needs Fashion-MNIST
+# under `root`, or --data.download true; and NWPU VHR-10 as docs/data.md describes it.
 out: corpus
-runs: 220
-rounds: 14
+runs: 1600
+contested: 360
+rounds: 48
 datasets: [fashion-mnist, digits]
 detection:
   root: data/nwpu-voc
-  runs: 10
+  runs: 8
 seed: 0

@@ -1,25 +1,32 @@
 """The corpus of beliefs, cut into windows of rounds for pre-training."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning import LightningDataModule
-from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from fltom.belief.definition import PROBES, with_rounding_noise
 from fltom.core import checks
-from fltom.core.intention import CLASSES, Intention
 from fltom.core.seeds import stream
 from fltom.reasoner.corpus import RecordedRun, Scenario, load_corpus, summarise
-from fltom.reasoner.inputs import CLAIM_FEATURES
-from fltom.reasoner.windows import Windows, cut
+from fltom.reasoner.features import place
+from fltom.reasoner.inputs import COLUMNS, without
+from fltom.reasoner.windows import Windows, window_of
 
 WINDOW = 14  # rounds
-MOST_HIDDEN = 0.65  # of a window's features. With all of them, the reasoner learns its runs' clients by heart
+KEPT_PROBES = 32
+CLEAN = 2.0  # the weight of a scenario with no attacker. Half of the runs have none, but every scenario on the side has
+MOST_HIDDEN = 0.4  # of a window's single inputs. With all of them, the reasoner learns its runs' clients by heart
+# How often a whole group is missing. A server may lack the sizes, and to lean on who was admitted is to keep a mistake.
+MISSING = dict.fromkeys(("beliefs", "graph", "weights", "labelling", "distances", "outputs", "camps", "pairs"), 0.03)
+MISSING |= {"trail": 0.08, "sizes": 0.4, "admission": 0.5}
+_MASKED = torch.tensor([it != "claims" for it in COLUMNS])
 MIXED = "held-out"  # the name of the validation set that is split off the corpus
 
 Source = tuple[RecordedRun, Scenario]
@@ -27,57 +34,85 @@ Source = tuple[RecordedRun, Scenario]
 
 def split_by_run(runs: Sequence[RecordedRun]) -> tuple[list[RecordedRun], list[RecordedRun]]:
     """Three runs to train on for each that is held out. A run stays on its side when the corpus grows."""
-    kinds = [[run for run in runs if ("source" in run.recipe) == detects] for detects in (False, True)]
-    return [run for kind in kinds for i, run in enumerate(kind) if i % 4 != 3], kinds[0][3::4] + kinds[1][3::4]
+    series = defaultdict[Any, list[RecordedRun]](list)
+    for run in runs:
+        series[run.recipe.get("series"), "source" in run.recipe].append(run)
+    training = [run for own in series.values() for i, run in enumerate(own) if i % 4 != 3]
+    return training, [run for own in series.values() for run in own[3::4]]
 
 
 def scenarios_of(runs: Sequence[RecordedRun]) -> list[Source]:
     return [(run, scenario) for run in runs for scenario in run.scenarios]
 
 
-def _emphasised(runs: Sequence[RecordedRun]) -> list[Source]:
-    """An epoch's scenarios. What reached the model, poisoned data and all of a detector's come twice."""
-    data = CLASSES[5].index(Intention.DATA)
-    hard = [(run, it) for run, it in scenarios_of(runs) if it is run.scenarios[0] or (it.truth == data).any()]
-    sources = scenarios_of(runs) + hard
-    return sources + [(run, scenario) for run, scenario in sources if "source" in run.recipe]
+def _falsified(scenario: Scenario, generator: torch.Generator) -> Scenario:
+    """Its attackers claim the steps that would explain their update's length, and many times their samples."""
+    features, attacks = scenario.features.float().clone(), scenario.truth > 0
+    if attacks.all():
+        return scenario
+    start, (longer, larger) = place("sizes").start, torch.rand(2, generator=generator)
+    excess = (features[:, 0] - features[~attacks, 0].median())[attacks].clamp(0, 4)
+    features[attacks, start + 1] += (0.5 + longer) * excess / 2
+    features[attacks, start] += larger * (excess / 2 + larger)
+    return replace(scenario, features=features)
 
 
-def whole_scenario(run: RecordedRun, scenario: Scenario, seed: int) -> Windows:
+def whole_scenario(run: RecordedRun, scenario: Scenario, seed: int, noise: float = 1e-3) -> Windows:
     """Every entry of the scenario once, with the history that it really had."""
-    claims = with_rounding_noise(run.beliefs_at(scenario.claimed), 1e-3, stream("claims", seed))
-    return cut(run.beliefs_at(scenario.verified), claims, run.global_beliefs, scenario.features, scenario.truth)
+    claims = with_rounding_noise(run.beliefs_at(scenario.claimed), noise, stream("claims", seed))
+    return window_of(scenario, run.beliefs_at(scenario.verified), claims, run.global_beliefs)
 
 
-def _random_window(run: RecordedRun, scenario: Scenario, probes: Tensor, generator: torch.Generator) -> Windows:
-    """Some rounds of some clients on some probes and features, so that no two windows are alike."""
+class Prepared(NamedTuple):
+    """A scenario's inputs, computed once, and the groups of them that a window may lack."""
 
-    def below(limit: int) -> int:
-        return int(torch.randint(limit, (), generator=generator))
+    whole: Windows
+    optional: dict[str, float]
 
-    rounds, count = scenario.truth.shape
-    start = below(max(1, rounds - WINDOW + 1) if below(3) else rounds)
-    clients = torch.randperm(count, generator=generator)[: count - below(count // 3 + 1) if below(12) else 1 + below(4)]
-    if 2 * scenario.truth[:, clients].any(0).sum() >= len(clients):  # the draw must make no majority of attackers
-        clients = torch.arange(count)
-    verified, claimed, truth, features = (
-        table[start : start + WINDOW, clients]
-        for table in (scenario.verified, scenario.claimed, scenario.truth, scenario.features)
+
+def prepared(run: RecordedRun, scenario: Scenario, seed: int) -> Prepared:
+    """In half precision, and with a few of the probes."""
+    generator = stream("prepared", seed)
+    noise, lie = torch.rand(2, generator=generator).tolist()
+    whole = whole_scenario(
+        run, _falsified(scenario, generator) if lie < 0.5 else scenario, seed, 10 ** (2.7 * noise - 4)
     )
-    noise = 10 ** (-4 + 2.7 * float(torch.rand((), generator=generator)))
-    claims = with_rounding_noise(run.beliefs_at(claimed, probes), noise, generator)
-    global_beliefs = run.global_beliefs[start : start + WINDOW, probes]
-    window = cut(run.beliefs_at(verified, probes), claims, global_beliefs, features, truth)
-    hidden = MOST_HIDDEN * torch.rand((), generator=generator)
-    for values in (window.inputs.clients[:, :-CLAIM_FEATURES], window.inputs.probes):
-        values *= (torch.rand(values.shape[-1], generator=generator) >= hidden) / (1 - hidden)
-    return window
+    probes = whole.inputs.probes[:, torch.randperm(PROBES, generator=generator)[:KEPT_PROBES]]
+    inputs = whole.inputs._replace(probes=probes.half(), clients=whole.inputs.clients.half())
+    # Without its anchors, a majority of attackers would teach the reasoner to doubt every majority.
+    outnumbered = 2 * (scenario.truth > 0).double().mean() > 0.9
+    anchors = dict.fromkeys(("trusted", "labels"), 0.0 if outnumbered else 0.25)
+    weights = whole.weights * (1 if scenario.truth.any() else CLEAN)
+    return Prepared(whole._replace(inputs=inputs, weights=weights), MISSING | anchors)
+
+
+def _epoch(runs: Sequence[RecordedRun]) -> list[Prepared]:
+    """What really happened comes twice, and so do the few scenarios of detectors."""
+    sources = []
+    for at, (run, scenario) in enumerate(scenarios_of(runs)):
+        sources += [prepared(run, scenario, at)] * (2 if scenario is run.scenarios[0] or "source" in run.recipe else 1)
+    return sources
+
+
+def random_window(source: Prepared, generator: torch.Generator) -> Windows:
+    """Some rounds and some of the inputs, so that no two windows are alike."""
+    position, hidden, *draws = torch.rand(2 + len(source.optional), generator=generator).tolist()
+    rounds = int(source.whole.inputs.rounds[-1]) + 1
+    first = min(max(0, int(position * (rounds - WINDOW / 2)) - 3), max(0, rounds - WINDOW))
+    window = source.whole.between(first, first + WINDOW)
+    inputs = window.inputs._replace(probes=window.inputs.probes.float(), clients=window.inputs.clients.float())
+    hidden *= MOST_HIDDEN
+    inputs.clients.mul_(
+        torch.where(_MASKED, (torch.rand(len(COLUMNS), generator=generator) >= hidden) / (1 - hidden), 1)
+    )
+    missing = [group for (group, share), draw in zip(source.optional.items(), draws, strict=True) if draw < share]
+    return window._replace(inputs=without(inputs, missing))
 
 
 class _Share(Dataset[Any]):
     """One rank's share of each global batch. Every rank has as many batches, or DDP would hang."""
 
-    def __init__(self, sources: list[Source], data: "CorpusData") -> None:
+    def __init__(self, sources: list[Any], data: "CorpusData") -> None:
         assert data.trainer is not None
         self.sources, self.size, self.seed = sources, data.batch_size, data.seed
         self.rank, self.ranks = data.trainer.global_rank, data.trainer.world_size
@@ -93,19 +128,21 @@ class _TrainingShare(_Share):
     def __getitem__(self, key: tuple[int, int]) -> Windows:
         epoch, step = key
         order = torch.randperm(len(self.sources), generator=stream(self.seed, "order", epoch)).tolist()
-        # Half the probes halve the cost, and keep the reasoner from learning particular runs by heart.
-        probes = torch.randperm(PROBES, generator=stream(self.seed, "probes", epoch, step))[: PROBES // 2]
-        windows = []
-        for at in self.positions(step):  # the last batch is filled from the start of the order
-            run, scenario = self.sources[order[at % len(order)]]
-            windows.append(_random_window(run, scenario, probes, stream(self.seed, "window", epoch, at)))
+        windows = [  # the last batch is filled from the start of the order
+            random_window(self.sources[order[at % len(order)]], stream(self.seed, "window", epoch, at))
+            for at in self.positions(step)
+        ]
         return Windows.join(windows, weight=self.ranks / self.size)
 
 
 class _ValidationShare(_Share):
     def __getitem__(self, step: int) -> list[Windows]:
         # A list, since the last batches leave some ranks with nothing: padding would count scenarios twice.
-        return [whole_scenario(*self.sources[at], at) for at in self.positions(step) if at < len(self.sources)]
+        return [
+            whole_scenario(self.sources[at][0], self.sources[at][1], at)
+            for at in self.positions(step)
+            if at < len(self.sources)
+        ]
 
 
 class _Steps:
@@ -170,7 +207,7 @@ class CorpusData(LightningDataModule):
         return DataLoader(share, batch_size=None, sampler=sampler, num_workers=self.workers, collate_fn=_as_is)
 
     def train_dataloader(self) -> DataLoader[Any]:
-        share = _TrainingShare(_emphasised(self.train), self)
+        share = _TrainingShare(_epoch(self.train), self)
         if self.batch_size < share.ranks:
             raise ValueError(f"data.batch_size counts all devices, so it must be at least {share.ranks}")
         return self._loader(share, _Steps(len(share), self))

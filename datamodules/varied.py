@@ -1,6 +1,8 @@
 """Many different tasks from one data set's pre-training split, so that the reasoner learns none in particular."""
 
+from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -13,12 +15,16 @@ from fltom.datamodules.partition import load_splits
 from fltom.tasks.base import Task
 from fltom.tasks.classification import Classification
 from fltom.tasks.samples import Samples
+from fltom.tasks.segmentation import Segmentation
 
-SIDE = 14  # small images make a corpus several times cheaper
-PROXY = 256
-Form = Literal["pictures", "table", "words"]
+SIDE, MASK_SIDE = 14, 8  # small images make a corpus several times cheaper
+Form = Literal["pictures", "table"]
 
-_cached_splits = lru_cache(maxsize=4)(load_splits)
+
+@lru_cache(maxsize=4)
+def _pool(dataset: str, root: Path) -> Samples:
+    (pool,) = load_splits(dataset, root, "pretrain")
+    return replace(pool, inputs=F.adaptive_avg_pool2d(pool.inputs, min(SIDE, pool.inputs.shape[-1])))
 
 
 def clutter(images: Tensor, level: float, generator: torch.Generator) -> Tensor:
@@ -40,49 +46,50 @@ def as_table(images: Tensor, generator: torch.Generator) -> Tensor:
     pixels, width = images.flatten(1), 2 ** int(torch.randint(4, 8, (), generator=generator))
     features = (pixels - pixels.mean(0)) @ torch.randn(pixels.shape[1], width, generator=generator)
     features[:, ::2] = features[:, ::2].relu()
-    return ((features - features.mean(0)) / (features.std(0) + 1e-6) / 4 + 0.5)[:, None, None]
-
-
-def as_words(images: Tensor, generator: torch.Generator) -> Tensor:
-    """Sparse bags of words, in which a word is a pixel's place and rough value. A few words are common, most rare."""
-    levels = (4 * images.mean(1).flatten(1)).long().clamp(0, 3)
-    commonness = 1 / (3 + torch.randperm(levels.shape[1], generator=generator))
-    places = torch.multinomial(commonness.expand(len(levels), -1), 16, generator=generator)
-    bags = torch.full((len(levels), 4 * levels.shape[1]), 0.5)
-    return bags.scatter_(1, 4 * places + levels.gather(1, places), 0.75)[:, None, None]
+    return (features - features.mean(0)) / (features.std(0) + 1e-6)
 
 
 class VariedData(FederatedData):
     """A task cut from the pre-training split: its own classes, difficulty and size. It has no test set."""
 
     def __init__(
-        self, *, classes: int, samples: int, difficulty: float, label_noise: float, form: Form, **options: Any
+        self,
+        *,
+        task: str,
+        classes: int,
+        samples: int,
+        difficulty: float,
+        label_noise: float,
+        form: Form,
+        **options: Any,
     ) -> None:
         super().__init__(**options)
-        self.form = form
+        self.task_name, self.form = task, form
         self.classes, self.samples, self.difficulty, self.label_noise = classes, samples, difficulty, label_noise
 
     def load(self) -> tuple[Task, Samples, Samples]:
-        (pool,) = _cached_splits(self.dataset, self.root, "pretrain")
+        pool = _pool(self.dataset, self.root)
         generator = stream(self.seed, "variation")
         # Fewer than ten classes come from dropping some and merging others; more, from turning the images.
         used = int(torch.randint(min(self.classes, 10), 11, (), generator=generator))
         renamed = torch.randperm(10, generator=generator)[pool.targets]
         rows = (renamed < used).nonzero()[:, 0]
         rows = rows[torch.randperm(len(rows), generator=generator)]
-        rows = rows[torch.arange(self.samples if self.difficulty else min(self.samples, len(rows))) % len(rows)]
+        rows = rows[torch.arange(self.samples) % len(rows)]
         images, labels = pool.inputs[rows], renamed[rows] % self.classes
         turns = torch.randint(max(1, self.classes // 10), (len(rows),), generator=generator)
         for turn in range(1, 4):
             images[turns == turn] = images[turns == turn].rot90(turn, (2, 3))
         noisy = torch.rand(len(rows), generator=generator) < self.label_noise
         labels = torch.where(noisy, torch.randint(self.classes, (len(rows),), generator=generator), labels + 10 * turns)
-        if images.shape[-1] > SIDE:
-            images = F.adaptive_avg_pool2d(images, SIDE)
+        if self.task_name == "segmentation":  # class 0 is the background
+            images = F.adaptive_avg_pool2d(images, MASK_SIDE)
+            masks = (1 + labels[:, None, None]) * (images[:, 0] > 0.2)
+            train = Samples(
+                images + 0.1 * self.difficulty * torch.randn(images.shape, generator=generator), masks, pool.ids[rows]
+            )
+            return Segmentation(tuple(images.shape[1:]), self.classes + 1), train, train[:0]
         if self.difficulty:
             images = clutter(images, self.difficulty, generator).contiguous(memory_format=torch.channels_last)
-        if self.form != "pictures":
-            images = {"table": as_table, "words": as_words}[self.form](images, generator)
-        train = Samples(images, labels, pool.ids[rows])
-        self._proxy = min(PROXY, len(train) // 4)
-        return Classification(tuple(images.shape[1:]), self.classes), train, train[:0]
+        train = Samples(as_table(images, generator) if self.form == "table" else images, labels, pool.ids[rows])
+        return Classification(tuple(train.inputs.shape[1:]), self.classes), train, train[:0]

@@ -176,6 +176,7 @@ class FederatedModule(LightningModule):
             counters=sent.counters,
             samples=torch.tensor([len(client.data) for client in clients], dtype=torch.int64),
             reports=torch.tensor([client.report for client in clients]),
+            steps=torch.tensor([way.steps_for(len(it.data)) for way, it in zip(ways, clients, strict=True)]).long(),
         )
         ended = time.perf_counter()
         if self.probe is not None:

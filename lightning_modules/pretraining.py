@@ -1,6 +1,6 @@
-"""Pre-training the reasoner: Adam, and Smooth L1 against one-hot intentions."""
+"""Pre-training the reasoner: Adam, and a loss on the intentions that is weighted by what a mistake costs."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning import LightningModule
@@ -11,9 +11,19 @@ from torchmetrics.classification import MulticlassConfusionMatrix
 from fltom.core import checks
 from fltom.reasoner.network import Reasoner, conclude
 from fltom.reasoner.scoring import rates
+from fltom.reasoner.store import load_reasoner
 from fltom.reasoner.windows import Windows
 
 MONITOR = "worst_balanced_accuracy"
+
+
+def _started(weights: str, classes: int) -> Reasoner:
+    """With another number of classes, the last layer is new."""
+    given = load_reasoner(weights)[0]
+    reasoner = Reasoner(classes, given.width, given.version)
+    own = reasoner.state_dict()
+    reasoner.load_state_dict(own | {name: it for name, it in given.state_dict().items() if it.shape == own[name].shape})
+    return reasoner
 
 
 class PretrainingModule(LightningModule):
@@ -27,6 +37,8 @@ class PretrainingModule(LightningModule):
         lr: float = 0.004,
         weight_decay: float = 0.1,
         attacker_weight: float = 1.5,
+        loss: Literal["cross-entropy", "smooth-l1"] = "cross-entropy",
+        weights: str | None = None,
     ) -> None:
         """
         Args:
@@ -35,12 +47,19 @@ class PretrainingModule(LightningModule):
             lr: Adam's highest learning rate, in one cycle up and down.
             weight_decay: Adam's decoupled weight decay.
             attacker_weight: How much an attacker counts in the loss, against 1 for an honest client.
+            loss: The cross-entropy, or the paper's Smooth L1 between the probabilities and one-hot intentions.
+            weights: Start from this reasoner, with its width: zero-shot, or a file from `fltom fit`.
         """
         super().__init__()
-        self.reasoner = Reasoner(classes, width)
+        self.reasoner, self.loss = _started(weights, classes) if weights else Reasoner(classes, width), loss
         self.lr = checks.positive("model.lr", lr)
         self.weight_decay = checks.finite("model.weight_decay", weight_decay, lowest=0)
         self.attacker_weight = checks.positive("model.attacker_weight", attacker_weight)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """One of a network of version 1 goes on with that network and its loss."""
+        if not any(name.startswith("reasoner.comparison.") for name in checkpoint["state_dict"]):
+            self.reasoner, self.loss = Reasoner(self.reasoner.classes, self.reasoner.width, version=1), "smooth-l1"
 
     def configure_optimizers(self) -> Any:
         optimizer = torch.optim.Adam(
@@ -55,10 +74,13 @@ class PretrainingModule(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def training_step(self, batch: Windows, batch_idx: int) -> Tensor:
-        probabilities = self.reasoner(batch.inputs, batch.recent)
-        targets = F.one_hot(batch.labels(self.reasoner.classes), self.reasoner.classes).to(probabilities)
-        weights = torch.where(batch.truth > 0, self.attacker_weight * batch.weights, batch.weights)
-        loss = (F.smooth_l1_loss(probabilities, targets, reduction="none").sum(1) * weights).sum()
+        logits, labels = self.reasoner(batch.inputs, batch.recent), batch.labels(self.reasoner.classes)
+        if self.loss == "cross-entropy":
+            losses = F.cross_entropy(logits, labels, reduction="none")
+        else:
+            targets = F.one_hot(labels, self.reasoner.classes).to(logits)
+            losses = F.smooth_l1_loss(logits.softmax(1), targets, reduction="none").sum(1)
+        loss = (losses * torch.where(batch.truth > 0, self.attacker_weight * batch.weights, batch.weights)).sum()
         self.log("loss", loss, prog_bar=True, batch_size=1)
         return loss
 

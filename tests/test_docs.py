@@ -19,7 +19,8 @@ def test_calibrating(world, uploads):
     code, _ = code_blocks("docs/library.md", "python")
     clean = [(world.state, uploads)] * 5
     names = ran(code, FLToMFilter=FLToMFilter, model=world.model, proxy=world.proxy, rounds_without_attackers=clean)
-    assert names["guard"].threshold == max(it.score for verdicts in names["clean"] for it in verdicts.values())
+    highest = sorted(max(verdicts[client].score for verdicts in names["clean"]) for client in uploads)
+    assert names["guard"].threshold == highest[-2]
 
 
 def test_claiming(world, guard, uploads):

@@ -3,7 +3,7 @@
 import importlib
 
 import pytest
-from helpers import REPOSITORY, simulate
+from helpers import REPOSITORY
 
 from fltom.cli.parser import find_config, read_yaml
 from fltom.core.storage import write_csv
@@ -41,16 +41,10 @@ def test_the_mean_ends_where_the_convergence_bound_says(benchmark_module):
     assert outcome.last == pytest.approx(0.9**2) and outcome.mean <= outcome.proved < outcome.stated
 
 
-@pytest.mark.parametrize("part", ["graph", "history", "features", "network"])
-def test_an_ablation_changes_the_scores(benchmark_module, part):
-    whole, ablated = (simulate("ls", it) for it in ("fltom", benchmark_module("ablation").Ablated(without=part)))
-    assert (whole.records.verdicts[:, 2] - ablated.records.verdicts[:, 2]).abs().max() > 1e-3
-
-
-def test_without_features_a_run_gives_the_same_scores_twice(benchmark_module):
-    ablated = benchmark_module("ablation").Ablated
-    first, second = (simulate("ls", ablated(without="features")).records.verdicts for _ in range(2))
-    assert first.isfinite().all() and first.equal(second)
+def test_the_ablation_has_a_row_for_each_group_of_inputs(benchmark_module, corpus, capsys):
+    benchmark_module("ablation").main(corpus)
+    rows = {line.split(" | ")[0]: line for line in capsys.readouterr().out.splitlines()[2:]}
+    assert len(rows) == len(benchmark_module("ablation").ROWS) and "| `pairs`" in rows
 
 
 def test_the_published_table_marks_a_miss(benchmark_module):

@@ -23,11 +23,12 @@ grid:
       - segmentation.yaml
     attack: [none, ls]
     trainer.check_val_every_n_epoch: 100
-  - {<<: *all, config: patients.yaml, attack: [none, bias]}
+  - {<<: *all, config: [patients.yaml, benchmarks/field/federations/regression.yaml], attack: [none, bias]}
   - {<<: *all, config: benchmarks/field/federations/fedadam.yaml, attack: [none, sign-flip]}
-  - {<<: *all, config: benchmarks/field/federations/good-model.yaml, attack: [none, benchmarks.field.attacks.Rename]}
+  - {<<: *all, config: [benchmarks/field/federations/good-model.yaml, benchmarks/field/federations/good-model-iid.yaml], attack: [none, rename]}
   - {<<: *all, config: benchmarks/field/federations/cifar10.yaml, attack: none}
   - {<<: *all, config: benchmarks/field/federations/cifar10.yaml, attack: ls, malicious: [0.4, 0.6]}
+  - {<<: *all, config: benchmarks/field/federations/cifar10.yaml, attack: ls, malicious: 0.6, defense: {name: fltom, trusted: 2}}
   - {<<: *all, config: [benchmarks/field/federations/resnet18.yaml, benchmarks/field/federations/vit.yaml], trainer.limit_val_batches: 8}
   - {<<: *all, config: benchmarks/field/federations/detection.yaml}
 exclude:

@@ -2,6 +2,7 @@
 seed_everything: 0
 model:
   classes: 5
+  loss: smooth-l1
   lr: 0.004  # guess
 data:
   corpus: corpus-paper

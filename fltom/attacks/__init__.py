@@ -15,7 +15,7 @@ from fltom.attacks.colluding import (
     SearchedInnerProductManipulation,
     SearchedLittleIsEnough,
 )
-from fltom.attacks.labels import LabelShift, RandomLabels, TargetLabel
+from fltom.attacks.labels import LabelShift, RandomLabels, RenameClass, TargetLabel
 from fltom.attacks.mixed import Mixed
 from fltom.attacks.schedule import Schedule
 from fltom.attacks.solo import GaussianNoise, RandomParameters, ScaledUpdate, SignFlip
@@ -39,6 +39,7 @@ ATTACKS: dict[str, type[Attack]] = {
     "ls": LabelShift,
     "lre": RandomLabels,
     "target-label": TargetLabel,
+    "rename": RenameClass,
     "mirror": MirrorTargets,
     "bias": BiasTargets,
     "erase-boxes": EraseBoxes,

@@ -49,12 +49,16 @@ class Evasion(Attack):
         self.direction, self.tries = direction, checks.at_least("tries", 1, tries)
         self.memory = checks.fraction("memory", memory)
 
-    def craft(self, cohort: Cohort) -> Tensor:
+    def step(self, cohort: Cohort) -> Tensor:
+        """Each attacker's, as long as its own update."""
         direction = unit_direction(cohort, self.direction)
         if "direction" in self.state:
             direction = direction.lerp(self.state["direction"].to(direction), self.memory)
         self.state["direction"] = direction
-        step = cohort.own.norm(dim=1, keepdim=True) * F.normalize(direction, dim=0)
+        return cohort.own.norm(dim=1, keepdim=True) * F.normalize(direction, dim=0)
+
+    def craft(self, cohort: Cohort) -> Tensor:
+        step = self.step(cohort)
         return strongest_admitted(cohort, lambda strengths: cohort.own - strengths * step, self.tries, self.state)
 
 

@@ -65,6 +65,26 @@ class TargetLabel(LabelAttack):
         return torch.full_like(labels, self.target % attacker.task.classes)
 
 
+class RenameClass(LabelAttack):
+    """Train with one class labelled as another."""
+
+    def __init__(self, *, source: int = 4, target: int = 9, fraction: float = 1.0) -> None:
+        """
+        Args:
+            source: The class that is renamed, modulo the number of classes.
+            target: The class that it becomes, likewise.
+            fraction: The share of the attacker's samples that are poisoned.
+        """
+        super().__init__(fraction=fraction)
+        self.source, self.target = checks.at_least("source", 0, source), checks.at_least("target", 0, target)
+
+    def wrong(self, labels: Tensor, batch: Samples, attacker: Attacker) -> Tensor:
+        source, target = (it % attacker.task.classes for it in (self.source, self.target))
+        if source == target:
+            raise ValueError(f"rename's source and target are both class {source} of {attacker.task.classes}")
+        return labels.masked_fill(labels == source, target)
+
+
 class RandomLabels(LabelAttack):
     """Train on labels drawn once, uniformly from all classes. FLToM supplement, B.3."""
 

@@ -14,6 +14,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from fltom.callbacks.checkpoints import LastCheckpoint, WholeCheckpoints
 from fltom.callbacks.provenance import Provenance
+from fltom.cli.checksums import succeeding_digests
 from fltom.cli.parser import CONFIG_FLAGS, Parser, flags, import_from_working_folder
 from fltom.core import checks
 from fltom.core.storage import write_whole
@@ -116,7 +117,11 @@ class Command(LightningCLI):
         if options.use_distributed_sampler:
             raise ValueError("trainer.use_distributed_sampler must be false: the data module deals out the work")
         resumed = self.config.ckpt_path
-        done = provenance.check(Path(resumed), self.parser.get_defaults().as_dict()) if resumed else 0
+        done = (
+            provenance.check(Path(resumed), self.parser.get_defaults().as_dict(), succeeding_digests())
+            if resumed
+            else 0
+        )
         if options.max_epochs is not None and options.max_epochs != -1:
             checks.at_least("trainer.max_epochs", max(1, done), options.max_epochs)
         self.prepare()

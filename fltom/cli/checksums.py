@@ -8,8 +8,12 @@ from typing import Any
 from fltom.cli.names import DEFENSE
 from fltom.datamodules.federated import DETECTION
 from fltom.datamodules.own.formats import digest, is_own
-from fltom.reasoner.store import reasoner_path
+from fltom.reasoner.store import reasoner_path, successors
 from fltom.tasks.detection import require_extra
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def reasoner_names(defense: dict[str, Any]) -> Iterator[str | None]:
@@ -22,14 +26,19 @@ def reasoner_names(defense: dict[str, Any]) -> Iterator[str | None]:
 
 
 def reasoner_digests(defense: dict[str, Any]) -> Iterator[str]:
-    return (hashlib.sha256(reasoner_path(name).read_bytes()).hexdigest() for name in reasoner_names(defense))
+    return (_digest(reasoner_path(name)) for name in reasoner_names(defense))
+
+
+def succeeding_digests() -> dict[str, str]:
+    """A run under a reasoner that an earlier release shipped goes on under its successor."""
+    return {_digest(old): _digest(new) for old, new in successors().items()}
 
 
 def start_digests(settings: Mapping[str, Any]) -> list[str]:
     """Of those among `model.network` and `model.weights` that are files."""
     names = [settings.get("model.network"), settings.get("model.weights")]
     paths = [Path(name).expanduser() for name in names if isinstance(name, str)]
-    return [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths if path.is_file()]
+    return [_digest(path) for path in paths if path.is_file()]
 
 
 def data_digests(dataset: str | None, root: str, proxy_root: str | None, task: Any, has_columns: bool) -> list[str]:

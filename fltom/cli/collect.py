@@ -1,67 +1,100 @@
 """`fltom collect`: simulate runs, and store their beliefs as a corpus."""
 
 import json
+import logging
+import warnings
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lightning import Trainer
 from tqdm import tqdm
 
-from fltom.attacks import Backdoor, Mixed, Schedule
+from fltom.attacks import Attack, Backdoor, Mixed, Schedule, unseen
+from fltom.attacks.adversary import Adversary
 from fltom.callbacks.corpus_recorder import CorpusRecorder, SideAttack
+from fltom.callbacks.exploration import Exploration
 from fltom.callbacks.federated_round import FederatedRound
-from fltom.cli.names import ATTACK, DEFENSE, name_and_options
+from fltom.cli.names import ATTACK, name_and_options
 from fltom.cli.parser import Parser, with_config_paths
-from fltom.cli.plan import DetectionRuns, plan_detection_run, plan_run
+from fltom.cli.plan import DetectionRuns, plan_contested_run, plan_detection_run, plan_run
 from fltom.cli.workers import cores, in_parallel
 from fltom.core import checks
 from fltom.datamodules.detection.tiling import Tiling
 from fltom.datamodules.detection.varied import VariedTiles
 from fltom.datamodules.federated import DETECTION, FederatedData
+from fltom.datamodules.generated import GENERATED, GeneratedData
 from fltom.datamodules.varied import VariedData
 from fltom.lightning_modules.federated import FederatedModule
 from fltom.reasoner.corpus import RecordedRun, run_files
+from fltom.reasoner.store import load_reasoner
+from fltom.simulation.quirks import Quirk
+from fltom.simulation.rounds import Client
+from fltom.simulation.server_optimizer import ServerOptimizer
+from fltom.tasks.base import Task
 from fltom.tasks.samples import Samples
 
 
 class _HeadStart(FederatedModule):
     """Begins with some central training, so that short runs also show what late rounds look like."""
 
-    def __init__(self, central_steps: int, **options: Any) -> None:
+    def __init__(self, central_steps: int, poisoner: Adversary | None, **options: Any) -> None:
+        """With a `poisoner`, the model has learned from its clients' data too, as if they had been let in."""
         super().__init__(**options)
-        self._central_steps = central_steps
+        self._central_steps, self._poisoner = central_steps, poisoner
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
         if self._central_steps:
-            pooled = Samples.join(self.trainer.datamodule.shards)  # type: ignore[attr-defined]
-            training = replace(self.local, steps=self._central_steps, batch_size=64, lr=self.local.lr / 2)
+            clients = [Client(*it) for it in enumerate(self.trainer.datamodule.shards)]  # type: ignore[attr-defined]
+            if self._poisoner:
+                self._poisoner.recruit(1, clients)
+            pooled = Samples.join([it.poison(it.data) if it.poison else it.data for it in clients])
+            training = replace(
+                self.local, steps=self._central_steps, epochs=None, prox=0, batch_size=64, lr=self.local.lr / 2
+            )
             weights = training.run(self.task, self.replica, self.weights(), pooled, self.seed)
             self.network.load_state_dict(self.layout.views(weights))
 
 
-def record(recipe: dict[str, Any], root: str) -> RecordedRun:
-    """Simulate the run that a recipe describes."""
-    seed = recipe["seed"]
+def _data(recipe: dict[str, Any], root: str) -> FederatedData:
+    options = recipe["data"] | {"root": root, "seed": recipe["seed"]}
+    if options["dataset"] == DETECTION:
+        return VariedTiles(**options | {"classes": None, "tiles": Tiling(**options["tiles"])})
+    kind = GeneratedData if options["dataset"] == GENERATED else VariedData
+    return kind(**options, quirks=[Quirk(**it) for it in recipe["quirks"]])
+
+
+def _suits(attack: Attack, task: Task) -> bool:
+    if isinstance(attack, Backdoor) and (attack.target >= task.classes or not task.has_images):
+        return False
+    return (task.has_boxes or not attack.needs_boxes) and (not attack.tasks or task.name in attack.tasks)
+
+
+def record(recipe: dict[str, Any], root: str, reasoner: str | None = None) -> RecordedRun:
+    """Simulate the run that a recipe describes, under the filter with this reasoner, if any."""
+    seed, data = recipe["seed"], _data(recipe, root)
+    data.setup("fit")
     real, *sides = (
         SideAttack(
-            str(name_and_options(scenario["attack"])[0]),
+            str(name_and_options(scenario["attack"])[0]).removeprefix(f"{unseen.__name__}."),
             ATTACK.build(scenario["attack"]),
             scenario["malicious"],
             Schedule(**scenario["schedule"]),
         )
         for scenario in recipe["scenes"]
     )
-    classes = recipe["data"]["classes"]
-    sides = [side for side in sides if not (isinstance(side.attack, Backdoor) and side.attack.target >= classes)]
-    sides = [side for side in sides if recipe["data"]["dataset"] == DETECTION or not side.attack.needs_boxes]
-    sides = [side for side in sides if not side.attack.tasks or "classification" in side.attack.tasks]
-    defense = DEFENSE.build(recipe["defense"])
+    anchors = recipe["anchors"] | {
+        "labels": recipe["anchors"].get("labels", False) and len(data.trusted_samples.targets.unique()) > 1
+    }
+    stage = Exploration(reasoner=reasoner, **recipe["admissions"][bool(reasoner)], **anchors)
+    server = ServerOptimizer(**recipe.get("server", {}))
     round = FederatedRound(
-        attack=real.attack, defense=defense, malicious=real.malicious, schedule=real.schedule, seed=seed
+        attack=real.attack, defense=stage, malicious=real.malicious, schedule=real.schedule, optimizer=server, seed=seed
     )
-    recorder = CorpusRecorder(round, real.name, sides)
+    stage.truth = lambda number, clients: round.adversary.truth(number, clients)
+    recorder = CorpusRecorder(round, stage, real.name, [it for it in sides if _suits(it.attack, data.task)])
     trainer = Trainer(
         accelerator="cpu",
         devices=1,
@@ -73,18 +106,26 @@ def record(recipe: dict[str, Any], root: str) -> RecordedRun:
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    if recipe["data"]["dataset"] == DETECTION:
-        options = recipe["data"] | {"classes": None, "tiles": Tiling(**recipe["data"]["tiles"])}
-        trainer.fit(FederatedModule(**recipe["model"], seed=seed), VariedTiles(**options, root=root, seed=seed))
-    else:
-        data = VariedData(**recipe["data"], root=root, seed=seed)
-        trainer.fit(_HeadStart(recipe["head_start"], **recipe["model"], seed=seed), data)
-    return recorder.recorded(recipe)
+    let_in = recipe["admissions"][bool(reasoner)]["grace"] and real.malicious < 0.5
+    given: dict[str, Any] = {"malicious": real.malicious, "schedule": real.schedule, "task": data.task, "seed": seed}
+    poisoner = Adversary(real.attack, clients=range(data.clients), **given) if let_in else None
+    with warnings.catch_warnings(action="ignore"):  # a drawn option may have no effect, and a round no honest client
+        trainer.fit(_HeadStart(recipe.get("head_start", 0), poisoner, **recipe["model"], seed=seed), data)
+    return recorder.recorded(recipe | {"defense": "fltom" if reasoner else "oracle"})
 
 
-def _record_all(jobs: list[tuple[Path, dict[str, Any], str]], slot: int) -> None:
+def _record_all(jobs: list[tuple[Path, dict[str, Any], str]], slot: int, reasoner: str | None) -> None:
+    logging.getLogger("fltom").setLevel(logging.ERROR)
     for path, recipe, root in jobs:
-        record(recipe, root).save(path)
+        record(recipe, root, reasoner).save(path)
+
+
+def _is_of(path: Path, recipe: dict[str, Any]) -> bool:
+    """Whether a stored run is this one, under whichever filter. Version 1 drew other federations from the same seed."""
+    stored = RecordedRun.load(path).recipe
+    if "admissions" not in stored:
+        return stored["seed"] == recipe["seed"]
+    return stored == recipe | {"defense": stored["defense"]}
 
 
 def collect(
@@ -93,10 +134,12 @@ def collect(
     runs: int = 24,
     rounds: int = 14,
     datasets: tuple[str, ...] = ("digits",),
+    contested: int = 0,
     detection: DetectionRuns = DetectionRuns(),  # noqa: B008 (it is frozen)
     attacks: tuple[str | dict[str, Any], ...] = (),
     root: str = "data",
     download: bool = False,
+    reasoner: str | None = "zero-shot",
     seed: int = 0,
     workers: int | None = None,
 ) -> None:
@@ -104,21 +147,25 @@ def collect(
 
     Args:
         out: The corpus's folder.
-        runs: How many runs of classifiers it is to hold.
-        rounds: How many rounds each has.
-        datasets: The data sets whose pre-training splits the tasks are cut from.
+        runs: How many ordinary runs it is to hold.
+        rounds: The most rounds that each has.
+        datasets: The data sets whose pre-training splits the tasks on images are cut from.
+        contested: Further runs, of larger cohorts in which up to two thirds shift their labels.
         detection: Further runs, which train a detector.
         attacks: More attacks to record in every run, each written as for --attack.
         root: The folder that holds the data sets' files.
         download: Fetch the official files if they are missing.
+        reasoner: That of the filter under which the new runs are played. With null, an oracle stands in for it.
         seed: Decides every run.
         workers: How many runs to simulate at once. By default, one for each core.
     """
     checks.at_least("runs", 0 if checks.at_least("detection.runs", 0, detection.runs) else 1, runs)
+    checks.at_least("contested", 0, contested)
     checks.at_least("detection.rounds", 1, detection.rounds)
     checks.at_least("rounds", 1, rounds)
     checks.at_least("the number of datasets", 1, len(datasets))
     workers = cores() if workers is None else checks.at_least("workers", 1, workers)
+    load_reasoner(reasoner)  # a bad file is refused before the first run
     for attack in attacks:
         if isinstance(ATTACK.build(attack), Mixed):
             raise ValueError(f"a scenario has one attack, so list the parts of {attack} one by one")
@@ -127,7 +174,11 @@ def collect(
         data.prepare_data()
         data.load()
     shared: dict[str, Any] = {"seed": seed, "attacks": attacks}
-    plans = [(f"{n:05}", plan_run(n, datasets=datasets, rounds=rounds, **shared), root) for n in range(runs)]
+    plans = [
+        (f"{series}{n:05}", plan(n, datasets=datasets, rounds=rounds, **shared), root)
+        for series, plan, count in (("", plan_run, runs), ("contested-", plan_contested_run, contested))
+        for n in range(count)
+    ]
     if detection.runs:
         tiles = FederatedData(dataset=DETECTION, root=detection.root, tiles=detection.tiles).tileset
         shared |= {"wanted": detection, "classes": len(tiles.collection.names)}
@@ -137,15 +188,15 @@ def collect(
         path, recipe = folder / f"run-{name}.safetensors", json.loads(json.dumps(plan))
         if not path.exists():
             jobs.append((path, recipe, source))
-        elif RecordedRun.load(path).recipe != recipe:
+        elif not _is_of(path, recipe):
             raise ValueError(f"{folder} holds a corpus that was made with other settings: choose another --out")
     folder.mkdir(parents=True, exist_ok=True)
-    size = max(1, min(8, len(jobs) // (4 * workers)))  # runs for each process, which reads the data once
+    size = max(1, min(50, len(jobs) // (4 * workers)))  # runs for each process, which reads the data once
     batches = [jobs[start : start + size] for start in range(0, len(jobs), size)]
     with tqdm(
         total=len(plans), initial=len(plans) - len(jobs), unit="run", desc="Collecting", disable=None
     ) as progress:
-        for batch, error in in_parallel(_record_all, batches, workers):
+        for batch, error in in_parallel(partial(_record_all, reasoner=reasoner), batches, workers):
             if error:
                 raise ValueError(error)
             progress.update(len(batch))

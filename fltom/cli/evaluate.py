@@ -12,8 +12,8 @@ from fltom.cli.parser import Parser
 from fltom.core.intention import CLASSES
 from fltom.datamodules.corpus import scenarios_of, split_by_run, whole_scenario
 from fltom.reasoner.corpus import load_corpus
-from fltom.reasoner.network import conclude
-from fltom.reasoner.scoring import rates
+from fltom.reasoner.network import attack_odds, conclude
+from fltom.reasoner.scoring import calibration_error, rates, reliability
 from fltom.reasoner.store import load_reasoner
 
 FORMAT_VERSION = 1
@@ -35,10 +35,13 @@ def evaluate(
         raise ValueError(f"{corpus} has fewer than 4 runs, so none is held out: use --split all")
     classes = network.classes
     by_attack: dict[str, torch.Tensor] = defaultdict(lambda: torch.zeros(classes, classes, dtype=torch.int64))
+    scores, attacks = [], []
     for position, (run, scenario) in enumerate(scenarios_of(runs)):
         window = whole_scenario(run, scenario, position)
-        found = conclude(network(window.inputs, window.recent))
-        by_attack[scenario.attack] += multiclass_confusion_matrix(found, window.labels(classes), classes)
+        logits = network(window.inputs, window.recent)
+        scores.append(attack_odds(logits).sigmoid())
+        attacks.append(window.truth > 0)
+        by_attack[scenario.attack] += multiclass_confusion_matrix(conclude(logits), window.labels(classes), classes)
     confusion = torch.stack(list(by_attack.values())).sum(0)
     return {
         "format_version": FORMAT_VERSION,
@@ -47,6 +50,7 @@ def evaluate(
         **rates(confusion),
         "classes": list(CLASSES[classes]),
         "confusion": confusion.tolist(),
+        "reliability": reliability(torch.cat(scores), torch.cat(attacks)),
         "attacks": {attack: rates(matrix) for attack, matrix in sorted(by_attack.items())},
     }
 
@@ -68,6 +72,7 @@ def _report(result: dict[str, Any]) -> str:
             "",
             line("truth \\ verdict", result["classes"]),
             *(line(name, row) for name, row in zip(result["classes"], result["confusion"], strict=True)),
+            f"\nA score is {calibration_error(result['reliability']):.3f} off the share of attackers, on average.",
         ]
     )
 

@@ -14,7 +14,7 @@ from fltom.datamodules.federated import FederatedData
 from fltom.datamodules.sources import SOURCES
 from fltom.filter.explanation import explain
 from fltom.filter.record import RoundRecord, proxy_digest
-from fltom.reasoner.store import fingerprint, load_reasoner
+from fltom.reasoner.store import fingerprint, load_reasoner, released_reasoner
 from fltom.report.explanation import draw
 from fltom.report.runs import run_folder
 
@@ -50,8 +50,9 @@ def main(args: list[str]) -> None:
     if options.round not in rounds:
         held = f"it has rounds {rounds[0]} to {rounds[-1]}" if rounds else "only the defense fltom keeps any"
         raise ValueError(f"{folder} has no evidence of round {options.round}: {held}")
-    reasoner = load_reasoner(options.reasoner or next(reasoner_names(config["defense"])))[0]
-    record = RoundRecord.load(record_path(folder, options.round), fingerprint(reasoner))
+    path, named = record_path(folder, options.round), options.reasoner or next(reasoner_names(config["defense"]))
+    reasoner = released_reasoner(RoundRecord.scored_by(path)) or load_reasoner(named)[0]
+    record = RoundRecord.load(path, fingerprint(reasoner))
     number, name = _number_and_name(folder, options.client)
     explanation = explain(reasoner, record, number, name)
     print(explanation.summary)

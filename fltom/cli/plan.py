@@ -1,19 +1,53 @@
-"""What each run of a corpus is: a task, a way of training and some attacks, all drawn from the run's number."""
+"""What each run of a corpus is: a whole federation and some attacks, all drawn from the run's number."""
 
-import math
 import random
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from fltom.cli.plan_attacks import between, draw_attack, draw_contest, draw_scenario
+from fltom.cli.plan_clients import draw_admissions, draw_quirks, draw_server, draw_training
 from fltom.core.seeds import derive
 from fltom.datamodules.detection.tiling import Tiling
 from fltom.datamodules.federated import DETECTION
+from fltom.datamodules.generated import GENERATED
 
-SIDE_ATTACKS = 6  # in each run, besides the one that reaches the model
-NETWORKS = {"small-cnn": 5, "batchnorm-cnn": 2, "plain-cnn": 1, "mlp": 2, "gru": 2, "tiny-resnet": 3, "tiny-vit": 3}
-DETECTOR, BOX_BRANCH = "yolov5n", "model.24.cv2.*"
+PERCEPTRON, DETECTOR = "fltom.tasks.models.tabular.perceptron", "yolov5n"
+COHORTS = [1, 2, 2, 3, 3, 4, 4, 4, 5, 6, 7, 8, 8, 10, 10, 10, 10, 10, 10, 12, 15, 15, 20, 20, 30, 30, 30, 30, 50, 100]
+WORK = 2000  # that a run may take, in steps of a perceptron; a costlier run has fewer rounds
+# A run's rounds are much alike, so many short runs teach more than a few long ones. A head start shows a trained model.
+ROUNDS = [3, 4, 4, 4, 5, 5, 6, 6, 6, 8, 8, 10, 12, 16, 24, 100]
+DETECTION_SIDES = 6
+# Runs of the series `contested` have larger cohorts and more rounds, so that camps can form.
+CONTESTED_COHORTS, CONTESTED_ROUNDS = [8, 10, 10, 10, 12, 15, 15, 20, 20, 30, 30, 30], [6, 8, 10, 12, 16]
+
+
+class Kind(NamedTuple):
+    """A kind of federation. `cost` is that of a step, beside a perceptron's; `adam` is how likely that optimizer is."""
+
+    weight: float
+    task: str
+    form: str
+    networks: tuple[str, ...] = (PERCEPTRON,)
+    cost: float = 1
+    adam: float = 0.25
+
+
+KINDS = [
+    Kind(14, "classification", "clusters"),
+    Kind(10, "classification", "teacher"),
+    Kind(9, "classification", "documents", adam=0.8),
+    Kind(12, "regression", "teacher"),
+    Kind(5, "multi-label", "teacher", adam=0.5),
+    Kind(3, "tokens", "text", ("lstm",), cost=3),
+    Kind(7, "classification", "table"),
+    Kind(13, "classification", "pictures", ("mlp", "mlp", PERCEPTRON, PERCEPTRON)),
+    Kind(20, "classification", "pictures", ("small-cnn",) * 5 + ("batchnorm-cnn",) * 2 + ("plain-cnn",), cost=2),
+    Kind(3, "classification", "pictures", ("tiny-resnet",), cost=8),
+    Kind(4, "classification", "pictures", ("tiny-vit", "tiny-vit", "gru"), cost=6, adam=0.5),
+    Kind(2.5, "segmentation", "pictures", ("unet",), cost=5, adam=0.8),
+]
 
 
 @dataclass(frozen=True)
@@ -37,106 +71,121 @@ class DetectionRuns:
     head_starts: tuple[int, ...] = (1000,)
 
 
-def _between(draw: random.Random, low: float, high: float) -> float:
-    """Uniform in the logarithm."""
-    return round(math.exp(draw.uniform(math.log(low), math.log(high))), 5)
+def _network(draw: random.Random, kind: Kind) -> Any:
+    if (name := draw.choice(kind.networks)) != PERCEPTRON:
+        return name
+    widths = draw.choice([[], [], [16]] if kind.form == "documents" else [[], [32], [64], [32, 32], [64, 64], [64, 64]])
+    frozen = {"widths": [64, 64], "rank": draw.choice([0, 2, 4])}
+    variants: list[Any] = [{}, {"norm": "batch"}, {"norm": "layer"}, {"dropout": 0.2}, frozen]
+    more = draw.choices(variants, [58, 20, 5, 4, 13])[0]
+    return {"class_path": name, "init_args": {"widths": widths} | ({} if kind.form == "documents" else more)}
 
 
-def _standard_attack(draw: random.Random, classes: int, *, mild: bool, boxes: bool = False) -> dict[str, Any]:
-    """One of the paper's four strategies. None is a mean minus a multiple of the spread, and none has a trigger."""
-    claims = draw.choice(["matching", "honest"])
-    noise = _between(draw, 0.05, 1)
-    options: list[tuple[float, dict[str, Any]]] = [
-        (22, {"name": "ls", "shift": draw.randrange(1, classes)}),
-        (5, {"name": "lre"}),
-        (8, {"name": "target-label", "target": draw.randrange(classes), "fraction": _between(draw, 0.4, 0.8)}),
-        (5, {"name": "scale", "factor": -_between(draw, 0.7, 2 if mild else 12)}),
-        (5, {"name": "sign-flip"}),
-        (5, {"name": "ipm", "epsilon": _between(draw, 0.3, 2 if mild else 6), "noise": noise}),
-        (7, {"name": "drift", "strength": _between(draw, 0.5, 8), "noise": noise}),
-        (3, {"name": "rnb"}),
-        (3, {"name": "noisy-belief", "strength": _between(draw, 0.3, 3)}),
-        (4, {"name": "mib"}),
-    ]
-    if boxes:
-        options += [
-            (4, {"name": "erase-boxes"}),
-            (4, {"name": "move-boxes", "distance": _between(draw, 0.3, 0.7)}),
-            (4, {"name": "shrink-boxes", "factor": _between(draw, 0.3, 0.6)}),
-            (4, {"name": "gaussian", "std": _between(draw, 0.01, 0.1), "only": BOX_BRANCH}),
-        ]
-    if not mild:
-        std = _between(draw, 0.05, 2)
-        options += [
-            (2, {"name": "scale", "factor": _between(draw, 6, 30)}),
-            (6, {"name": "rnp", "std": std, "claims": claims}),
-            (5, {"name": "gaussian", "std": _between(draw, 0.02, 0.5), "claims": claims}),
-            *((3.5, {"name": name, "std": std}) for name in ("+rn", "+mi", "+km")),
-        ]
-    return draw.choices([attack for _, attack in options], [weight for weight, _ in options])[0]
+def _data(draw: random.Random, kind: Kind, clients: int, datasets: Sequence[str]) -> dict[str, Any]:
+    choices = {
+        "regression": [1, 1, 1, 2, 4],
+        "tokens": [12, 24, 40, 64],
+        "multi-label": [3, 5, 10],
+        "segmentation": [2, 4, 10],
+    }
+    many = [2, 2, 2, 3, 4, 5, 5, 7, 10, 10, 10, 20] if kind.form != "pictures" else [2, 2, 3, 5, 7, *[10] * 13, 20, 40]
+    proxy, size = draw.choice([64, 128, 256, 256, 256, 600]), draw.choice([10, 30, 60, 100, 200, 300, 300, 600, 1000])
+    data: dict[str, Any] = {
+        "task": kind.task,
+        "form": kind.form,
+        "classes": draw.choice(choices.get(kind.task, [2, 2, 2, 2, 3, 5] if kind.form == "teacher" else many)),
+        "alpha": draw.choice([0.1, 0.2, 0.3, 0.5, 0.5, 0.5, 0.5, 1.0, 3.0, "iid", "iid"]),
+        "clients": clients,
+        "proxy": proxy,
+        "samples": proxy + min(9000, max(60, clients * size)),
+    }
+    if kind.form in ("pictures", "table"):
+        # Digits has few images to learn from, so it gets a smaller share.
+        data["dataset"] = draw.choices(datasets, [1 if name == "digits" else 3 for name in datasets])[0]
+        hard = kind.cost > 1 and kind.form == "pictures"
+        data["difficulty"] = draw.choice([0.0, 0.3, 0.7, 0.7, 1.0, 1.0, 1.3] if hard else [0.0, 0.0, 0.0, 0.5, 1.0])
+        return data | {"label_noise": draw.choice([0.0, 0.0, 0.0, 0.0, 0.1, 0.25])}
+    divided = draw.random() < {"clusters": 0.3, "documents": 0.2}.get(kind.form, 0.6)
+    sites = between(draw, 0.1, 5 if kind.task == "regression" else 1.5) if divided else None
+    width = draw.choice([300, 600, 1200] if kind.form == "documents" else [5, 8, 13, 20, 32, 64])
+    return data | {"dataset": GENERATED, "width": width, "difficulty": between(draw, 0.1, 1.5), "sites": sites}
 
 
-def _scenario(draw: random.Random, attack: Any, rounds: int, *, side: bool = False) -> dict[str, Any]:
-    schedule = draw.choices(
-        [{}, {"start": draw.randint(1, rounds)}, {"active": draw.randint(2, 8), "idle": draw.randint(2, 8)}], [8, 1, 1]
-    )[0]
-    malicious = draw.choices([0.01, round(draw.uniform(0.1, 0.3), 2), round(draw.uniform(0.3, 0.42), 2)], [2, 7, 2])[0]
-    if side and attack["name"] in ("rnp", "+rn", "+mi", "+km") and draw.random() < 0.25:
-        malicious = round(draw.uniform(0.5, 0.75), 2)  # random parameters can be told even when they are the majority
-    return {"attack": attack, "malicious": malicious, "schedule": schedule}
+def _scenarios(draw: random.Random, recipe: dict[str, Any], sides: int, more: Sequence[Any]) -> list[Any]:
+    """The real one, in which half of the federations have no attacker; and those on the side."""
+    data, network, rounds = recipe["data"], recipe["model"]["network"], recipe["rounds"]
+    cohort, anchors = data.get("clients_per_round", data["clients"]), recipe["anchors"]
+    linear_end = isinstance(network, dict) or network == "mlp" or network.endswith("cnn")
+
+    def attack(*, side: bool) -> dict[str, Any]:
+        return draw_attack(draw, recipe["task"], data["classes"], side=side, linear_end=linear_end)
+
+    real = attack(side=False) if draw.random() < 0.5 and cohort > 1 else "none"
+    others = [attack(side=True) for _ in range(sides)]
+    scenarios = [draw_scenario(draw, real, rounds, cohort, anchored=any(anchors.values()))]
+    return scenarios + [draw_scenario(draw, it, rounds, cohort, anchored=False) for it in (*others, *more)]
 
 
-def _scenarios(draw: random.Random, rounds: int, real: Any, sides: Sequence[Any], more: Sequence[Any]) -> list[Any]:
-    own = [_scenario(draw, real, rounds), *(_scenario(draw, attack, rounds, side=True) for attack in sides)]
-    return own + [_scenario(draw, attack, rounds) for attack in more]
+def _federation(
+    draw: random.Random, kind: Kind, cohorts: Sequence[int], datasets: Sequence[str], rounds: int
+) -> dict[str, Any]:
+    cohort = draw.choice([it for it in cohorts if it * kind.cost <= 100])
+    clients = min(200, cohort * draw.choice([2, 4, 10, 20])) if draw.random() < 0.15 else cohort
+    data, network = _data(draw, kind, clients, datasets) | {"clients_per_round": cohort}, _network(draw, kind)
+    size, most_steps = (data["samples"] - data["proxy"]) / clients, max(3, int(400 / cohort / kind.cost))
+    pace = {"documents": 5, "text": 8}.get(kind.form, 0.5 if kind.task == "regression" else 1)
+    model = draw_training(draw, adam=kind.adam, pace=pace, size=size, most_steps=most_steps)
+    model |= {"clip_norm": 1.0} if kind.form == "text" else {}
+    steps = model.get("steps") or model["epochs"] * size / model["batch_size"]
+    affordable = max(6, int(WORK / (cohort * kind.cost * (steps + 1))))
+    rounds = min(rounds, affordable, draw.choice(ROUNDS))
+    sole = kind.task == "classification" and min(data["classes"], clients) > 2 and data.get("sites") is None
+    trusted = min(draw.choice([1, 2, 2, 3]), clients // 4) if draw.random() < 0.25 else 0
+    return {
+        "rounds": rounds,
+        "task": kind.task,
+        "data": data,
+        "quirks": draw_quirks(
+            draw, model, cohort=cohort, rounds=rounds, may_be_sole=sole, has_values=kind.form != "text"
+        ),
+        "model": model | {"network": network},
+        "server": draw_server(draw),
+        "head_start": int(draw.choice([0] * 4 + [10, 20, 40, 80, 150, 300, 600]) / max(1, kind.cost / 2)),
+        "anchors": {"trusted": trusted, "labels": kind.task == "classification" and draw.random() < 0.15},
+        "admissions": [draw_admissions(draw, rounds, filtered=it) for it in (False, True)],
+    }
 
 
 def plan_run(number: int, *, seed: int, datasets: Sequence[str], rounds: int, attacks: Sequence[Any]) -> dict[str, Any]:
     """The recipe of one run. It does not depend on how many runs there are, so a corpus can be extended."""
     draw = random.Random(derive(seed, "plan", number))
-    # Digits has few images to learn from, so it gets a smaller share.
-    dataset = draw.choices(datasets, [1 if name == "digits" else 4 for name in datasets])[0]
-    classes = draw.choice([2, 2, 3, 4, 5, 7, 10, 10, 10, 10, 10, 20, 40])
-    clients = draw.choice([5, 6, 8, 10, 10, 10, 12, 15, 15, 20, 20, 30, 30] * 3 + [50, 100])
-    form = draw.choices(["pictures", "table", "words"], [7, 2, 1])[0]
-    network = draw.choices(list(NETWORKS), list(NETWORKS.values()))[0] if clients <= 20 else "small-cnn"
-    network = network if form == "pictures" else draw.choice(["mlp", "mlp", "linear"])
-    adaptive = form == "words" or network in ("gru", "tiny-vit")
-    optimizer = draw.choices(["sgd", "adam"], [1, 3] if adaptive else [3, 1])[0]
-    steps = draw.choice([2, 3, 5, 5, 5, 8] if clients <= 30 else [2, 3])
-    steps *= 1 if form == "pictures" else draw.choice([1, 2])
-    momentum = draw.choice([0.0, 0.9, 0.9])
-    lr = _between(draw, 7e-4, 8e-3) if optimizer == "adam" else _between(draw, 0.008, 0.04) * (1 if momentum else 2.5)
-    defense = draw.choice(["fedavg", "fedavg", "nnm", "fedknn", "oracle", "oracle"])
-    # The attack that reaches the model leaves it something to learn. `oracle` is the path of a filter that works.
-    real = _standard_attack(draw, classes, mild=defense in ("fedavg", "fedknn")) if draw.random() < 0.5 else "none"
-    sides = [_standard_attack(draw, classes, mild=False) for _ in range(SIDE_ATTACKS)]
-    return {
-        "seed": derive(seed, "run", number) % 2**31,
+    kind = draw.choices(KINDS, [it.weight for it in KINDS])[0]
+    recipe = {"seed": derive(seed, "run", number) % 2**31} | _federation(draw, kind, COHORTS, datasets, rounds)
+    # The honest clients' training serves every scenario, so a costly run gets more of them.
+    sides = (2 if recipe["rounds"] < 16 else 1) + (kind.cost > 1) + (kind.cost > 4)
+    return recipe | {"scenes": _scenarios(draw, recipe, sides, attacks)}
+
+
+def plan_contested_run(
+    number: int, *, seed: int, datasets: Sequence[str], rounds: int, attacks: Sequence[Any]
+) -> dict[str, Any]:
+    """`plan_run` for what is rare among those runs: many label attackers, anchors, and one attacker among many."""
+    draw = random.Random(derive(seed, "contested plan", number))
+    kinds = [it for it in KINDS if it.task == "classification"]
+    kind = draw.choices(kinds, [it.weight * (2 if it.form == "pictures" else 1) for it in kinds])[0]
+    recipe = _federation(draw, kind, CONTESTED_COHORTS, datasets, rounds)
+    data, rounds = recipe["data"], min(rounds, draw.choice(CONTESTED_ROUNDS))
+    anchors = draw.choices([{}, {"trusted": draw.choice([1, 2, 2, 3])}, {"labels": True}], [4, 4, 2])[0]
+    recipe |= {
+        "seed": derive(seed, "contested run", number) % 2**31,
+        "series": "contested",
         "rounds": rounds,
-        "data": {
-            "dataset": dataset,
-            "clients": clients,
-            "alpha": draw.choice([0.1, 0.2, 0.3, 0.5, 0.5, 0.5, 1.0, 3.0, "iid"]),
-            "classes": classes,
-            "samples": min(9000, 256 + clients * draw.choice([60, 150, 300, 300])),
-            "difficulty": draw.choice([0.0, 0.3, 0.7, 1.0, 1.0, 1.3, 1.6] if form == "pictures" else [0.0, 0.0, 0.5]),
-            "form": form,
-            "label_noise": draw.choice([0.0, 0.0, 0.0, 0.1, 0.25]),
-        },
-        "model": {
-            "network": network,
-            "optimizer": optimizer,
-            "lr": lr,
-            "momentum": momentum,
-            "steps": steps,
-            "fewest_steps": draw.choice([steps] * 4 + [max(1, steps // 3)]),
-            "batch_size": draw.choice([16, 32, 32]),
-        },
-        "head_start": draw.choice([0, 0, 0, 10, 30, 60, 150, 400]),
-        "defense": defense,
-        "scenes": _scenarios(draw, rounds, real, sides, attacks),
+        "head_start": recipe["head_start"] * (draw.random() < 0.4),
+        "anchors": anchors,
+        "admissions": [draw_admissions(draw, rounds, filtered=it) for it in (False, True)],
     }
+    more = [draw_scenario(draw, it, rounds, data["clients_per_round"], anchored=False) for it in attacks]
+    return recipe | {"scenes": draw_contest(draw, data["classes"], anchored=bool(anchors)) + more}
 
 
 def plan_detection_run(
@@ -144,10 +193,7 @@ def plan_detection_run(
 ) -> dict[str, Any]:
     """`plan_run` for a detector."""
     draw, classes = random.Random(derive(seed, "detection plan", number)), max(2, classes)
-    defense = draw.choice(["fedavg", "oracle"])
-    real = _standard_attack(draw, classes, mild=defense == "fedavg", boxes=True) if draw.random() < 0.3 else "none"
-    sides = [_standard_attack(draw, classes, mild=False, boxes=True) for _ in range(SIDE_ATTACKS)]
-    return {
+    recipe = {
         "seed": derive(seed, "detection run", number) % 2**31,
         "rounds": wanted.rounds,
         "source": Path(wanted.root).expanduser().resolve().name,
@@ -164,11 +210,13 @@ def plan_detection_run(
             "network": DETECTOR,
             "head_start": draw.choice(wanted.head_starts),
             "optimizer": "adam",
-            "lr": _between(draw, 5e-4, 3e-3),
+            "lr": between(draw, 5e-4, 3e-3),
             "steps": draw.choice([4, 8, 12]),
             "batch_size": 8,
             "augment": True,
         },
-        "defense": defense,
-        "scenes": _scenarios(draw, wanted.rounds, real, sides, attacks),
+        "task": DETECTION,
+        "anchors": {},
+        "admissions": [draw_admissions(draw, wanted.rounds, filtered=it) for it in (False, True)],
     }
+    return recipe | {"scenes": _scenarios(draw, recipe, DETECTION_SIDES, attacks)}

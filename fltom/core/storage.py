@@ -91,5 +91,6 @@ def load_tensors(path: Path, *, kind: str, version: int) -> tuple[dict[str, Tens
 
 
 def check_version(source: object, found: object, supported: int) -> None:
-    if found != supported:
-        raise ValueError(f"{source} has format version {found}, and this release reads version {supported}")
+    """A release reads its own version and every earlier one."""
+    if found not in range(1, supported + 1):
+        raise ValueError(f"{source} has format version {found}, and this release reads up to version {supported}")

@@ -16,7 +16,9 @@ from fltom.filter.aggregation import clip_to_median
 from fltom.filter.batch import Batch, FlatUploads
 from fltom.filter.guard import FLToMFilter
 from fltom.filter.labels import MOST_LABELS
+from fltom.filter.policy import OnSplit
 from fltom.reasoner.store import load_reasoner
+from fltom.simulation.quirks import attack_order
 from fltom.simulation.rounds import Server, Uploads, View
 
 
@@ -34,6 +36,9 @@ class FLToM(Filter):
         threshold: float = 0.5,
         triggers: bool = True,
         labels: bool = False,
+        trusted: int = 0,
+        sizes: bool = True,
+        on_split: OnSplit = "majority",
     ) -> None:
         """
         Args:
@@ -43,11 +48,16 @@ class FLToM(Filter):
             threshold: A client whose score is higher is rejected.
             triggers: Reject a client whose images hold a fine pattern that the others' lack.
             labels: Read the server's labelled samples, up to 100, in case label attackers are the majority.
+            trusted: How many clients it knows to be honest, for the same case: the last to be made attackers.
+            sizes: Read how many samples and steps each client has.
+            on_split: Of two camps that label differently, with no anchor, side with the majority or admit both.
         """
         load_reasoner(reasoner)  # a bad file is refused before the run begins
         self.clip, self.claims, self.labels = checks.positive("clip", clip), claims, labels
         self._options: dict[str, Any] = {"reasoner": reasoner, "clip": clip, "triggers": triggers, "on_error": "raise"}
         self._options["threshold"] = checks.fraction("threshold", threshold)
+        self._options["on_split"], self.sizes = on_split, sizes
+        self.trusted = checks.at_least("defense.trusted", 0, trusted)
 
     def setup(self, server: Server) -> None:
         # The uploads come with their responses to the probes, so the filter reads its proxy only where it is labelled.
@@ -57,6 +67,9 @@ class FLToM(Filter):
         proxy, labels = (known.inputs, known.targets) if self.labels else (server.proxy[:2], None)
         model, task = server.replica.model, server.task.name
         self.guard = FLToMFilter.pretrained(model, proxy, task=task, labels=labels, seed=server.seed, **self._options)
+        if self.trusted > server.clients:
+            raise ValueError(f"defense.trusted must be at most the {server.clients} clients, not {self.trusted}")
+        self.guard.trusted = attack_order(server.clients, server.seed)[::-1][: self.trusted]
 
     def challenge(self, round: int) -> int:
         return self.guard.challenge(round)
@@ -69,15 +82,21 @@ class FLToM(Filter):
         uploads = FlatUploads(clients, batch, (view.probe, Responses(sent.beliefs, sent.changes)))
         claims = {client: Belief(it, seed) for client, it in zip(clients, sent.claims.cpu(), strict=True)}
         state, beliefs = layout.views(view.broadcast), claims if self.claims else None
-        return list(self.guard.screen(state, uploads, beliefs=beliefs, round=view.round).values())
+        sizes, steps = (
+            dict(zip(clients, it.tolist(), strict=True)) if self.sizes and it is not None else None
+            for it in (sent.samples, sent.steps)
+        )
+        verdicts = self.guard.screen(state, uploads, beliefs=beliefs, round=view.round, sizes=sizes, steps=steps)
+        return list(verdicts.values())
 
     def pass_on(self, view: View, admitted: Uploads) -> View:
-        factors = clip_to_median(admitted.updates, self.clip)[:, None].to(admitted.updates)
+        factors = clip_to_median(admitted.updates, self.clip, admitted.samples)[:, None].to(admitted.updates)
         clipped = admitted.updates * factors if admitted is view.uploads else admitted.updates.mul_(factors)
         return replace(view, uploads=replace(admitted, updates=clipped), f=len(admitted) // 10)
 
     def shares(self, view: View, kept: Tensor) -> Tensor:
-        return by_samples(view, kept) * clip_to_median(view.updates, self.clip, kept).cpu()
+        shares = by_samples(view, kept)
+        return shares * clip_to_median(view.updates, self.clip, shares)
 
     def state_dict(self) -> dict[Any, Any]:
         return self.guard.state_dict()

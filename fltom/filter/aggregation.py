@@ -28,10 +28,24 @@ def mean_buffers(broadcast: Weights, buffers: Tensor, weights: Tensor) -> Tensor
     return torch.where(broadcast.buffers.isfinite(), combine(weights, buffers), broadcast.buffers)
 
 
-def clip_to_median(updates: Tensor, multiple: float, among: Tensor | slice = slice(None)) -> Tensor:
-    """The factors that shorten the updates to a multiple of the median length of the rows `among`."""
-    lengths = norms(updates)
-    return clip_factors(lengths, multiple * lengths[among].nanmedian())
+def clip_to_median(updates: Tensor, multiple: float, weights: Tensor) -> Tensor:
+    """The factors, on the CPU, that shorten the updates to a multiple of the median length of the rows with a weight.
+
+    The weighted median counts if it is longer, since a large site takes more steps. It is an honest length as long as
+    honest clients have most of the weight.
+
+    >>> clip_to_median(torch.tensor([[1.0], [1.0], [8.0]]), 2, torch.tensor([1, 1, 1])).tolist()
+    [1.0, 1.0, 0.25]
+    >>> clip_to_median(torch.tensor([[1.0], [1.0], [8.0]]), 2, torch.tensor([1, 1, 8])).tolist()
+    [1.0, 1.0, 1.0]
+    """
+    lengths, weights = norms(updates).cpu(), weights.cpu().double()
+    if not (counted := lengths.isfinite() & (weights > 0)).any():
+        return torch.zeros_like(lengths)
+    rising, order = lengths[counted].sort()
+    below = weights[counted][order].cumsum(0)
+    middle = int((below < below[-1] * (0.5 - 1e-9)).sum())
+    return clip_factors(lengths, multiple * rising[max(middle, (len(rising) - 1) // 2)])
 
 
 def shares(clients: Sequence[Any], weights: Mapping[Any, float] | None) -> Tensor:

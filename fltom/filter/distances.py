@@ -1,6 +1,6 @@
-"""The check of what beliefs cannot see: an upload can give honest outputs and still wreck an average."""
+"""The hard bound on an upload's distance from the broadcast model, which holds whatever the reasoner says."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -8,51 +8,37 @@ from torch import Tensor
 from fltom.core.rules.geometry import norms
 from fltom.filter.batch import Batch
 
-# Each is a multiple of the cohort's median distance from the broadcast model.
-FAR = 20
-UNEXPLAINED = 4  # after dividing by how much more the outputs changed than the cohort's
-FAR_BUFFERS = 10  # which no number of steps reaches under BatchNorm's usual momentum, 0.1
+FAR = 100  # times the cohort's median length: what a site with a hundred times the steps reaches at most
+FAR_BUFFERS = 10  # times their median move, which no number of steps reaches under BatchNorm's usual momentum, 0.1
+STILL = 3e-3  # of a statistic's size: a smaller move is as good as none, so it is no standard for the others
 
 
-def _relative(distances: Tensor, cohort: Sequence[int], floor: float = 0) -> Tensor:
-    own = distances.cpu()[list(cohort)]
-    typical = max(floor, float(own[own > 0].median()) if (own > 0).any() else 0)
-    return (distances.cpu() / typical).nan_to_num(0)
+def buffer_moves(batch: Batch) -> Tensor:
+    """`(rows, 2)`: how far the variances moved, and the other statistics."""
+    broadcast, buffers = batch.broadcast.buffers, batch.sent.buffers
+    variances, moves = batch.layout.variances().to(buffers.device), torch.zeros(len(buffers), 2, dtype=torch.float64)
+    for column, part in enumerate((variances, ~variances & broadcast.isfinite())):
+        if part.any():
+            rows = torch.cat([broadcast[None, part], buffers[:, part]])
+            rows = (rows + 1e-5).log() if part is variances else rows  # one that shrinks is as bad as one that grows
+            size = rows.shape[1] ** 0.5 if part is variances else float(norms(rows[:1]))
+            moves[:, column] = norms(rows[1:] - rows[0]).cpu().clamp_min(STILL * size)
+    return moves
 
 
-def _buffer_moves(batch: Batch) -> Iterator[tuple[Tensor, float]]:
-    """How far each row's variances moved, and its other statistics; each with a distance that is as good as none."""
-    layout, broadcast, buffers = batch.layout, batch.broadcast, batch.sent.buffers
-    variances = layout.variances().to(buffers.device)
-    for part in (variances, ~variances & broadcast.buffers.isfinite()):
-        if not part.any():
-            yield torch.zeros(len(buffers), dtype=torch.float64), 0.0
-            continue
-        rows = torch.cat([broadcast.buffers[None, part], buffers[:, part]])
-        rows = (rows + 1e-5).log() if part is variances else rows  # one that shrinks is as bad as one that grows
-        floor = 3e-3 * (rows.shape[1] ** 0.5 if part is variances else float(norms(rows[:1])))
-        yield norms(rows[1:] - rows[0]).cpu(), floor
+def _beyond(distances: Tensor, cohort: Sequence[int], multiple: float) -> list[int]:
+    """The rows that in any column are beyond a multiple of the median of those among `cohort` that moved."""
+    own = distances[list(cohort)]
+    usual = own.where(own > 0, torch.nan).nanmedian(0).values.nan_to_num(0)
+    return (distances > multiple * usual).any(1).nonzero()[:, 0].tolist()
 
 
-def step_sizes(batch: Batch, lengths: Tensor) -> Tensor:
-    """`(rows, 4)`: how far the parameters, the variances, the other statistics and the whole numbers moved."""
-    counted = (batch.sent.counters.double() - batch.broadcast.counters).norm(dim=1)
-    return torch.stack([lengths.cpu(), *(it.clamp_min(floor) for it, floor in _buffer_moves(batch)), counted.cpu()], 1)
-
-
-def far_buffers(batch: Batch, cohort: Sequence[int]) -> dict[int, str]:
-    """By row, with the reason. The rows `cohort` set the standard."""
-    far = torch.stack([_relative(moves, cohort, floor) for moves, floor in _buffer_moves(batch)]).amax(0) > FAR_BUFFERS
+def far_buffers(moves: Tensor, cohort: Sequence[int]) -> dict[int, str]:
+    """By row of `buffer_moves`, with the reason. The rows `cohort` set the standard."""
     reason = f"its buffers are over {FAR_BUFFERS} times as far from the broadcast model as the cohort's"
-    return dict.fromkeys(far.nonzero()[:, 0].tolist(), reason)
+    return dict.fromkeys(_beyond(moves, cohort, FAR_BUFFERS), reason)
 
 
-def objections(batch: Batch, lengths: Tensor, beliefs: Tensor, cohort: Sequence[int]) -> dict[int, str]:
-    """By row, what is wrong with its distance from the broadcast model. The rows `cohort` set the standard."""
-    moved, answered = _relative(lengths, cohort), _relative(norms(beliefs.flatten(1)), cohort).clamp_min(1)
-    tests = [
-        (moved > UNEXPLAINED * answered, "its parameters moved much further than its outputs explain"),
-        (moved > FAR, f"its parameters are over {FAR} times as far from the broadcast model as the cohort's"),
-    ]
-    found = {row: reason for failed, reason in tests for row in failed.nonzero()[:, 0].tolist()}
-    return found | far_buffers(batch, cohort) if len(batch.broadcast.buffers) else found
+def far_parameters(lengths: Tensor, cohort: Sequence[int]) -> dict[int, str]:
+    reason = f"its parameters are over {FAR} times as far from the broadcast model as the cohort's"
+    return dict.fromkeys(_beyond(lengths.cpu()[:, None], cohort, FAR), reason)

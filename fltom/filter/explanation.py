@@ -12,9 +12,9 @@ from torch import Tensor
 from fltom.belief.definition import PROBES, is_forged
 from fltom.core.intention import Verdict
 from fltom.filter.record import RoundRecord
-from fltom.filter.standing import CALM
 from fltom.reasoner.inputs import ReasonerInputs, reasoner_inputs
-from fltom.reasoner.network import HISTORY, THRESHOLD, Reasoner
+from fltom.reasoner.memory import with_pasts
+from fltom.reasoner.network import THRESHOLD, Reasoner, attack_odds
 
 SHOWN = 9  # probes
 AT_ONCE = 500  # clients, over all the variants of a round that are tried together
@@ -75,7 +75,8 @@ class Counterfactual:
         together = groups == groups[rows == self.row].max()
         self.cohort, self.features = rows[together], self.recorded.features[together]
         self.place = self.cohort.tolist().index(self.row)
-        self.past = self.recorded.past_states.split(list(map(len, record.histories.values())))[self.row]
+        pasts = self.recorded.past_states.split(list(map(len, record.histories.values())))
+        self.pasts = [pasts[row] for row in self.cohort]
         self.verified = self.recorded.verified[self.cohort]
         self.claims = self.recorded.claims[self.cohort]
         self.median = self.verified.median(0).values
@@ -94,7 +95,7 @@ class Counterfactual:
         if "claim" in without or not is_forged(self.claims[self.place], own):
             claims[:, self.place] = verified[:, self.place]
         if "figures" in without:
-            features[:, self.place] = self.features.median(0).values
+            features[:, self.place] = self.features.nanmedian(0).values
         if "global" in without:
             certainty[:] = certainty.mean(1, keepdim=True)
         return reasoner_inputs(verified, claims, certainty, features)
@@ -103,12 +104,10 @@ class Counterfactual:
         """The reasoner's log odds of an attack, for each row of `replaced`."""
         found = []
         for part in replaced.split(max(1, AT_ONCE // len(self.cohort))):
-            states = self.reasoner.encode(self.inputs(part, without))[self.place :: len(self.cohort)]
-            ages = torch.arange(HISTORY - 1)
-            earlier = torch.where(ages < len(self.past), len(states) + ages, -1)
-            recent = torch.cat([torch.arange(len(states))[:, None], earlier.expand(len(states), -1)], 1)
-            probabilities = self.reasoner.classify(torch.cat([states, self.past]), recent).double()
-            found.append((probabilities[:, 1:].sum(1) / probabilities[:, 0]).log())
+            inputs = self.inputs(part, without)
+            states = self.reasoner.encode(inputs)
+            logits = self.reasoner.classify(*with_pasts(states, self.pasts * len(part)), inputs.rounds)
+            found.append(attack_odds(logits[self.place :: len(self.cohort)]))
         return torch.cat(found)
 
     def weights(self) -> Tensor:
@@ -164,7 +163,7 @@ def explain(reasoner: Reasoner, record: RoundRecord, client: str, name: str = ""
         )
         return WeighedProbe(int(recorded.proxy_rows[place]), tuple(recorded.spots[place].tolist()), weight, own, usual)
 
-    main, alone = max(shares, key=shares.__getitem__), float((counterfactual.odds(_NONE) + CALM).sigmoid())
+    main, alone = max(shares, key=shares.__getitem__), float(counterfactual.odds(_NONE).sigmoid())
     if (alone > THRESHOLD) != (verdict.score > THRESHOLD) or (verdict.reason and not verdict.flagged):
         summary += f"; the reasoner alone would have scored it {alone:.2f}"
     elif shares[main]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from fltom.belief.definition import Belief
@@ -20,17 +21,17 @@ from fltom.filter.aggregation import clip_to_median, mean_buffers, median_buffer
 from fltom.filter.batch import Batch
 from fltom.filter.explanation import Explanation, explain
 from fltom.filter.features import FeatureExtractor
-from fltom.filter.intake import name_of, receive
+from fltom.filter.intake import name_of, read_sizes, receive
 from fltom.filter.labels import Labels
-from fltom.filter.policy import Fallback, Policy, calibrated_threshold
+from fltom.filter.policy import SPLIT, Fallback, OnSplit, Policy, calibrated_threshold
 from fltom.filter.record import RoundRecord
 from fltom.filter.scoring import Scorer
 from fltom.filter.uploads import UploadReader
 from fltom.reasoner.network import THRESHOLD
-from fltom.reasoner.store import fingerprint, load_reasoner
+from fltom.reasoner.store import fingerprint, load_reasoner, released_reasoner
 
 Id = TypeVar("Id", bound=Hashable)
-STATE_VERSION = 1
+STATE_VERSION = 2
 
 
 class FLToMFilter:
@@ -43,6 +44,8 @@ class FLToMFilter:
         self._ids: dict[str, Hashable] = {}  # those of the last round, by name
         self.reasoner, self.fingerprint = scorer.reasoner, fingerprint(scorer.reasoner)
         self.record: RoundRecord | None = None  # of the round that was last screened
+        self.means, self.split = scorer.means, False
+        self._trusted: frozenset[Hashable] = frozenset()
 
     @classmethod
     def pretrained(
@@ -52,6 +55,7 @@ class FLToMFilter:
         *,
         task: str | None = None,
         labels: Labels | None = None,
+        trusted: Iterable[Hashable] = (),
         reasoner: str | Path | None = None,
         clip: float = 2.0,
         seed: int = 0,
@@ -60,6 +64,7 @@ class FLToMFilter:
         monitor: bool = False,
         on_all_rejected: Fallback = "keep",
         on_error: Fallback = "keep",
+        on_split: OnSplit = "majority",
     ) -> "FLToMFilter":
         """A filter with a frozen, pre-trained reasoner.
 
@@ -69,6 +74,7 @@ class FLToMFilter:
             task: `multi-label` or `regression`, which no output's shape can tell from `classification`. The others are
                 `tokens`, `segmentation` and `detection`, and need not be named.
             labels: The classes of the proxy's first inputs, up to 100, in case label attackers are the majority.
+            trusted: The ids of clients who are known to be honest, for the same case. They are not scored.
             reasoner: `zero-shot` (five intentions, the default), `zero-shot-binary`, or a file from `fltom fit`.
             clip: Admitted updates are shortened to this many times their median length.
             seed: Decides each round's probes.
@@ -77,20 +83,31 @@ class FLToMFilter:
             monitor: Score and log, but admit every upload that can be averaged, and change none.
             on_all_rejected: `keep` the model and warn, `admit` the well-formed uploads and warn, or `raise`.
             on_error: The same choice, for when screening itself fails.
+            on_split: Of two camps that label differently, with no anchor, side with the `majority` or `admit` both.
         """
-        policy = Policy(monitor=monitor, on_all_rejected=on_all_rejected, on_error=on_error)
+        policy = Policy(monitor=monitor, on_all_rejected=on_all_rejected, on_error=on_error, on_split=on_split)
         scorer = Scorer(load_reasoner(reasoner)[0], triggers=triggers)
         guard = cls(FeatureExtractor(model, proxy, labels, task), scorer, policy, clip=clip, seed=seed)
-        guard.threshold = threshold
+        guard.threshold, guard.trusted = threshold, trusted
         return guard
 
     @property
     def threshold(self) -> float:
-        return self._scorer.adjustments.threshold
+        return self._scorer.threshold
 
     @threshold.setter
     def threshold(self, value: float) -> None:
-        self._scorer.adjustments.threshold = checks.fraction("threshold", float(value))
+        self._scorer.threshold = checks.fraction("threshold", float(value))
+
+    @property
+    def trusted(self) -> frozenset[Hashable]:
+        return self._trusted
+
+    @trusted.setter
+    def trusted(self, clients: Iterable[Hashable]) -> None:
+        if isinstance(clients, str | bytes) or not isinstance(clients, Iterable):
+            raise ValueError(f"trusted must be a collection of client ids, such as [{clients!r}]")
+        self._trusted = frozenset(clients)
 
     @property
     def monitor(self) -> bool:
@@ -112,6 +129,8 @@ class FLToMFilter:
         *,
         beliefs: Mapping[Id, Belief | bytes | None] | None = None,
         round: int | None = None,
+        sizes: Mapping[Id, float] | None = None,
+        steps: Mapping[Id, float] | None = None,
     ) -> dict[Id, Verdict]:
         """A verdict on each upload. A malformed upload or claim rejects that client alone.
 
@@ -121,21 +140,29 @@ class FLToMFilter:
             beliefs: The claims of those clients who make one.
             round: The round's number, by default one more than the highest so far. Screening a round again replaces
                 it in the history.
+            sizes: How many samples each client says that it holds. The reasoner checks this against its upload.
+            steps: How many steps it says that it took.
         """
         round, self.record = self._round + 1 if round is None else round, None
         seed, error = self.challenge(round), None
         received = receive(self._features.replica.model, global_state, uploads, beliefs or {}, seed)
         names, self._round = received.names, max(self._round, round)
+        counts, trusted = read_sizes(received.clients, sizes, steps), set(map(name_of, self._trusted))
         try:
-            record = self._scorer.score(round, self._features.extract(global_state, received, seed))
+            record = self._scorer.score(round, self._features.extract(global_state, received, counts, seed), trusted)
         except Exception as caught:
             failed = Verdict.left_out(f"screening failed: {caught}")
             record, error = RoundRecord(round, {names[client]: failed for client in received.clients}, {}, None), caught
         record.verdicts.update({names[client]: verdict for client, verdict in received.refused.items()})
+        anchored = self._features.has_labels or not trusted.isdisjoint(record.label_attackers)
+        self.split = not anchored and sum(record.label_attackers.values()) > SPLIT * max(2, len(record.label_attackers))
+        record.verdicts.update(self._policy.settle(round, record) if self.split else {})
         self.record, self._ids = record, {name: client for client, name in names.items()}
         verdicts = {client: record.verdicts[name] for client, name in names.items()}
         usable = (client for client, upload in received.formed.items() if _finite(upload, global_state))
-        return self._policy.apply(round, verdicts, usable, error)
+        verdicts = self._policy.apply(round, verdicts, usable, error)
+        self.means.admit(round, {names[client]: verdict.admitted for client, verdict in verdicts.items()})
+        return verdicts
 
     def explain(self, client: Hashable) -> Explanation:
         """Why a client got its verdict in the round that was last screened."""
@@ -163,21 +190,30 @@ class FLToMFilter:
             if self.monitor:
                 start = start._replace(buffers=mean_buffers(batch.broadcast, buffers, share))
             else:
-                share = share * clip_to_median(updates, self._clip).cpu()
+                share = share * clip_to_median(updates, self._clip, share)
             if _finite(state := batch.restore(start.moved(combine(share, updates)), global_state), global_state):
                 return state
             warnings.warn("the aggregate overflows its dtype, so the model is kept as it is", RuntimeWarning, 2)
         return {name: tensor.detach().clone() for name, tensor in global_state.items()}
 
     def sanitize(
-        self, global_state: State, uploads: Mapping[Id, State], verdicts: Mapping[Id, Verdict]
+        self,
+        global_state: State,
+        uploads: Mapping[Id, State],
+        verdicts: Mapping[Id, Verdict],
+        *,
+        weights: Mapping[Id, float] | None = None,
     ) -> dict[Id, dict[str, Tensor]]:
-        """The admitted uploads for another aggregator: clipped, and each with the median of their buffers."""
+        """The admitted uploads for another aggregator: clipped, and each with the median of their buffers.
+
+        `weights` are those that it will give them, so that a large site's longer update is not clipped.
+        """
         clients, batch = self._admitted(global_state, uploads, verdicts)
         if self.monitor or not clients:
             return {client: {name: it.detach().clone() for name, it in own.items()} for client, own in clients.items()}
         updates, buffers, counters = batch.sent
-        start, factors = median_buffers(batch.broadcast, buffers, counters), clip_to_median(updates, self._clip)
+        start = median_buffers(batch.broadcast, buffers, counters)
+        factors = clip_to_median(updates, self._clip, shares(list(clients), weights))
         cleaned = {}
         for client, update, factor, sound in zip(clients, updates, factors, finite_rows(updates), strict=True):
             like = {name: tensor for name, tensor in global_state.items() if name in clients[client]}
@@ -209,7 +245,10 @@ class FLToMFilter:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         check_version("the filter's state", state.get("format_version"), STATE_VERSION)
         if state["reasoner"] != self.fingerprint:
-            raise ValueError("this state was saved by a filter with another reasoner: pass that one as `reasoner`")
+            if not released_reasoner(state["reasoner"]):
+                raise ValueError("this state was saved by a filter with another reasoner: pass that one as `reasoner`")
+            # The histories keep their rounds and scores. The states mean nothing to another network.
+            state = {**state, "states": torch.full((len(state["states"]), self.reasoner.width), torch.nan)}
         self._scorer.load_state_dict(state)
         self.record = None
         self._round, self._seed, self.threshold = state["round"], state["seed"], state["threshold"]

@@ -1,9 +1,12 @@
 """The intake: a round's uploads and claims, as rows for the filter or as reasons to refuse them."""
 
-from collections.abc import Hashable, Mapping
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from fltom.belief.definition import BELIEF_VERSION, CHANNELS, PROBES, Belief
@@ -88,3 +91,15 @@ def _claimed(claim: object, seed: int) -> Tensor | str:
     if not is_plain(claim.values) or claim.values.shape != (PROBES, CHANNELS):
         return f"its claim is not a tensor of shape ({PROBES}, {CHANNELS})"
     return ordinary(claim.values, (PROBES, CHANNELS)).detach()
+
+
+def read_sizes(clients: Sequence[Any], *claims: Mapping[Any, object] | None) -> Tensor:
+    """A column for each kind of count. One that is missing, or is no positive and finite number, is NaN."""
+
+    def read(value: Any) -> float:
+        value = value.item() if isinstance(value, Tensor) and value.numel() == 1 else value
+        is_number = isinstance(value, Real)
+        return float(min(value, 1e12)) if is_number and 0 < value < math.inf else math.nan
+
+    rows = [[read((given or {}).get(client)) for given in claims] for client in clients]
+    return torch.tensor(rows, dtype=torch.float64).view(len(clients), len(claims))

@@ -8,9 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from fltom.core import checks
-from fltom.core.intention import Verdict
+from fltom.core.intention import Intention, Verdict
+from fltom.filter.record import RoundRecord
 
 Fallback = Literal["keep", "admit", "raise"]
+OnSplit = Literal["majority", "admit"]
+
+SPLIT = 1 / 3  # of a cohort. Were as many label attackers all to agree, a few more would make them the majority
 
 _log = logging.getLogger("fltom")
 
@@ -22,11 +26,23 @@ class Policy:
     monitor: bool = False
     on_all_rejected: Fallback = "keep"
     on_error: Fallback = "keep"
+    on_split: OnSplit = "majority"
 
     def __post_init__(self) -> None:
-        for name in ("on_all_rejected", "on_error"):
-            if (value := getattr(self, name)) not in get_args(Fallback):
-                raise ValueError(f"{name} must be one of {', '.join(get_args(Fallback))}, not {value!r}")
+        for name, kind in (("on_all_rejected", Fallback), ("on_error", Fallback), ("on_split", OnSplit)):
+            if (value := getattr(self, name)) not in get_args(kind):
+                raise ValueError(f"{name} must be one of {', '.join(get_args(kind))}, not {value!r}")
+
+    def settle(self, round: int, record: RoundRecord) -> dict[str, Verdict]:
+        """Report a cohort in two camps that no anchor tells apart, and return the verdicts that change."""
+        outcome = "both are admitted" if self.on_split == "admit" else "the larger is taken for honest"
+        _log.warning(f"round {round}: the cohort is split into two camps that label differently, and {outcome}")
+        doubted = record.label_attackers if self.on_split == "admit" else {}
+        return {
+            name: Verdict(True, Intention.BENIGN, verdict.score, "it is in one of two camps, and either may be right")
+            for name, verdict in record.verdicts.items()
+            if doubted.get(name, 0) > verdict.score / 2 and verdict.flagged
+        }
 
     def apply(
         self, round: int, verdicts: dict[Any, Verdict], usable: Iterable[Any], error: Exception | None
@@ -56,15 +72,18 @@ class Policy:
 def calibrated_threshold(clean_rounds: Iterable[Mapping[Any, Verdict]], rate: float) -> float:
     """The score that at most this share of further honest ones exceed, if they are like these.
 
+    It is never higher than the scores of at least two clients reach, so that one odd site does not set it.
+
     >>> from fltom import Intention
     >>> calibrated_threshold([{i: Verdict(True, Intention.BENIGN, i / 100) for i in range(1, 20)}], 0.1)
     0.18
     """
     checks.fraction("false_positive_rate", checks.positive("false_positive_rate", rate))
     # A score of exactly 0 or 1 comes from a rule, which no threshold changes.
-    scores = sorted(it.score for verdicts in clean_rounds for it in verdicts.values() if 0 < it.score < 1)
+    scored = [(client, it.score) for verdicts in clean_rounds for client, it in verdicts.items() if 0 < it.score < 1]
+    scores, highest = sorted(it for _, it in scored), sorted(dict(sorted(scored, key=lambda it: it[1])).values())
     rank = max(1, math.ceil((len(scores) + 1) * (1 - rate) - 1e-9))
     if rank > len(scores):
         needed = max(1, math.ceil(1 / rate) - 1)
         raise ValueError(f"a false_positive_rate of {rate} needs {needed} scores, and these rounds hold {len(scores)}")
-    return scores[rank - 1]
+    return min(scores[rank - 1], *highest[-2:])

@@ -1,7 +1,7 @@
 """A round's record: the verdicts and what the reasoner read, kept so that they can be explained."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +11,9 @@ from torch import Tensor
 from fltom.belief.definition import BELIEF_VERSION, check_belief_version
 from fltom.core.intention import Intention, Verdict
 from fltom.core.storage import load_tensors, save_tensors
+from fltom.reasoner.features import widened
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ROUNDED = ("verified", "claims", "past_states", "probabilities")  # as bfloat16, which has the range of a forged claim
 _KEYS = {  # in a file, where they differ from the fields' names
     "members": "seats",
@@ -31,7 +32,7 @@ class RecordedInputs(NamedTuple):
     """The rows are the clients whom the reasoner saw.
 
     Attributes:
-        members: Pairs of a group's number and a row in that group. Without labels, all are in one group.
+        members: Pairs of a group's number and a row in that group. Only version 1 had several groups.
         features: The update features of each pair.
         past_states: The clients' earlier states, one client after another and newest first.
         proxy_rows: For each probe, its row of the proxy.
@@ -58,6 +59,7 @@ class RoundRecord:
     Attributes:
         verdicts: On every client, also those whom a rule rejected unseen.
         histories: For each row of `recorded`, by client: its earlier rounds and scores, newest first.
+        label_attackers: For each of those, the probability that it poisons its data. It is not stored.
         proxy: In a run's files, the digest of the inputs that `recorded` points into.
     """
 
@@ -66,6 +68,7 @@ class RoundRecord:
     histories: dict[str, list[tuple[int, float]]]
     recorded: RecordedInputs | None
     proxy: str | None = None
+    label_attackers: dict[str, float] = field(default_factory=dict)
 
     def save(self, path: Path, reasoner: str) -> None:
         """`reasoner` is the fingerprint of the one that gave the verdicts."""
@@ -83,6 +86,11 @@ class RoundRecord:
             proxy=self.proxy,
         )
 
+    @staticmethod
+    def scored_by(path: Path) -> str:
+        """The fingerprint of a file's reasoner."""
+        return load_tensors(path, kind="case", version=FORMAT_VERSION)[1]["reasoner"]
+
     @classmethod
     def load(cls, path: Path, reasoner: str) -> "RoundRecord":
         tensors, about = load_tensors(path, kind="case", version=FORMAT_VERSION)
@@ -93,6 +101,7 @@ class RoundRecord:
             client: Verdict(**it | {"intention": Intention(it["intention"])})
             for client, it in about["verdicts"].items()
         }
-        widened = {name: it.float() if it.dtype == torch.bfloat16 else it for name, it in tensors.items()}
-        recorded = RecordedInputs(*(widened[_KEYS.get(it, it)] for it in RecordedInputs._fields)) if widened else None
+        floats = {name: it.float() if it.dtype == torch.bfloat16 else it for name, it in tensors.items()}
+        recorded = RecordedInputs(*(floats[_KEYS.get(it, it)] for it in RecordedInputs._fields)) if floats else None
+        recorded = recorded and recorded._replace(features=widened(recorded.features))
         return cls(about["round"], verdicts, about["histories"], recorded, about.get("proxy"))

@@ -1,48 +1,64 @@
 """From a round's features to verdicts, by way of the reasoner."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fltom.belief.definition import LIMIT, is_forged
-from fltom.core.intention import ADMITTED, CLASSES, Verdict
+from fltom.core.intention import ADMITTED, CLASSES, Intention, Verdict
 from fltom.core.rules.geometry import finite_rows
-from fltom.filter.adjustments import Adjustments
-from fltom.filter.distances import far_buffers
+from fltom.filter.distances import far_buffers, far_parameters
 from fltom.filter.duplicates import duplicate_groups
 from fltom.filter.features import Features
 from fltom.filter.record import RecordedInputs, RoundRecord
-from fltom.filter.small_cohorts import Outcomes, StepCheck, unblamed
+from fltom.filter.small_cohorts import StepCheck
+from fltom.filter.triggers import triggered
+from fltom.reasoner.features import features_of
+from fltom.reasoner.features.running import RunningMeans
 from fltom.reasoner.inputs import reasoner_inputs
-from fltom.reasoner.memory import Memory
-from fltom.reasoner.network import Reasoner
-from fltom.reasoner.update_features import update_features
+from fltom.reasoner.memory import Memory, with_pasts
+from fltom.reasoner.network import THRESHOLD, Reasoner, attack_odds, conclude
 
 _UNCHANGED = "it returns the parameters unchanged"
+_IN_WORDS = {
+    Intention.BYZANTINE: "Byzantine poisoning",
+    Intention.BELIEF: "belief poisoning",
+    Intention.DATA: "data poisoning",
+    Intention.BLEND: "a blend of poisoned weights and a forged claim",
+}
+
+
+def _verdict(intention: Intention, score: float) -> Verdict:
+    honest = intention == Intention.BENIGN
+    return Verdict(
+        honest, intention, score, "" if honest else f"its intention is {_IN_WORDS.get(intention, intention)}"
+    )
 
 
 class Scorer:
     """Holds the reasoner and its memory of the clients."""
 
     def __init__(self, reasoner: Reasoner, *, triggers: bool) -> None:
-        self.reasoner, self.memory = reasoner, Memory()
-        self.adjustments, self._steps = Adjustments(reasoner.classes, self.memory, triggers=triggers), StepCheck()
-        self._byzantine = CLASSES[reasoner.classes][1]
+        self.reasoner, self.threshold, self._triggers = reasoner, THRESHOLD, triggers
+        self.memory, self.means, self._steps = Memory(), RunningMeans(), StepCheck()
+        self._intentions = CLASSES[reasoner.classes]
+        self._byzantine = self._intentions[1]
+        self._poisoner = Intention.DATA if Intention.DATA in self._intentions else Intention.MALICIOUS
 
     def state_dict(self) -> dict[str, Any]:
-        return self.memory.state_dict() | self.adjustments.state_dict() | self._steps.state_dict()
+        return self.memory.state_dict() | self.means.state_dict() | self._steps.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for part in (self.memory, self.adjustments, self._steps):
+        for part in (self.memory, self.means, self._steps):
             part.load_state_dict(state)
 
     @torch.no_grad()
-    def score(self, round: int, found: Features) -> RoundRecord:
+    def score(self, round: int, found: Features, trusted: Container[str]) -> RoundRecord:
         self.memory.forget(round)
-        verdicts, outcomes = self._not_finite(found), Outcomes(found)
-        histories, recorded = dict[str, list[tuple[int, float]]](), None
+        verdicts, record = self._not_finite(found), RoundRecord(round, {}, {}, None)
         # In a fixed order, so that not even rounding depends on who arrived first.
         rows = sorted(set(range(len(found.names))) - set(verdicts), key=found.names.__getitem__)
         moved = (found.lengths > 0).tolist()
@@ -50,32 +66,74 @@ class Scorer:
             # An unchanged model is no standard for the others, and gives the reasoner nothing to read.
             if trained := [row for row in rows if moved[row]]:
                 verdicts |= {row: Verdict.left_out(_UNCHANGED) for row in rows if not moved[row]}
-                scored, histories, recorded = self._reason(round, found, trained, outcomes)
+                scored, record = self._reason(round, found, trained, trusted)
                 verdicts |= scored
             else:
                 verdicts |= dict.fromkeys(rows, ADMITTED)
-            verdicts |= self._steps.revised(round, outcomes, {row: verdicts[row] for row in rows})
-        return RoundRecord(round, {name: verdicts[row] for row, name in enumerate(found.names)}, histories, recorded)
+            verdicts |= self._steps.revised(round, found, {row: verdicts[row] for row in rows})
+        return replace(record, verdicts={name: verdicts[row] for row, name in enumerate(found.names)})
 
     def _reason(
-        self, round: int, found: Features, rows: list[int], outcomes: Outcomes
-    ) -> tuple[dict[int, Verdict], dict[str, list[tuple[int, float]]], RecordedInputs]:
+        self, round: int, found: Features, rows: list[int], trusted: Container[str]
+    ) -> tuple[dict[int, Verdict], RoundRecord]:
         """The reasoner reads one of each set of duplicates, as if it were alone. The others are left out."""
         sets = duplicate_groups(found.batch.sent.parameters, rows)
         odd = self._odd_copies(found, sets, rows)
+
+        def doubt(row: int) -> tuple[bool, bool, float]:
+            return row in odd, found.names[row] not in trusted, self.memory.suspicion(found.names[row], round)
+
         for own in (it for it in sets if len(it) > 1):  # the one to keep has no fault of its own, and the best history
-            own.sort(key=lambda row: (row in odd, self.memory.suspicion(found.names[row], round)))
+            own.sort(key=doubt)
         rows, names = [it[0] for it in sets], [found.names[it[0]] for it in sets]
         histories = {name: self.memory.history(name, round) for name in names}
-        grouping = self.adjustments.grouping(round, found, rows)
-        states, recorded = self._encode(round, found, rows, grouping.groups)
-        probabilities = self.reasoner.classify(*self.memory.recall(names, round, states))
-        scored = self.adjustments.verdicts(round, found, rows, grouping, probabilities)
-        if len(rows) == 2:
-            clean = [row for row, name in zip(rows, names, strict=True) if all(it <= 0.5 for _, it in histories[name])]
-            scored |= unblamed(outcomes, scored, clean)
-        copies = self._remember(round, found, sets, states, scored, odd)
-        return copies | scored | self.adjustments.held_back(round, found, grouping, scored), histories, recorded
+        states, logits, recorded = self._read(round, found, rows, trusted)
+        scores, conclusions = attack_odds(logits).sigmoid().tolist(), conclude(logits, self.threshold).tolist()
+        scored = {
+            row: ADMITTED if name in trusted else _verdict(self._intentions[conclusion], score)
+            for row, name, score, conclusion in zip(rows, names, scores, conclusions, strict=True)
+        }
+        scored |= self._overruled(found, scored, trusted)
+        poisoning = logits.double().softmax(1)[:, self._intentions.index(self._poisoner)].tolist()
+        record = RoundRecord(round, {}, histories, recorded, label_attackers=dict(zip(names, poisoning, strict=True)))
+        return self._remember(round, found, sets, states, scored, odd) | scored, record
+
+    def _read(
+        self, round: int, found: Features, rows: list[int], trusted: Container[str]
+    ) -> tuple[Tensor, Tensor, RecordedInputs]:
+        """Each row's state and logits, and what the reasoner read."""
+        probes, names = found.probes, [found.names[row] for row in rows]
+        means = self.means.begin(round, names, probes.classes.cpu())
+        features = features_of(found.observation(rows, trusted), means)
+        self.means.keep(means)
+        verified, certainty = found.verified[rows], probes.global_belief.cpu()
+        claims, pasts = (
+            found.claims[rows].clamp(-1e3 * LIMIT, 1e3 * LIMIT),
+            [self.memory.past(it, round) for it in names],
+        )
+        inputs = reasoner_inputs(verified[None], claims[None], certainty[None], features[None])
+        states = self.reasoner.encode(inputs)
+        logits = self.reasoner.classify(*with_pasts(states, pasts), inputs.rounds)
+        members, past = torch.stack([inputs.rounds, torch.arange(len(rows))], 1), torch.cat([states[:0], *pasts])
+        answers = *probes.kind.places(), *probes.likeliest(found.changes[rows])
+        return states, logits, RecordedInputs(verified, claims, certainty, members, features, past, *answers)
+
+    def _overruled(self, found: Features, verdicts: dict[int, Verdict], trusted: Container[str]) -> dict[int, Verdict]:
+        """The rejections by the hard bound on length, and for triggers."""
+        # A majority of suspects is no standard: beside random parameters, every honest update looks like a trigger.
+        cleared = [row for row, verdict in verdicts.items() if verdict.admitted]
+        cohort = cleared if 0 < 2 * len(cleared) <= len(verdicts) and len(verdicts) > 2 else list(verdicts)
+        far = far_parameters(found.lengths, cohort) | far_buffers(found.buffers, cohort)
+        stamped = triggered(found.stem, found.batch.sent.parameters, cohort) if self._triggers else {}
+        changed = {}
+        for row, verdict in verdicts.items():
+            if found.names[row] in trusted:
+                continue
+            if not verdict.flagged and row in far:
+                changed[row] = Verdict.rejection(far[row], self._byzantine)
+            elif row in stamped and verdict.intention in (Intention.BENIGN, self._poisoner):
+                changed[row] = Verdict.rejection(stamped[row], self._poisoner)
+        return changed
 
     def _not_finite(self, found: Features) -> dict[int, Verdict]:
         broadcast, sent = found.batch.broadcast, found.batch.sent
@@ -94,27 +152,7 @@ class Scorer:
         if not (copies := [row for own in sets if len(own) > 1 for row in own]):
             return {}
         forged = [row for row in copies if is_forged(found.claims[row], found.verified[row])]
-        return far_buffers(found.batch, rows) | dict.fromkeys(forged, "its claim is false")
-
-    def _encode(
-        self, round: int, found: Features, rows: list[int], groups: list[list[int]]
-    ) -> tuple[Tensor, RecordedInputs]:
-        """Each row's state, from the last group that it is in; and what the reasoner read."""
-        probes, updates, model = found.probes, found.batch.sent.parameters, found.batch.broadcast.parameters
-        if found.batch.common is not None:
-            updates, model = updates[:, found.batch.common], model[found.batch.common]
-        verified, certainty = found.verified[rows], probes.global_belief.cpu()
-        claims = found.claims[rows].clamp(-1e3 * LIMIT, 1e3 * LIMIT)
-        states, features = torch.empty(len(rows), self.reasoner.width), []
-        for group in groups:
-            own = [rows[at] for at in group]
-            features.append(update_features(updates, found.lengths, model, found.changes, probes.broadcast_logits, own))
-            inputs = reasoner_inputs(verified[None, group], claims[None, group], certainty[None], features[-1][None])
-            states[group] = self.reasoner.encode(inputs)
-        members = torch.tensor([(number, at) for number, group in enumerate(groups) for at in group])
-        past = torch.cat([states[:0], *(self.memory.past(found.names[row], round) for row in rows)])
-        answers = *probes.kind.places(), *probes.likeliest(found.changes[rows])
-        return states, RecordedInputs(verified, claims, certainty, members, torch.cat(features), past, *answers)
+        return far_buffers(found.buffers, rows) | dict.fromkeys(forged, "its claim is false")
 
     def _remember(
         self,
@@ -132,7 +170,7 @@ class Scorer:
             self.memory.remember(found.names[first], round, state, kept.score)
             reason = f"its upload is a duplicate of that of client {found.names[first]}"
             for row in copies:
-                # It may be the one that was copied, so it is blamed only for what it sent. A copy pays off no debt.
+                # It may be the one that was copied, so it is blamed only for what it sent. A copy mends no history.
                 last = self.memory.last_score(found.names[row], round)
                 score = max(kept.score, 0.5 if last is None else last)
                 if row in odd:

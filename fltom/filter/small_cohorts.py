@@ -1,4 +1,4 @@
-"""Where fewer than three clients are compared or averaged, no median protects. The model and its past stand in."""
+"""The bound on length where fewer than three uploads are averaged. No median protects, so the last steps stand in."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -7,21 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fltom.belief.definition import LIMIT, is_forged
-from fltom.core.intention import Intention, Verdict
-from fltom.filter.distances import step_sizes
+from fltom.belief.definition import LIMIT
+from fltom.core.intention import Verdict
 from fltom.filter.features import Features
 from fltom.reasoner.network import HISTORY
 
 FEWEST = 3  # uploads, for a median that no one of them decides
 UNUSUAL = 4  # times the largest recent step. What an ordinary step does, however skewed, the next ones can undo
-MOST_LOSS = 1 / 3  # of the accuracy that the model has above chance
-LEAST_KNOWN = 0.3  # of such accuracy, as which any less counts: an untrained model has nothing to lose
-MOST_CHANGE = 3  # of the logits, in their own spread
-SATURATED = 10  # a smaller change of logits leaves a softmax some gradient
+MOST_LOSS = 0.15  # of accuracy, by the model's own probabilities; an untrained model has less than that to lose
+MOST_CHANGE = 10  # of the logits, in their spread if that is above 1; a smaller one leaves a softmax some gradient
 PATIENCE = 3  # rounds in a row with nobody admitted; after them it is the model that is taken to be wrong
 _OVERTURNS = "it would overturn the model's answers, and too few clients take part to confirm that"
-_UNLIKE = "it is unlike the only other upload, and two cannot show which of them is at fault"
 
 
 class Outcomes:
@@ -51,19 +47,15 @@ class Outcomes:
         if not after.abs().max() < LIMIT:
             return torch.inf
         spread, change = (float(it.var(-1, correction=0).mean().sqrt()) for it in (before, after - before))
-        moved = change / max(MOST_CHANGE * spread, SATURATED if self.has_probabilities else 1e-6)
         probabilities = before.softmax(-1)  # taken as true, they give the accuracy of any answers
         own, new = probabilities.amax(-1).mean(), probabilities.gather(-1, after.argmax(-1, keepdim=True)).mean()
-        lost = (own - new) / (own - 1 / before.shape[-1]).clamp_min(LEAST_KNOWN)
-        return max(moved, float(lost) / MOST_LOSS)
+        return max(change / max(1, spread) / MOST_CHANGE, float(own - new) / MOST_LOSS)
 
 
-def unblamed(outcomes: Outcomes, verdicts: Mapping[int, Verdict], clean: list[int]) -> dict[int, Verdict]:
-    """Of two clients, one that is flagged only beside the other. `clean` are the rows that were not blamed before."""
-    found = outcomes.found
-    doubted = [row for row in clean if verdicts[row].flagged and not is_forged(found.claims[row], found.verified[row])]
-    excused = [row for row in doubted if not outcomes.has_probabilities or outcomes.harm(row) <= 1]
-    return dict.fromkeys(excused, Verdict.left_out(_UNLIKE, 0.5))
+def _step_sizes(found: Features) -> Tensor:
+    """`(rows, 4)`: how far the parameters, the variances, the other statistics and the whole numbers moved."""
+    counted = (found.batch.sent.counters.double() - found.batch.broadcast.counters).norm(dim=1)
+    return torch.column_stack([found.lengths.cpu(), found.buffers, counted.cpu()])
 
 
 class StepCheck:
@@ -73,22 +65,18 @@ class StepCheck:
         self._sizes: dict[int, list[float]] = {}  # of the latest steps, by round
         self._held: list[int] = []  # the latest rounds, while nobody has passed
 
-    def revised(self, round: int, outcomes: Outcomes, verdicts: Mapping[int, Verdict]) -> dict[int, Verdict]:
+    def revised(self, round: int, found: Features, verdicts: Mapping[int, Verdict]) -> dict[int, Verdict]:
         """The verdicts that change, by row."""
         self._sizes = dict(sorted(it for it in self._sizes.items() if it[0] != round)[-HISTORY:])
         self._held = [it for it in self._held if it < round][-PATIENCE:]
-        sizes, changed = step_sizes(outcomes.found.batch, outcomes.found.lengths), dict[int, Verdict]()
+        outcomes, sizes, changed = Outcomes(found), _step_sizes(found), dict[int, Verdict]()
         if not (admitted := [row for row, verdict in verdicts.items() if verdict.admitted]):
             return changed
         if len(admitted) < FEWEST:
             passed = [row for row in admitted if self._passes(outcomes, sizes, row)]
-            # If the one that two were measured by fails, the other was not the odd one.
-            others = [] if passed else [row for row, verdict in verdicts.items() if verdict.reason == _UNLIKE]
-            passed += [row for row in others if self._passes(outcomes, sizes, row)]
             self._held = [] if passed else [*self._held, round]
             if len(self._held) > PATIENCE:
                 passed = [row for row in admitted if outcomes.harm(row) < torch.inf]
-            changed = {row: Verdict(True, Intention.BENIGN, 0.0) for row in others if row in passed}
             for row in set(admitted) - set(passed):
                 broken = Verdict.rejection("the model gives no finite answer with its weights")
                 changed[row] = broken if outcomes.harm(row) == torch.inf else Verdict.left_out(_OVERTURNS)

@@ -21,6 +21,8 @@ from fltom.filter.uploads import Unreadable
 from fltom.flower.replies import MessageReply, Reply, ResultReply, as_record
 from fltom.flower.wire import CHALLENGE, Keys
 
+STEPS = "num-steps"  # the metric in which a client may say how many it took
+
 
 class FLToMStrategy(Strategy, OlderStrategy):
     """Wraps a strategy of either API, and passes on only the admitted replies: clipped, and with cleaned buffers.
@@ -77,14 +79,19 @@ class FLToMStrategy(Strategy, OlderStrategy):
         for reply in set(readable) - set(usual):
             uploads[reply.client] = Unreadable("its records or metrics are unlike the rest", blamed=outvoted)
         claims = {reply.client: reply.claim for reply in usual}
-        self.verdicts = found = self.guard.screen(self._global, uploads, beliefs=claims, round=round)
+        sizes = {reply.client: reply.examples for reply in usual}
+        steps = {reply.client: reply.metrics[STEPS] for reply in usual if STEPS in reply.metrics}
+        found = self.guard.screen(self._global, uploads, beliefs=claims, round=round, sizes=sizes, steps=steps)
+        self.verdicts = found
         for client, verdict in found.items():
             if verdict.reason:
                 log(INFO, "FLToM %s node %s: %s", "would drop" if verdict.admitted else "drops", client, verdict.reason)
         if self.guard.monitor:
             passed = [reply.changed(reply.examples, None) if reply.claim else reply.original for reply in replies]
         else:
-            cleaned = self.guard.sanitize(self._global, uploads, found)
+            admitted = [reply for reply in usual if found[reply.client].admitted]
+            weights = {reply.client: count for reply, count in zip(admitted, self._counts(admitted), strict=True)}
+            cleaned = self.guard.sanitize(self._global, uploads, found, weights=weights)
             kept = [reply for reply in usual if reply.client in cleaned]
             passed = self._capped(kept, [self._keys.record(cleaned[reply.client]) for reply in kept])
         flagged, total = sum(bool(verdict.reason) for verdict in found.values()), max(1, len(found))
@@ -96,10 +103,13 @@ class FLToMStrategy(Strategy, OlderStrategy):
             "fltom-mean-score": sum(verdict.score for verdict in found.values()) / total,
         }
 
-    def _capped(self, replies: Sequence[Reply], arrays: Sequence[ArrayRecord | None]) -> list[Any]:
+    def _counts(self, replies: Sequence[Reply]) -> list[float]:
         counts = [reply.examples or 1 for reply in replies]
         most = self._max_weight * median_low(counts or [1])
-        return [reply.changed(min(count, most), own) for reply, count, own in zip(replies, counts, arrays, strict=True)]
+        return [min(count, most) for count in counts]
+
+    def _capped(self, replies: Sequence[Reply], arrays: Sequence[ArrayRecord | None]) -> list[Any]:
+        return [it.changed(count, own) for it, count, own in zip(replies, self._counts(replies), arrays, strict=True)]
 
     def _split(self, replies: Iterable[Message]) -> tuple[list[Reply], list[Message]]:
         """The answers, and the errors, which are the wrapped strategy's business."""

@@ -10,20 +10,23 @@ from torch import Tensor
 
 from fltom.belief.definition import BELIEF_VERSION, check_belief_version
 from fltom.core.storage import load_tensors, save_tensors
+from fltom.reasoner.features import widened
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """One way in which a run's rounds could have looked to the server.
+    """One way in which a run could have looked to the server. Each tensor has a row for each entry, by round.
 
     Attributes:
         attack: The attack's name.
-        verified: `(rounds, clients)`: which of the run's beliefs each upload has.
-        claimed: `(rounds, clients)`: which of them each client claims.
-        truth: `(rounds, clients)`: positions among the five intentions.
-        features: `(rounds, clients, UPDATE_FEATURES)`, which depend on the whole cohort.
+        verified: Which of the run's beliefs the upload has.
+        claimed: Which of them the client claims.
+        truth: Its position among the five intentions.
+        features: `(entries, FEATURES)`, which depend on the whole cohort.
+        rounds: Counted from 0.
+        costs: What a wrong verdict costs, beside 1 for an ordinary client.
     """
 
     attack: str
@@ -31,9 +34,22 @@ class Scenario:
     claimed: Tensor
     truth: Tensor
     features: Tensor
+    rounds: Tensor
+    clients: Tensor
+    costs: Tensor
+
+    @classmethod
+    def of_version_1(
+        cls, attack: str, verified: Tensor, claimed: Tensor, truth: Tensor, features: Tensor
+    ) -> "Scenario":
+        """From `(rounds, clients, ...)` tables."""
+        rounds, clients = torch.ones_like(truth).nonzero(as_tuple=True)
+        tables = (it.flatten(0, 1) for it in (verified, claimed, truth, widened(features)))
+        return cls(attack, *tables, rounds, clients, torch.ones(len(rounds)))  # type: ignore[call-arg]
 
 
 _TABLES = {"verified": "verified", "claimed": "claimed", "truth": "truth", "figures": "features"}  # by stored key
+_TABLES |= {name: name for name in ("rounds", "clients", "costs")}
 
 
 def packed(belief: Tensor) -> tuple[Tensor, Tensor]:
@@ -82,8 +98,9 @@ class RecordedRun:
     def load(cls, path: Path) -> "RecordedRun":
         tensors, about = load_tensors(path, kind="corpus", version=FORMAT_VERSION)
         check_belief_version(path, about["belief_version"])
+        make: Any = Scenario.of_version_1 if about["format_version"] == 1 else Scenario
         scenarios = [
-            Scenario(attack, *(tensors.pop(f"{i}/{table}") for table in _TABLES))
+            make(attack, *(tensors.pop(key) for table in _TABLES if (key := f"{i}/{table}") in tensors))
             for i, attack in enumerate(about["scenes"])
         ]
         return cls(**tensors, scenarios=scenarios, recipe=about["recipe"])
@@ -101,14 +118,17 @@ def load_corpus(folder: Path) -> list[RecordedRun]:
 
 def summarise(runs: Sequence[RecordedRun]) -> dict[str, Any]:
     """What these runs hold, and so what a reasoner that is trained on them has seen."""
+    networks = [run.recipe["model"]["network"] for run in runs]
     return {
         "runs": len(runs),
         "entries": sum(run.entries for run in runs),
+        "clean_runs": sum(run.scenarios[0].attack == "none" for run in runs),
         "beliefs": sum(len(run.beliefs) for run in runs),
         "datasets": sorted({run.recipe.get("source", run.recipe["data"]["dataset"]) for run in runs}),
+        "tasks": sorted({run.recipe.get("task", "classification") for run in runs}),
         "classes": sorted({run.recipe["data"]["classes"] for run in runs}),
         "alphas": sorted({str(run.recipe["data"]["alpha"]) for run in runs}),
-        "networks": sorted({run.recipe["model"]["network"] for run in runs}),
+        "networks": sorted({it if isinstance(it, str) else it["class_path"] for it in networks}),
         "optimizers": sorted({run.recipe["model"]["optimizer"] for run in runs}),
         "defenses": sorted({run.recipe["defense"] for run in runs}),
         "attacks": sorted({scenario.attack for run in runs for scenario in run.scenarios}),

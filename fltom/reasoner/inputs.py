@@ -4,19 +4,26 @@ Tensors are `(rounds, clients, ...)`, so that a window of rounds is prepared at 
 feature raises the format version of the reasoner's weights.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fltom.reasoner.update_features import UPDATE_FEATURES
+from fltom.reasoner.features import FEATURES, FIRST_FEATURES, GROUPS, place
 
 NEIGHBORS = 6  # each client attends to itself and to this many nearest beliefs
 PROBE_FEATURES = 10
-CLIENT_FEATURES = 102 + 4 * UPDATE_FEATURES
-CLAIM_FEATURES = 6  # the last of them
+CLAIM_FEATURES = 6
+_LATER = list(GROUPS)[2:]
+_ROW = [group for group, size in GROUPS.items() for _ in range(size)]
+_COMPARED = ["beliefs"] * 20 + _ROW[:FIRST_FEATURES] + ["beliefs"] * 2
+_OWN, _SETTING = ["beliefs"] * 3 + _ROW[1:FIRST_FEATURES], ["beliefs"] * 5 + _ROW[:FIRST_FEATURES] + ["cohort"]
+# What each column of `ReasonerInputs.clients` is computed from. A reasoner of format version 1 reads the first ones.
+FIRST_COLUMNS = ["beliefs"] * 40 + 2 * _COMPARED + _OWN + ["beliefs", "weights", "beliefs", "beliefs"] + _SETTING
+FIRST_COLUMNS += ["claims"] * CLAIM_FEATURES
+COLUMNS = FIRST_COLUMNS + 2 * _ROW[FIRST_FEATURES:] + 2 * _LATER
 EDGE_FEATURES = 4
 TINY = 1e-12
 NOISE = 0.02  # differences below this share are rounding, so a truthful claim and no claim look the same
@@ -27,7 +34,7 @@ class ReasonerInputs(NamedTuple):
 
     Attributes:
         probes: `(nodes, probes, 10)`: the client's channels, the cohort's median ones, and the global belief.
-        clients: `(nodes, CLIENT_FEATURES)`.
+        clients: `(nodes, len(COLUMNS))`.
         edges: `(2, edges)`: from a neighbour to the client.
         relations: `(edges, 4)`.
         rounds: `(nodes,)`: the round that each node belongs to, from 0.
@@ -97,14 +104,39 @@ def _shared_labelling(varying: Tensor) -> Tensor:
     return 2 * torch.stack([agreement, slope], -1)
 
 
+def _later_features(features: Tensor) -> Tensor:
+    """Each by itself and beside the cohort's, or zero if unknown; and whether each group is known, and how odd."""
+    known = ~features[..., [place(group).start for group in _LATER]].isnan()
+    later = features[..., FIRST_FEATURES:FEATURES]
+    deviation = later - later.nanmedian(1, keepdim=True).values
+    deviation = deviation / (deviation.abs().nanmedian(1, keepdim=True).values + 0.25)
+    deviation = _soft(deviation).nan_to_num(0)
+    odd = [2 * it.square().mean(-1, keepdim=True).sqrt() for it in deviation.split([GROUPS[it] for it in _LATER], -1)]
+    return torch.cat([_soft(later).nan_to_num(0), deviation, known.float(), *odd], -1)
+
+
+def without(inputs: ReasonerInputs, groups: Collection[str]) -> ReasonerInputs:
+    """As if these groups of `COLUMNS` were not known. With `graph`, each client attends to itself alone."""
+    inputs = inputs._replace(clients=inputs.clients * torch.tensor([it not in groups for it in COLUMNS]))
+    if "beliefs" in groups:
+        inputs = inputs._replace(probes=torch.zeros_like(inputs.probes))
+    if "weights" in groups:  # the last relation is of the updates' lengths
+        inputs = inputs._replace(relations=F.pad(inputs.relations[:, :-1], (0, 1)))
+    if "graph" in groups or "beliefs" in groups:  # the neighbours are the nearest beliefs
+        loops = inputs.edges[0] == inputs.edges[1]
+        inputs = inputs._replace(edges=inputs.edges[:, loops], relations=torch.zeros_like(inputs.relations[loops]))
+    return inputs
+
+
 def reasoner_inputs(verified: Tensor, claims: Tensor, global_belief: Tensor, features: Tensor) -> ReasonerInputs:
     """
     Args:
         verified: `(rounds, clients, probes, 4)`.
         claims: Likewise. A client that makes no claim has its verified belief here.
         global_belief: `(rounds, probes, 2)`.
-        features: `(rounds, clients, UPDATE_FEATURES)`, from `update_features`.
+        features: `(rounds, clients, FEATURES)`, from `features_of`.
     """
+    later, features = _later_features(features), features[..., :FIRST_FEATURES]
     rounds, count, probes, _ = verified.shape
     channels = verified.mT.contiguous()
     levels = channels.square().mean(-1).sqrt()
@@ -174,6 +206,7 @@ def reasoner_inputs(verified: Tensor, claims: Tensor, global_belief: Tensor, fea
         (levels[..., :1] * means[..., :1] / _typical(levels[..., 1:2])).asinh().clamp(-4, 4),
         setting.expand(-1, count, -1),
         _claim_features(unit, size, cosines, claims),
+        later,
     ]
 
     def of_neighbors(values: Tensor) -> Tensor:

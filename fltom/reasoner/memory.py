@@ -26,6 +26,15 @@ class _Record(NamedTuple):
 _NONE = _Record([], torch.empty(0), [])
 
 
+def with_pasts(states: Tensor, pasts: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """The first two arguments of `Reasoner.classify`. A past state of NaN, which another reasoner left, is skipped."""
+    lengths, ages = torch.tensor([past.shape[0] for past in pasts])[:, None], torch.arange(HISTORY - 1)
+    earlier = torch.where(ages < lengths, len(states) + lengths.cumsum(0) - lengths + ages, -1)
+    held = torch.cat([states, *pasts])
+    earlier = earlier.masked_fill(held[earlier, 0].isnan(), -1)
+    return held.nan_to_num(0), torch.cat([torch.arange(len(states))[:, None], earlier], 1)
+
+
 class Memory:
     """Each client's states from the last rounds in which it took part, however long ago they were."""
 
@@ -56,25 +65,7 @@ class Memory:
         return list(zip(record.rounds, record.scores, strict=True))[start : start + HISTORY - 1]
 
     def last_score(self, client: str, round: int) -> float | None:
-        record = self._records.get(client, _NONE)
-        return next(iter(record.scores[record.after(round - 1) :]), None)
-
-    def scores_of_previous(self, round: int) -> dict[str, float]:
-        """By client, those of the last round before this one."""
-        entries = [
-            (record.rounds[at], client, record.scores[at])
-            for client, record in self._records.items()
-            if (at := record.after(round - 1)) < len(record.rounds)
-        ]
-        last = max((own for own, _, _ in entries), default=None)
-        return {client: score for own, client, score in entries if own == last}
-
-    def recall(self, clients: Sequence[str], round: int, states: Tensor) -> tuple[Tensor, Tensor]:
-        """The arguments of `Reasoner.classify`, given the clients' states in this round."""
-        pasts = [self.past(client, round) for client in clients]
-        lengths, ages = torch.tensor([past.shape[0] for past in pasts])[:, None], torch.arange(HISTORY - 1)
-        earlier = torch.where(ages < lengths, len(clients) + lengths.cumsum(0) - lengths + ages, -1)
-        return torch.cat([states, *pasts]), torch.cat([torch.arange(len(clients))[:, None], earlier], 1)
+        return next((score for _, score in self.history(client, round)), None)
 
     def remember(self, client: str, round: int, state: Tensor, score: float) -> None:
         """Add a round. `state` is one row."""

@@ -2,11 +2,12 @@
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn import TransformerConv, global_mean_pool
+from torch_geometric.nn import TransformerConv, global_add_pool, global_mean_pool
 
 from fltom.core.intention import CLASSES
-from fltom.reasoner.inputs import CLIENT_FEATURES, EDGE_FEATURES, PROBE_FEATURES, ReasonerInputs
+from fltom.reasoner.inputs import COLUMNS, EDGE_FEATURES, FIRST_COLUMNS, PROBE_FEATURES, ReasonerInputs
 
+VERSION = 2  # of the network, and of the format of its weights
 HISTORY = 10  # rounds, the current one among them
 THRESHOLD = 0.5
 HEADS = 4
@@ -20,14 +21,14 @@ def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
 class BeliefModel(nn.Module):
     """Embeds each client's belief. The order of the probes does not matter."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, columns: int) -> None:
         super().__init__()
-        self.probe = nn.Linear(PROBE_FEATURES, 16)
-        self.embed = _mlp(16 + CLIENT_FEATURES, 2 * width, width)
+        self.probe, self._columns = nn.Linear(PROBE_FEATURES, 16), columns
+        self.embed = _mlp(16 + columns, 2 * width, width)
 
     def forward(self, inputs: ReasonerInputs) -> Tensor:
         pooled = self.probe(inputs.probes).relu().mean(1)
-        return self.embed(torch.cat([4 * pooled, inputs.clients], -1))
+        return self.embed(torch.cat([4 * pooled, inputs.clients[:, : self._columns]], -1))
 
 
 class Communication(nn.Module):
@@ -68,33 +69,56 @@ class History(nn.Module):
         return states[recent[:, 0]] + self.merge(torch.cat([now, recalled, present.sum(1, True) ** -0.5], -1))
 
 
+class Comparison(nn.Module):
+    """Sets each client's history beside the other clients': a lone suspect is less often an attacker."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm, self.summary = nn.LayerNorm(width), _mlp(width, width, INNER)
+        self.merge = _mlp(width + INNER, width, width)
+
+    def forward(self, histories: Tensor, rounds: Tensor) -> Tensor:
+        own = self.norm(histories)
+        summaries = self.summary(own)
+        others = (global_add_pool(summaries, rounds)[rounds] - summaries) / (rounds.bincount()[rounds, None] - 0.5)
+        return histories + self.merge(torch.cat([own, others], -1))
+
+
 class Reasoner(nn.Module):
     """Tells the intention of each client in a round.
 
-    `encode` gives each client a state from this round alone. `classify` reads a client's recent states.
+    `encode` gives each client a state from this round alone. `classify` reads the cohort's recent states.
     """
 
-    def __init__(self, classes: int = 5, width: int = 64) -> None:
+    def __init__(self, classes: int = 5, width: int = 64, version: int = VERSION) -> None:
+        """Version 1 reads fewer features, and has no `Comparison`."""
         super().__init__()
         if classes not in CLASSES or width < 1:
             raise ValueError(f"a reasoner has 5 or 2 classes and a positive width, not {classes} and {width}")
-        self.classes, self.width = classes, width
-        self.belief = BeliefModel(width)
+        self.classes, self.width, self.version = classes, width, version
+        self.belief = BeliefModel(width, len(COLUMNS if version > 1 else FIRST_COLUMNS))
         self.communication = Communication(width)
         self.history = History(width)
+        self.comparison = Comparison(width) if version > 1 else None
         self.intention = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, classes))
 
     def encode(self, inputs: ReasonerInputs) -> Tensor:
         return self.communication(self.belief(inputs), inputs)
 
-    def classify(self, states: Tensor, recent: Tensor) -> Tensor:
-        """The probability of each intention. A row of `recent` lists one client's states, newest first; -1 is none."""
-        return self.intention(self.history(states, recent)).softmax(-1)
+    def classify(self, states: Tensor, recent: Tensor, rounds: Tensor) -> Tensor:
+        """The logits of the intentions. A row of `recent` lists one client's states, newest first; -1 is none."""
+        histories = self.history(states, recent)
+        return self.intention(self.comparison(histories, rounds) if self.comparison else histories)
 
     def forward(self, inputs: ReasonerInputs, recent: Tensor) -> Tensor:
-        return self.classify(self.encode(inputs), recent)
+        return self.classify(self.encode(inputs), recent, inputs.rounds)
 
 
-def conclude(probabilities: Tensor, threshold: float = THRESHOLD) -> Tensor:
+def attack_odds(logits: Tensor) -> Tensor:
+    """The log odds of all attacks together. Their sigmoid is a client's score."""
+    return logits[:, 1:].double().logsumexp(1) - logits[:, 0]
+
+
+def conclude(logits: Tensor, threshold: float = THRESHOLD) -> Tensor:
     """Benign unless all attacks together have a probability above the threshold; then the likeliest attack."""
-    return torch.where(1 - probabilities[:, 0].double() <= threshold, 0, 1 + probabilities[:, 1:].argmax(-1))
+    return torch.where(attack_odds(logits).sigmoid() <= threshold, 0, 1 + logits[:, 1:].argmax(-1))

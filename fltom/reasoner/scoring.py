@@ -1,4 +1,4 @@
-"""A reasoner's metrics, from its confusion matrix."""
+"""A reasoner's metrics."""
 
 from torch import Tensor
 
@@ -21,3 +21,26 @@ def rates(confusion: Tensor) -> dict[str, float | None]:
         "true_positive_rate": share(confusion[1:, 1:], confusion[1:]),
         "false_positive_rate": share(confusion[0, 1:], confusion[0]),
     }
+
+
+def reliability(scores: Tensor, attacks: Tensor) -> list[dict[str, float]]:
+    """For each tenth of the scale that holds any scores: how many, their mean, and the share of attackers.
+
+    >>> import torch
+    >>> reliability(torch.tensor([0.25, 0.25, 1.0]), torch.tensor([False, True, True]))[0]
+    {'entries': 2, 'score': 0.25, 'attackers': 0.5}
+    """
+    bins = (10 * scores).long().clamp_max(9)
+    return [
+        {
+            "entries": int(own.sum()),
+            "score": float(scores[own].mean()),
+            "attackers": float(attacks[own].double().mean()),
+        }
+        for own in (bins == it for it in bins.unique())
+    ]
+
+
+def calibration_error(bins: list[dict[str, float]]) -> float:
+    """The mean distance of `reliability`'s scores from their share of attackers."""
+    return sum(it["entries"] * abs(it["score"] - it["attackers"]) for it in bins) / sum(it["entries"] for it in bins)

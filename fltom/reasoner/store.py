@@ -9,10 +9,10 @@ import torch
 
 from fltom.belief.definition import BELIEF_VERSION, check_belief_version
 from fltom.core.storage import load_tensors, save_tensors
-from fltom.reasoner.network import Reasoner
+from fltom.reasoner.network import VERSION, Reasoner
 
-FORMAT_VERSION = 1
 SHIPPED = ("zero-shot", "zero-shot-binary")
+RELEASES = ("7aee0fa",)  # whose shipped reasoners are kept, for the rounds' records and filter states that name them
 
 
 def reasoner_path(name: str | Path | None) -> Path:
@@ -31,15 +31,25 @@ def fingerprint(reasoner: Reasoner) -> str:
 
 def save_reasoner(reasoner: Reasoner, path: Path, recipe: dict[str, Any]) -> None:
     about = {"belief_version": BELIEF_VERSION, "classes": reasoner.classes, "width": reasoner.width, "recipe": recipe}
-    save_tensors(path, reasoner.state_dict(), kind="reasoner", version=FORMAT_VERSION, **about)
+    save_tensors(path, reasoner.state_dict(), kind="reasoner", version=reasoner.version, **about)
 
 
 def load_reasoner(name: str | Path | None) -> tuple[Reasoner, dict[str, Any]]:
     """The frozen reasoner, and the recipe that it was trained by."""
     path = reasoner_path(name)
-    tensors, about = load_tensors(path, kind="reasoner", version=FORMAT_VERSION)
+    tensors, about = load_tensors(path, kind="reasoner", version=VERSION)
     check_belief_version(path, about["belief_version"])
     with torch.random.fork_rng(devices=[]):  # making a network draws from the caller's generator
-        reasoner = Reasoner(about["classes"], about["width"])
+        reasoner = Reasoner(about["classes"], about["width"], about["format_version"])
     reasoner.load_state_dict(tensors)
     return reasoner.eval().requires_grad_(False), about["recipe"]
+
+
+def successors() -> dict[Path, Path]:
+    """For the file of each reasoner that an earlier release shipped, the one that now has its name."""
+    return {reasoner_path(it).with_stem(f"{it}-{release}"): reasoner_path(it) for release in RELEASES for it in SHIPPED}
+
+
+def released_reasoner(wanted: str) -> Reasoner | None:
+    """The reasoner with this fingerprint that an earlier release shipped, if any."""
+    return next((it for it, _ in map(load_reasoner, successors()) if fingerprint(it) == wanted), None)

@@ -51,6 +51,7 @@ class Uploads:
         beliefs: The verified beliefs, computed from the uploaded weights, if the defense set a challenge.
         claims: The beliefs that the clients claim, likewise.
         changes: See `Responses.changes`; likewise.
+        steps: How many steps each took.
     """
 
     clients: Tensor
@@ -62,6 +63,7 @@ class Uploads:
     beliefs: Tensor | None = None
     claims: Tensor | None = None
     changes: Tensor | None = None
+    steps: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.clients)
@@ -96,6 +98,7 @@ class Server:
         proxy: Unlabelled inputs.
         trusted: A few labelled samples: the root set. It may be empty.
         rounds: How many rounds the run is to have.
+        clients: How many there are.
     """
 
     task: Task
@@ -105,6 +108,7 @@ class Server:
     trusted: Samples
     rounds: int
     seed: int
+    clients: int = 0
 
     def probes(self, broadcast: Weights, seed: int) -> RoundProbes:
         return RoundProbes(self.task.probe, self.replica, self.proxy, broadcast, seed)

@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from fltom.cli import fit, run
 from fltom.cli.collect import collect, record
 from fltom.cli.plan import plan_run
+from fltom.datamodules.corpus import split_by_run
 from fltom.reasoner.corpus import load_corpus
 from fltom.reasoner.store import load_reasoner
 
@@ -100,6 +101,15 @@ def test_with_no_corpus_a_small_one_is_collected(monkeypatch, capsys):
 
 def test_a_backdoor_is_recorded_in_the_runs_that_have_its_target():
     recipe = plan_run(
-        0, seed=0, datasets=["digits"], rounds=1, attacks=[{"name": "dba", "target": it} for it in (0, 40)]
+        1, seed=0, datasets=["digits"], rounds=1, attacks=[{"name": "dba", "target": it} for it in (0, 40)]
     )
     assert [scenario.attack for scenario in record(recipe, "unused").scenarios].count("dba") == 1
+
+
+def test_contested_runs_are_a_series_of_their_own_that_leaves_the_held_out_runs_as_they_are(corpus):
+    shutil.copytree(corpus, "corpus")
+    collect(runs=5, rounds=3, contested=1, workers=1)
+    training, held_out = split_by_run(load_corpus(Path("corpus")))
+    assert [run.recipe for run in held_out] == [load_corpus(corpus)[3].recipe]
+    (contested,) = (run for run in training if run.recipe.get("series") == "contested")
+    assert len(contested.scenarios[-1].clients[contested.scenarios[-1].truth > 0].unique()) == 1

@@ -12,6 +12,7 @@ import yaml
 from helpers import REPOSITORY, exported, federate, same_state, table
 
 from fltom.cli import run, sweep
+from fltom.cli.federate import split_names
 from fltom.cli.parser import find_config, read_yaml
 from fltom.cli.workers import in_parallel
 from fltom.reasoner.store import reasoner_path
@@ -143,3 +144,8 @@ def test_workers_are_not_forked_where_there_is_cuda(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(multiprocessing, "get_context", lambda method: asked.append(method) or get_context(method))
     assert list(in_parallel(pow, [2], workers=1)) == [(2, None)] and asked == ["spawn"]
+
+
+def test_a_config_in_the_grid_does_not_overrule_the_keys_before_it():
+    job = sweep._job({"defense": "median", "config": "quickstart.yaml"}, None, Path("out"), lambda *_: [])
+    assert split_names(job.args)[1]["defense"]["class_path"].endswith("Median")

@@ -8,7 +8,6 @@ from helpers import local_step
 from fltom import FLToMFilter, Verdict, extract_belief
 from fltom.filter.explanation import Counterfactual, explain
 from fltom.filter.record import RoundRecord
-from fltom.filter.standing import CALM
 
 
 @pytest.fixture
@@ -41,7 +40,7 @@ def test_a_counterfactual_gives_the_odds_of_the_verdict(world, uploads, labelled
     verdicts = [guard.screen(world.state, uploads) for _ in range(3)][-1]
     for client, verdict in verdicts.items():
         odds = Counterfactual(guard.reasoner, guard.record, repr(client)).odds(torch.zeros(1, 256).bool())
-        assert (odds + CALM).sigmoid().item() == pytest.approx(verdict.score, rel=1e-3)
+        assert odds.sigmoid().item() == pytest.approx(verdict.score, rel=1e-3)
 
 
 def test_the_top_probes_move_the_odds_more_than_random_ones(world, poisoned, guard):
@@ -61,9 +60,9 @@ def test_a_forged_claim_gets_the_blame(world, uploads, guard):
 
 def test_a_verdict_that_the_reasoner_did_not_give_is_not_put_down_to_it(world, uploads, guard):
     verdict = guard.screen(world.state, uploads)["site-0"]
-    guard.record.verdicts["'site-0'"] = Verdict.rejection("of a debt")
+    guard.record.verdicts["'site-0'"] = Verdict.rejection("of a rule")
     assert guard.explain("site-0").summary.endswith(
-        f"debt; the reasoner alone would have scored it {verdict.score:.2f}."
+        f"rule; the reasoner alone would have scored it {verdict.score:.2f}."
     )
     guard.load_state_dict(guard.state_dict())
     with pytest.raises(ValueError, match="screen a round first"):

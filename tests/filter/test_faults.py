@@ -218,7 +218,7 @@ def test_a_tensor_that_one_client_touches_now_and_then_moves_nobodys_features(wo
             uploads[0]["0.weight"] += touch * (round % 2)
             scores.append([it.score for it in guard.screen(state, uploads).values()])
             model.load_state_dict(following)
-        return torch.tensor(scores).logit(), guard.state_dict()["trail 6 means"]
+        return torch.tensor(scores).logit(), guard.state_dict()["means/1/rows/signs"]
 
     plain, touched = run(0), run(1e-6)
     assert plain[1].isfinite().all()
@@ -234,42 +234,32 @@ def test_a_tensor_that_one_client_touches_now_and_then_moves_nobodys_features(wo
         lambda state, uploads: uploads | {"site-3": copy.deepcopy(uploads["site-1"])},
     ],
 )
-def test_an_unchanged_or_copied_upload_blames_nobody_and_leaves_no_debt(world, uploads, guard, first):
+def test_an_unchanged_or_copied_upload_blames_nobody_in_this_round_or_the_next(world, uploads, guard, first):
     assert not blamed(guard.screen(world.state, first(world.state, uploads)))
     assert not rejected(guard.screen(world.state, uploads))
 
 
-def test_copies_of_an_attack_share_its_verdict_and_a_copy_pays_off_no_debt(world, uploads, guard):
+def test_copies_of_an_attack_share_its_verdict_and_a_copy_does_not_take_its_victims_place(world, uploads, guard):
     wild = scrambled(uploads["site-0"])
     for _ in range(3):
         assert blamed(guard.screen(world.state, uploads | {"site-0": wild, "site-1": wild})) == {"site-0", "site-1"}
-    for _ in range(8):
-        guard.screen(world.state, uploads | {"site-1": uploads["site-3"]})
-    assert blamed(guard.screen(world.state, uploads)) == {"site-1"}
+    for _ in range(12):
+        verdicts = guard.screen(world.state, uploads | {"site-1": uploads["site-3"]})
+        assert verdicts["site-3"].admitted and not verdicts["site-1"].admitted
 
 
-def test_clients_who_wait_for_the_labels_are_not_blamed_from_whichever_round(world):
+def test_labels_blame_no_honest_client_of_an_untrained_model_from_whichever_round(world):
     model = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
-    uploads, waiting = trained(model, world.shards[:8]), []
+    uploads = trained(model, world.shards[:8])
     for first in (1, 100):
         guard = FLToMFilter.pretrained(model, world.proxy, labels=world.labels[:100])
-        rounds = [guard.screen(model.state_dict(), uploads, round=first + it) for it in (0, 14, 15)]
-        assert not any(map(blamed, rounds)) and all("waits" in rounds[0][it].reason for it in rejected(rounds[0]))
-        waiting.append([len(rejected(it)) for it in rounds])
-    assert waiting == [[5, 5, 0]] * 2
+        assert not any(rejected(guard.screen(model.state_dict(), uploads, round=first + it)) for it in (0, 14, 15))
 
 
-def test_a_newcomer_who_waits_is_told_so_in_every_round_and_after_a_restart(world, uploads, guard):
-    newcomer, guard.threshold = {"new": uploads.pop("site-9")}, 0.1
-    uploads["site-0"]["1.running_mean"] += 100
-    guard.screen(world.state, uploads)
-    verdicts = []
-    for _ in range(8):
-        verdicts.append(guard.screen(world.state, uploads | newcomer)["new"])
-        state, guard = guard.state_dict(), FLToMFilter.pretrained(world.model, world.proxy)
-        guard.load_state_dict(state)
-    assert not verdicts[1].admitted and verdicts[-1].admitted
-    assert all(it.intention == "benign" and (it.admitted or "it is new, and waits" in it.reason) for it in verdicts)
+def test_an_honest_newcomer_is_admitted_while_an_attacker_is_being_rejected(world, uploads, guard):
+    newcomer = {"new": uploads.pop("site-9")}
+    uploads["site-0"] = scrambled(uploads["site-0"])
+    assert [rejected(guard.screen(world.state, uploads | it)) for it in ({}, newcomer, newcomer)] == [{"site-0"}] * 3
 
 
 def test_a_failure_of_the_server_blames_no_client(world, uploads, guard, monkeypatch):

@@ -3,8 +3,6 @@ import torch
 from helpers import local_step, rejected, simulate
 
 from fltom import FLToMFilter
-from fltom.filter.adjustments import WAIT
-from fltom.filter.labels import Ranking
 
 
 def shifted(world, model, count):
@@ -56,24 +54,7 @@ def test_the_simulator_reads_its_trusted_samples():
         simulate("ls", defense, data={"trusted": 0})
 
 
-def test_one_lucky_round_does_not_put_a_client_among_the_favoured():
-    ranking, clients, fits = Ranking(), list("abcdef"), torch.tensor([5.0, 4, 1, 1, 0, 0])
-    for round in range(1, 6):
-        ranking.panels(round, clients, fits, torch.zeros(6))
-    for _ in range(20):  # screening a round again does not count it twice
-        favoured, others = ranking.panels(6, clients, fits.flip(0), torch.zeros(6))
-    assert favoured == [0, 1] and sorted(at for panel in others for at in panel) == [2, 3, 4, 5]
-
-
-@pytest.mark.parametrize(("found", "alike"), [([0], []), ([0, 2, 3], [0, 1, 2])])
-def test_only_many_poisoners_take_their_like_with_them(found, alike):
-    ranking, clients = Ranking(), list("abcdefgh")
-    ranking.panels(1, clients, torch.arange(8.0), torch.zeros(8))
-    poisoners = torch.isin(torch.arange(8), torch.tensor(found))
-    assert ranking.among(1, clients, poisoners).nonzero().flatten().tolist() == alike
-
-
-def test_a_saved_filter_keeps_its_ranking_and_a_state_without_one_opens(world, tmp_path):
+def test_a_saved_filter_keeps_its_fits_to_the_labels_and_a_state_without_them_opens(world, tmp_path):
     guard, restored, older = (
         FLToMFilter.pretrained(world.model, world.proxy, labels=world.labels[:100]) for _ in "abc"
     )
@@ -81,9 +62,8 @@ def test_a_saved_filter_keeps_its_ranking_and_a_state_without_one_opens(world, t
     guard.screen(world.state, uploads)
     guard.save(tmp_path / "state")
     restored.load(tmp_path / "state")
-    older.load_state_dict({key: value for key, value in guard.state_dict().items() if key != "ranking"})
+    older.load_state_dict({key: value for key, value in guard.state_dict().items() if not key.startswith("means")})
     assert restored.screen(world.state, uploads) == guard.screen(world.state, uploads)
-    assert restored.state_dict()["ranking"] == guard.state_dict()["ranking"]
     assert rejected(older.screen(world.state, uploads)) == set(range(6))
 
 
@@ -100,5 +80,5 @@ def test_labels_do_not_shut_out_for_good_the_holders_of_a_class_that_the_model_l
         }
         verdicts = guard.screen(model.state_dict(), uploads)
         model.load_state_dict(guard.aggregate(model.state_dict(), uploads, verdicts))
-        heard |= {client % 5 for client in set(uploads) - rejected(verdicts) if round >= WAIT}
+        heard |= {client % 5 for client in set(uploads) - rejected(verdicts) if round >= 15}
     assert heard == set(range(5))

@@ -20,7 +20,7 @@ from fltom.defenses.catalogue import DEFENSES
 
 FILTER = "pretrained screen aggregate sanitize explain challenge calibrate save load state_dict load_state_dict"
 METHODS = {
-    "fltom.FLToMFilter": f"{FILTER} threshold monitor",
+    "fltom.FLToMFilter": f"{FILTER} threshold monitor trusted",
     "fltom.Belief": "to_bytes from_bytes",
     "fltom.Verdict": "flagged",
     "fltom.attacks.Attack": "poison craft claim intention state",

@@ -1,0 +1,11 @@
+# The patients' recordings, dealt out at random among ten clients, so that no client has a level of its own.
+data:
+  dataset: own
+  root: data/parkinsons/parkinsons_updrs.data
+  task: regression
+  label_column: total_UPDRS
+  ignore_columns: [motor_UPDRS, "subject#"]
+  clients: 10
+  alpha: iid
+model: {network: mlp, lr: 0.01}
+trainer: {max_epochs: 30}

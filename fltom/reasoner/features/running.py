@@ -1,0 +1,136 @@
+"""The running means of each client's measurements."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+FRESH = 0.2  # a round's share of a running mean, once it is of five rounds
+MOST_ABSENT = 256  # clients whose means are kept while they are away; each takes up to 50 KB
+
+
+@dataclass
+class _Table:
+    """`rows` have a row for each of `clients`, the most recent first; `shared` is about the federation."""
+
+    round: int = 0
+    age: int = 0
+    clients: list[str] = field(default_factory=list)
+    rows: dict[str, Tensor] = field(default_factory=dict)
+    shared: dict[str, Tensor] = field(default_factory=dict)
+
+
+class Means:
+    """One round's clients, with what is kept of them. A value whose shape has changed starts again.
+
+    Attributes:
+        age: How many rounds came before.
+        counts: How many rounds each has been seen in, this one included.
+        absences: How many it has just missed.
+        admitted: `(clients, 2)`: whether it was admitted last time, and the running mean of that; NaN if it is new.
+    """
+
+    def __init__(self, earlier: _Table, round: int, clients: list[str], classes: Tensor) -> None:
+        self._earlier, self.age, places = earlier, earlier.age, {it: at for at, it in enumerate(earlier.clients)}
+        self._new = _Table(round, earlier.age + 1, clients, shared={"classes": classes})
+        self._places = torch.tensor([places.get(client, -1) for client in clients])
+        self._same_classes = torch.equal(earlier.shared.get("classes", classes), classes)
+        ones = torch.ones(len(clients))
+        self.counts = self._new.rows["count"] = self.before("count", 0 * ones) + 1
+        self.absences = (self.age - self.last("age", self.age * ones) - 1).clamp_min(0)
+        self.admitted = self._new.rows["admitted"] = self.before("admitted", torch.full((len(clients), 2), torch.nan))
+
+    def __getitem__(self, name: str) -> Tensor:
+        """A mean that this round has been added to."""
+        return self._new.rows[name]
+
+    def before(self, name: str, default: Tensor) -> Tensor:
+        """Each client's value before this round, or its row of `default`."""
+        held = self._earlier.rows.get(name)
+        if held is None or held.shape[1:] != default.shape[1:]:
+            return default
+        padded = held[self._places]
+        padded[self._places < 0] = torch.nan
+        return torch.where(padded.isnan(), default, padded)
+
+    def now(self, name: str, values: Tensor) -> Tensor:
+        """Keep the values, and return them."""
+        self._new.rows[name] = values
+        return values
+
+    def last(self, name: str, values: Tensor) -> Tensor:
+        """Keep the values, and return the ones before."""
+        return self.before(name, self.now(name, values))
+
+    def add(self, name: str, values: Tensor) -> Tensor:
+        """The running means, with these values. Of a large vocabulary each round has other classes, and no mean."""
+        about_classes = values.ndim == 3 or name == "prior"
+        earlier = values if about_classes and not self._same_classes else self.before(name, values)
+        shares = (1 / self.counts).clamp_min(FRESH).view(-1, *[1] * (values.ndim - 1))
+        return self.now(name, earlier.lerp(values, shares))
+
+    def shared(self, name: str, value: Tensor, share: float) -> Tensor:
+        """Add a value of the whole federation to its running mean, and return the mean before."""
+        held = self._earlier.shared.get(name, value)
+        held = held if held.shape == value.shape else value
+        self._new.shared[name] = held.lerp(value, share)
+        return held
+
+    def table(self) -> _Table:
+        """This round's clients, and the latest of those who are away."""
+        new, earlier, present = self._new, self._earlier, set(self._new.clients)
+        away = [at for at, client in enumerate(earlier.clients) if client not in present][:MOST_ABSENT]
+        rows = dict(new.rows)
+        for name, own in new.rows.items() if away else ():
+            held = earlier.rows.get(name)
+            fits = held is not None and held.shape[1:] == own.shape[1:]
+            kept = held[away] if held is not None and fits else torch.full((len(away), *own.shape[1:]), torch.nan)
+            rows[name] = torch.cat([own, kept])
+        return _Table(new.round, new.age, new.clients + [earlier.clients[at] for at in away], rows, new.shared)
+
+
+class RunningMeans:
+    """Keeps the means before and after the latest round, so that it can be screened again."""
+
+    def __init__(self) -> None:
+        self._before, self._after = _Table(), _Table()
+
+    def begin(self, round: int, clients: list[str], classes: Tensor) -> Means:
+        """A round that is older than the latest has no past. `classes` are those whose logits are kept."""
+        latest = self._after.round if self._after.age else round - 1
+        earlier = self._after if round > latest else self._before if round == latest else _Table()
+        return Means(earlier, round, clients, classes)
+
+    def keep(self, means: Means) -> None:
+        table = means.table()
+        if not self._after.age or table.round > self._after.round:
+            self._before, self._after = self._after, table
+        elif table.round == self._after.round:
+            self._after = table
+
+    def admit(self, round: int, admitted: Mapping[str, bool]) -> None:
+        """Note who reached the model in a round that was kept. A later call replaces an earlier one."""
+        after = self._after
+        if not after.age or after.round != round:
+            return
+        before = Means(self._before, round, after.clients, after.shared["classes"]).admitted
+        now = torch.tensor([float(admitted.get(client, torch.nan)) for client in after.clients])[:, None]
+        noted = torch.where(before.isnan(), now, before).lerp(now, torch.tensor([1, FRESH]))
+        after.rows = after.rows | {"admitted": torch.where(now.isnan(), before, noted)}
+
+    def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = {"means": [[it.round, it.age, list(it.clients)] for it in (self._before, self._after)]}
+        for number, table in enumerate((self._before, self._after)):
+            for part in ("rows", "shared"):
+                state |= {f"means/{number}/{part}/{name}": it for name, it in getattr(table, part).items()}
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """A state of version 1 holds none, so they start."""
+        tables = [_Table(round, age, list(clients)) for round, age, clients in state.get("means", [(0, 0, [])] * 2)]
+        for key in (key for key in state if key.startswith("means/")):
+            _, number, part, name = key.split("/")
+            getattr(tables[int(number)], part)[name] = state[key].cpu()
+        self._before, self._after = tables

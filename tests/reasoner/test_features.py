@@ -1,0 +1,131 @@
+"""Each group of features measures what its name says."""
+
+import pytest
+import torch
+
+from fltom.reasoner.features import FEATURES, GROUPS, features_of, place
+from fltom.reasoner.features.observation import Labelled, Observation
+from fltom.reasoner.features.running import MOST_ABSENT, RunningMeans
+
+NAMES = list("abcdefghijkl")
+CLASSES = torch.arange(256) % 4
+TRUTH = torch.eye(4)[:, CLASSES]
+RESPONSE, LEAD, SUPPORT = (place("trail").start + it for it in (4, 6, 7))  # their running means
+
+
+def observed(updates, weights=None, changes=None, **more):
+    count = len(updates)
+    defaults = {
+        "lengths": updates.norm(dim=1).double(),
+        "towards_model": torch.zeros(count),
+        "shared": updates,
+        "samples": updates,
+        "weights": torch.zeros(updates.shape[1]) if weights is None else weights,
+        "buffers": torch.zeros(count, 2),
+        "changes": torch.randn(count, 4, 256) if changes is None else changes - changes.mean(1, keepdim=True),
+        "logits": 3 * (TRUTH - 0.25),
+        "has_probabilities": True,
+        "sizes": torch.full((count, 2), torch.nan),
+        "trusted": torch.zeros(count, dtype=torch.bool),
+        "labelled": None,
+    }
+    return Observation(**defaults | more)
+
+
+def follow(running, round, seen, names=NAMES):
+    means = running.begin(round, names, torch.arange(4))
+    features = features_of(seen, means)
+    running.keep(means)
+    return features
+
+
+def descend(tamper):
+    """The last features of twelve clients on quadratics with their own optima, at a rate that overshoots."""
+    running, weights, curvature = RunningMeans(), torch.zeros(400), torch.linspace(0.02, 1.95, 400)
+    optima = 3 + 0.5 * torch.randn(len(NAMES), 400)
+    for round in range(1, 13):
+        updates = curvature * (optima - weights) + 0.1 * torch.randn_like(optima)
+        updates[0] = tamper(updates[0], weights)
+        features = follow(running, round, observed(updates, weights))
+        weights = weights + updates[1:].mean(0)
+    return features
+
+
+def test_a_reversed_update_responds_against_the_cohort():
+    responses = descend(lambda own, _: -own)[:, RESPONSE]
+    assert responses[0] < -2 and (responses[1:] > 2).all()
+
+
+def test_a_steady_pull_back_to_the_start_leaves_the_response_and_has_the_least_support():
+    features = descend(lambda own, weights: own - 0.3 * weights.sign())
+    assert (features[:, RESPONSE] > 2).all() and features[:, SUPPORT].argmin() == 0
+
+
+def test_colluders_who_move_weights_that_the_others_leave_alone_lead():
+    running, weights = RunningMeans(), torch.zeros(400)
+    for round in range(1, 13):
+        updates = (0.1 + torch.randn(12, 400)) * (torch.arange(400) >= 20)
+        updates[:3, :20] = 0.5
+        leads = follow(running, round, observed(updates, weights))[:, LEAD]
+        weights = weights + updates.mean(0)
+    assert leads[:3].min() > leads[3:].max() + 1
+
+
+def test_copies_cannot_turn_the_cohorts_response_round():
+    running, names = RunningMeans(), list(map(str, range(24)))
+    for round in range(1, 9):
+        shared = torch.randn(400)
+        updates = torch.cat([-shared.expand(8, -1), 0.6 * shared + torch.randn(16, 400)])
+        responses = follow(running, round, observed(updates), names)[:, RESPONSE]
+    assert (responses[:8] < 0).all() and (responses[8:] > 0).all()
+
+
+def labellings(shifters):
+    """Each client raises the class that it gives a probe; the first ones give the next."""
+    own = torch.stack([TRUTH.roll(int(client < shifters), 0) for client in range(12)])
+    return own * torch.rand(12, 4, 1) + 0.3 * torch.randn(12, 4, 256)
+
+
+def test_the_larger_camp_gets_the_votes_and_an_anchor_tells_the_true_one():
+    running, trusted = RunningMeans(), torch.arange(12) >= 10
+    for round in range(1, 5):
+        changes = labellings(8)
+        labelled = Labelled(changes[..., :100], torch.zeros(4, 100), TRUTH[:, :100])
+        features = follow(
+            running, round, observed(torch.randn(12, 99), None, changes, trusted=trusted, labelled=labelled)
+        )
+    larger, by_clients, by_labels = (
+        features[:, it] for it in (place("camps").start + 20, place("trusted").start + 5, place("labels").start + 3)
+    )
+    assert larger[:8].mean() > 0 > larger[8:].max()
+    assert by_clients[8:].min() > by_clients[:8].max() and by_labels[8:].min() > by_labels[:8].max()
+
+
+def test_a_client_that_merges_two_classes_stands_out_in_their_pair():
+    changes = 0.2 * labellings(0)
+    changes[0, 1] += TRUTH[2]
+    changes[0, 2] -= TRUTH[2]
+    peculiar = follow(RunningMeans(), 1, observed(torch.randn(12, 99), None, changes))[:, place("pairs").start + 2]
+    assert peculiar[0] > 2 * peculiar[1:].max()
+
+
+@pytest.mark.parametrize("count", [1, 2, 12])
+def test_only_what_is_not_known_is_nan(count):
+    running, names = RunningMeans(), NAMES[:count]
+    first = follow(running, 1, observed(torch.randn(count, 9)), names)
+    running.admit(1, {name: name != "a" for name in names})
+    second = follow(running, 2, observed(torch.randn(count, 9), sizes=torch.ones(count, 2)), names)
+    unknown = [[group for group in GROUPS if it[:, place(group)].isnan().any()] for it in (first, second)]
+    assert unknown == [["trail", "admission", "sizes", "trusted", "labels"], ["trusted", "labels"]]
+    assert second.shape == (count, FEATURES) and second[:, place("admission").start].tolist() == [2] + [0] * (count - 1)
+
+
+def test_a_client_that_is_away_keeps_its_means_until_many_others_have_come():
+    def counts(strangers):
+        running = RunningMeans()
+        for round, names in enumerate([["a"], list(map(str, range(strangers))), ["b"]], 1):
+            follow(running, round, observed(torch.randn(len(names), 9)), names)
+        means = running.begin(4, ["a", "b"], torch.arange(4))
+        return means.counts.tolist(), means.absences.tolist()
+
+    assert counts(5) == ([2, 2], [2, 0]) and counts(MOST_ABSENT) == ([1, 2], [0, 0])
