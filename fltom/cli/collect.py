@@ -18,7 +18,7 @@ from fltom.callbacks.exploration import Exploration
 from fltom.callbacks.federated_round import FederatedRound
 from fltom.cli.names import ATTACK, name_and_options
 from fltom.cli.parser import Parser, with_config_paths
-from fltom.cli.plan import DetectionRuns, plan_contested_run, plan_detection_run, plan_run
+from fltom.cli.plan import DetectionRuns, plan_contested_run, plan_detection_run, plan_run, plan_targeted_run
 from fltom.cli.workers import cores, in_parallel
 from fltom.core import checks
 from fltom.datamodules.detection.tiling import Tiling
@@ -135,6 +135,7 @@ def collect(
     rounds: int = 14,
     datasets: tuple[str, ...] = ("digits",),
     contested: int = 0,
+    targeted: int = 0,
     detection: DetectionRuns = DetectionRuns(),  # noqa: B008 (it is frozen)
     attacks: tuple[str | dict[str, Any], ...] = (),
     root: str = "data",
@@ -151,6 +152,7 @@ def collect(
         rounds: The most rounds that each has.
         datasets: The data sets whose pre-training splits the tasks on images are cut from.
         contested: Further runs, of larger cohorts in which up to two thirds shift their labels.
+        targeted: Further runs, in which a class is renamed or a regression is biased.
         detection: Further runs, which train a detector.
         attacks: More attacks to record in every run, each written as for --attack.
         root: The folder that holds the data sets' files.
@@ -160,7 +162,11 @@ def collect(
         workers: How many runs to simulate at once. By default, one for each core.
     """
     checks.at_least("runs", 0 if checks.at_least("detection.runs", 0, detection.runs) else 1, runs)
-    checks.at_least("contested", 0, contested)
+    series = {
+        "": (plan_run, runs),
+        "contested-": (plan_contested_run, checks.at_least("contested", 0, contested)),
+        "targeted-": (plan_targeted_run, checks.at_least("targeted", 0, targeted)),
+    }
     checks.at_least("detection.rounds", 1, detection.rounds)
     checks.at_least("rounds", 1, rounds)
     checks.at_least("the number of datasets", 1, len(datasets))
@@ -175,8 +181,8 @@ def collect(
         data.load()
     shared: dict[str, Any] = {"seed": seed, "attacks": attacks}
     plans = [
-        (f"{series}{n:05}", plan(n, datasets=datasets, rounds=rounds, **shared), root)
-        for series, plan, count in (("", plan_run, runs), ("contested-", plan_contested_run, contested))
+        (f"{prefix}{n:05}", plan(n, datasets=datasets, rounds=rounds, **shared), root)
+        for prefix, (plan, count) in series.items()
         for n in range(count)
     ]
     if detection.runs:

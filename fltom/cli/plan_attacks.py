@@ -103,3 +103,16 @@ def draw_contest(draw: random.Random, classes: int, *, anchored: bool) -> list[d
         (quiet[0][1] if draw.random() < 0.5 else one_of(quiet), 0.01),
     ]
     return [{"attack": attack, "malicious": round(share, 2), "schedule": {}} for attack, share in planned]
+
+
+def draw_targeted(draw: random.Random, task: str, classes: int) -> list[dict[str, Any]]:
+    """Three attacks of one kind, each with its own classes or size. In half of the runs the real one is left out."""
+
+    def attack() -> dict[str, Any]:
+        if task == "regression":
+            return {"name": "bias", "size": draw.choice([-1, 1]) * between(draw, 0.7, 3)}
+        source, target = draw.sample(range(classes), 2)
+        return {"name": "rename", "source": source, "target": target}
+
+    planned = [attack() if draw.random() < 0.5 else "none", attack(), attack()]
+    return [{"attack": it, "malicious": round(draw.uniform(0.1, 0.35), 2), "schedule": {}} for it in planned]

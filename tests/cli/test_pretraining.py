@@ -106,10 +106,11 @@ def test_a_backdoor_is_recorded_in_the_runs_that_have_its_target():
     assert [scenario.attack for scenario in record(recipe, "unused").scenarios].count("dba") == 1
 
 
-def test_contested_runs_are_a_series_of_their_own_that_leaves_the_held_out_runs_as_they_are(corpus):
+def test_further_series_leave_the_held_out_runs_as_they_are(corpus):
     shutil.copytree(corpus, "corpus")
-    collect(runs=5, rounds=3, contested=1, workers=1)
+    collect(runs=5, rounds=3, contested=1, targeted=1, workers=1)
     training, held_out = split_by_run(load_corpus(Path("corpus")))
     assert [run.recipe for run in held_out] == [load_corpus(corpus)[3].recipe]
-    (contested,) = (run for run in training if run.recipe.get("series") == "contested")
+    contested, targeted = (run for run in training if "series" in run.recipe)
+    assert targeted.scenarios[-1].attack in ("rename", "bias")
     assert len(contested.scenarios[-1].clients[contested.scenarios[-1].truth > 0].unique()) == 1
