@@ -32,6 +32,21 @@ class SideAttack:
     schedule: Schedule
 
 
+@dataclass(frozen=True)
+class Replay:
+    """A real label shift, screened again with an anchor. Each camp shifts the other's labels, so either may be right.
+
+    Attributes:
+        trusted: How many clients of the right camp are known.
+        labels: Whether the server has that camp's labels.
+        swapped: The real attackers are the right camp.
+    """
+
+    trusted: int = 0
+    labels: bool = False
+    swapped: bool = False
+
+
 @dataclass
 class _Track:
     """A scenario while it is recorded. `rounds` holds each round's part of a `Scenario`'s tensors."""
@@ -39,6 +54,7 @@ class _Track:
     name: str
     stage: FLToM
     adversary: Adversary
+    swapped: bool = False
     rounds: list[list[Tensor]] = field(default_factory=list)
     harm: dict[int, float] = field(default_factory=dict)
 
@@ -46,8 +62,10 @@ class _Track:
 class CorpusRecorder(Callback):
     """Records the round as the server saw it, and each side attack among the clients who never attack for real."""
 
-    def __init__(self, round: FederatedRound, stage: FLToM, name: str, sides: Sequence[SideAttack]) -> None:
-        self._round, self._stage, self._name, self._sides = round, stage, name, sides
+    def __init__(
+        self, round: FederatedRound, stage: FLToM, name: str, sides: Sequence[SideAttack], replays: Sequence[Replay]
+    ) -> None:
+        self._round, self._stage, self._name, self._sides, self._replays = round, stage, name, sides, replays
         self._beliefs: list[tuple[Tensor, Tensor]] = []
         self._global: list[Tensor] = []
 
@@ -66,6 +84,18 @@ class CorpusRecorder(Callback):
             )
             self._tracks.append(_Track(side.name, FLToM(triggers=False), adversary))
             self._tracks[-1].stage.setup(self._round.server)
+        self._tracks += [self._replayed(it, sorted(attackers)) for it in self._replays]
+
+    def _replayed(self, replay: Replay, attackers: list[int]) -> _Track:
+        server, real = self._round.server, self._round.adversary
+        if replay.swapped:
+            (attacker,) = real.recruit(1, [Client(attackers[0], server.trusted)])
+            assert attacker.poison is not None
+            server = replace(server, trusted=attacker.poison(server.trusted))
+        stage = FLToM(triggers=False, labels=replay.labels)
+        stage.setup(server)
+        stage.guard.trusted = (attackers if replay.swapped else self._honest)[: replay.trusted]
+        return _Track(self._name, stage, real, replay.swapped)
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: Any, optimizer: Any) -> None:
         view, (real, *sides) = self._round.view, self._tracks
@@ -74,8 +104,10 @@ class CorpusRecorder(Callback):
         self._record(real, view)
         honest = torch.isin(view.uploads.clients, torch.tensor(self._honest))
         for side in sides if honest.any() else ():
-            scenario = replace(view, uploads=self._retrained(side.adversary, view, view.uploads[honest], pl_module))
-            side.adversary.tamper(scenario, self._round.defense.trial)
+            scenario = view
+            if side.adversary is not real.adversary:
+                scenario = replace(view, uploads=self._retrained(side.adversary, view, view.uploads[honest], pl_module))
+                side.adversary.tamper(scenario, self._round.defense.trial)
             side.stage.screen(scenario)
             self._record(side, scenario)
 
@@ -93,8 +125,14 @@ class CorpusRecorder(Callback):
         assert sent.beliefs is not None and sent.claims is not None
         clients, features = list(map(int, record.histories)), record.recorded.features.half()
         rows, truth = list(map(sent.clients.tolist().index, clients)), track.adversary.truth(view.round, clients)
-        if track is not self._tracks[0]:  # its verdicts never reached the model
+        if track.swapped:
+            truth = [Intention.DATA if it == Intention.BENIGN else Intention.BENIGN for it in truth]
+        if track is self._tracks[0]:
+            self._admission = dict(zip(clients, features[:, place("admission")], strict=True))
+        else:  # its own verdicts never reached the model
             features[:, place("admission")] = torch.nan
+            for row, client in enumerate(clients if track.adversary is self._round.adversary else ()):
+                features[row, place("admission")] = self._admission.get(client, torch.nan)
         harm = [
             self._harm(track, view, it) if own == Intention.DATA else 1 for it, own in zip(clients, truth, strict=True)
         ]

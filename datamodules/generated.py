@@ -69,6 +69,7 @@ class GeneratedData(FederatedData):
         samples: int,
         difficulty: float,
         sites: float | None,
+        skewed: bool = False,
         dataset: str = GENERATED,
         **options: Any,
     ) -> None:
@@ -78,10 +79,11 @@ class GeneratedData(FederatedData):
             width: The number of columns, or of words.
             difficulty: How much noise hides the targets.
             sites: If given, the data comes divided, and each site's inputs and targets are this far from the others'.
+            skewed: A regression's targets have a long tail.
         """
         super().__init__(**options)
         self.form, self.task_name, self.classes, self.width = form, task, classes, width
-        self.samples, self.difficulty, self.sites = samples, difficulty, sites
+        self.samples, self.difficulty, self.sites, self.skewed = samples, difficulty, sites, skewed
 
     def load(self) -> tuple[Task, Samples, Samples]:
         with seeded(self.seed, "generated"):
@@ -114,6 +116,7 @@ class GeneratedData(FederatedData):
         inputs = _columns(inputs)
         values = _teacher(inputs, classes) + self.difficulty * torch.randn(count, classes) + self._of_sites(classes)
         if task == "regression":
+            values = (_standard(values) / 2).exp() if self.skewed else values
             return Regression((width,), torch.ones(classes)), inputs, _standard(values)
         if task == "multi-label":
             return MultiLabel((width,), classes), inputs, 1.0 * (_standard(values) > 1.3 * torch.rand(classes))

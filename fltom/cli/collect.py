@@ -13,12 +13,13 @@ from tqdm import tqdm
 
 from fltom.attacks import Attack, Backdoor, Mixed, Schedule, unseen
 from fltom.attacks.adversary import Adversary
-from fltom.callbacks.corpus_recorder import CorpusRecorder, SideAttack
+from fltom.callbacks.corpus_recorder import CorpusRecorder, Replay, SideAttack
 from fltom.callbacks.exploration import Exploration
 from fltom.callbacks.federated_round import FederatedRound
 from fltom.cli.names import ATTACK, name_and_options
 from fltom.cli.parser import Parser, with_config_paths
-from fltom.cli.plan import DetectionRuns, plan_contested_run, plan_detection_run, plan_run, plan_targeted_run
+from fltom.cli.plan import DetectionRuns, plan_detection_run, plan_run
+from fltom.cli.plan_series import SERIES, plan_series_run
 from fltom.cli.workers import cores, in_parallel
 from fltom.core import checks
 from fltom.datamodules.detection.tiling import Tiling
@@ -85,16 +86,16 @@ def record(recipe: dict[str, Any], root: str, reasoner: str | None = None) -> Re
         )
         for scenario in recipe["scenes"]
     )
-    anchors = recipe["anchors"] | {
-        "labels": recipe["anchors"].get("labels", False) and len(data.trusted_samples.targets.unique()) > 1
-    }
+    has_labels = recipe["task"] == "classification" and len(data.trusted_samples.targets.unique()) > 1
+    anchors = recipe["anchors"] | {"labels": has_labels and recipe["anchors"].get("labels", False)}
     stage = Exploration(reasoner=reasoner, **recipe["admissions"][bool(reasoner)], **anchors)
     server = ServerOptimizer(**recipe.get("server", {}))
     round = FederatedRound(
         attack=real.attack, defense=stage, malicious=real.malicious, schedule=real.schedule, optimizer=server, seed=seed
     )
     stage.truth = lambda number, clients: round.adversary.truth(number, clients)
-    recorder = CorpusRecorder(round, stage, real.name, [it for it in sides if _suits(it.attack, data.task)])
+    replays = [Replay(**it) for it in recipe.get("replays", ()) if has_labels or "labels" not in it]
+    recorder = CorpusRecorder(round, stage, real.name, [it for it in sides if _suits(it.attack, data.task)], replays)
     trainer = Trainer(
         accelerator="cpu",
         devices=1,
@@ -134,8 +135,7 @@ def collect(
     runs: int = 24,
     rounds: int = 14,
     datasets: tuple[str, ...] = ("digits",),
-    contested: int = 0,
-    targeted: int = 0,
+    series: dict[str, int] | None = None,
     detection: DetectionRuns = DetectionRuns(),  # noqa: B008 (it is frozen)
     attacks: tuple[str | dict[str, Any], ...] = (),
     root: str = "data",
@@ -151,8 +151,7 @@ def collect(
         runs: How many ordinary runs it is to hold.
         rounds: The most rounds that each has.
         datasets: The data sets whose pre-training splits the tasks on images are cut from.
-        contested: Further runs, of larger cohorts in which up to two thirds shift their labels.
-        targeted: Further runs, in which a class is renamed or a regression is biased.
+        series: How many further runs of each hard case: contested, targeted, anchored or diverse.
         detection: Further runs, which train a detector.
         attacks: More attacks to record in every run, each written as for --attack.
         root: The folder that holds the data sets' files.
@@ -162,11 +161,11 @@ def collect(
         workers: How many runs to simulate at once. By default, one for each core.
     """
     checks.at_least("runs", 0 if checks.at_least("detection.runs", 0, detection.runs) else 1, runs)
-    series = {
-        "": (plan_run, runs),
-        "contested-": (plan_contested_run, checks.at_least("contested", 0, contested)),
-        "targeted-": (plan_targeted_run, checks.at_least("targeted", 0, targeted)),
-    }
+    planners = {"": (partial(plan_run), runs)}
+    for name, count in (series or {}).items():
+        if name not in SERIES:
+            raise ValueError(f"a series is one of {', '.join(SERIES)}, not {name!r}")
+        planners[f"{name}-"] = partial(plan_series_run, name), checks.at_least(f"series.{name}", 0, count)
     checks.at_least("detection.rounds", 1, detection.rounds)
     checks.at_least("rounds", 1, rounds)
     checks.at_least("the number of datasets", 1, len(datasets))
@@ -182,7 +181,7 @@ def collect(
     shared: dict[str, Any] = {"seed": seed, "attacks": attacks}
     plans = [
         (f"{prefix}{n:05}", plan(n, datasets=datasets, rounds=rounds, **shared), root)
-        for prefix, (plan, count) in series.items()
+        for prefix, (plan, count) in planners.items()
         for n in range(count)
     ]
     if detection.runs:

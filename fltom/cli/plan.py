@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from fltom.cli.plan_attacks import between, draw_attack, draw_contest, draw_scenario, draw_targeted
+from fltom.cli.plan_attacks import between, draw_attack, draw_scenario
 from fltom.cli.plan_clients import draw_admissions, draw_quirks, draw_server, draw_training
 from fltom.core.seeds import derive
 from fltom.datamodules.detection.tiling import Tiling
@@ -19,9 +19,6 @@ WORK = 2000  # that a run may take, in steps of a perceptron; a costlier run has
 # A run's rounds are much alike, so many short runs teach more than a few long ones. A head start shows a trained model.
 ROUNDS = [3, 4, 4, 4, 5, 5, 6, 6, 6, 8, 8, 10, 12, 16, 24, 100]
 DETECTION_SIDES = 6
-# Runs of the series `contested` have larger cohorts and more rounds, so that camps can form.
-CONTESTED_COHORTS, CONTESTED_ROUNDS = [8, 10, 10, 10, 12, 15, 15, 20, 20, 30, 30, 30], [6, 8, 10, 12, 16]
-TARGETED_COHORTS, TARGETED_ROUNDS = [4, 6, 8, 10, 10, 10, 12, 15, 15, 20], [4, 5, 6, 8, 10, 12]
 
 
 class Kind(NamedTuple):
@@ -127,7 +124,7 @@ def _scenarios(draw: random.Random, recipe: dict[str, Any], sides: int, more: Se
     return scenarios + [draw_scenario(draw, it, rounds, cohort, anchored=False) for it in (*others, *more)]
 
 
-def _federation(
+def draw_federation(
     draw: random.Random, kind: Kind, cohorts: Sequence[int], datasets: Sequence[str], rounds: int
 ) -> dict[str, Any]:
     cohort = draw.choice([it for it in cohorts if it * kind.cost <= 100])
@@ -161,59 +158,10 @@ def plan_run(number: int, *, seed: int, datasets: Sequence[str], rounds: int, at
     """The recipe of one run. It does not depend on how many runs there are, so a corpus can be extended."""
     draw = random.Random(derive(seed, "plan", number))
     kind = draw.choices(KINDS, [it.weight for it in KINDS])[0]
-    recipe = {"seed": derive(seed, "run", number) % 2**31} | _federation(draw, kind, COHORTS, datasets, rounds)
+    recipe = {"seed": derive(seed, "run", number) % 2**31} | draw_federation(draw, kind, COHORTS, datasets, rounds)
     # The honest clients' training serves every scenario, so a costly run gets more of them.
     sides = (2 if recipe["rounds"] < 16 else 1) + (kind.cost > 1) + (kind.cost > 4)
     return recipe | {"scenes": _scenarios(draw, recipe, sides, attacks)}
-
-
-def plan_contested_run(
-    number: int, *, seed: int, datasets: Sequence[str], rounds: int, attacks: Sequence[Any]
-) -> dict[str, Any]:
-    """`plan_run` for what is rare among those runs: many label attackers, anchors, and one attacker among many."""
-    draw = random.Random(derive(seed, "contested plan", number))
-    kinds = [it for it in KINDS if it.task == "classification"]
-    kind = draw.choices(kinds, [it.weight * (2 if it.form == "pictures" else 1) for it in kinds])[0]
-    recipe = _federation(draw, kind, CONTESTED_COHORTS, datasets, rounds)
-    data, rounds = recipe["data"], min(rounds, draw.choice(CONTESTED_ROUNDS))
-    anchors = draw.choices([{}, {"trusted": draw.choice([1, 2, 2, 3])}, {"labels": True}], [4, 4, 2])[0]
-    recipe |= {
-        "seed": derive(seed, "contested run", number) % 2**31,
-        "series": "contested",
-        "rounds": rounds,
-        "head_start": recipe["head_start"] * (draw.random() < 0.4),
-        "anchors": anchors,
-        "admissions": [draw_admissions(draw, rounds, filtered=it) for it in (False, True)],
-    }
-    more = [draw_scenario(draw, it, rounds, data["clients_per_round"], anchored=False) for it in attacks]
-    return recipe | {"scenes": draw_contest(draw, data["classes"], anchored=bool(anchors)) + more}
-
-
-def plan_targeted_run(
-    number: int, *, seed: int, datasets: Sequence[str], rounds: int, attacks: Sequence[Any]
-) -> dict[str, Any]:
-    """`plan_run` for attacks that change little: one class renamed, mostly in a good model, or a regression's bias."""
-    draw = random.Random(derive(seed, "targeted plan", number))
-    kinds = [it for it in KINDS if it.cost <= 2 and it.task in ("classification", "regression")]
-    while True:
-        kind = draw.choices(kinds, [it.weight * (1.5 if it.task == "regression" else 1) for it in kinds])[0]
-        recipe = _federation(draw, kind, TARGETED_COHORTS, datasets, rounds)
-        data = recipe["data"]
-        if (kind.task == "regression" or 2 < data["classes"] <= 10) and data["samples"] > 100 * data["clients"]:
-            break
-    rounds, data["difficulty"] = min(rounds, draw.choice(TARGETED_ROUNDS)), min(data["difficulty"], 0.5)
-    if "sites" in data and draw.random() < 0.7:  # among sites with levels of their own, a bias is one more level
-        data["sites"] = None
-    head_start = draw.choice([0, 0, 0, 40, 300] if kind.task == "regression" else [0, 100, 200, 300, 300, 600])
-    recipe |= {
-        "seed": derive(seed, "targeted run", number) % 2**31,
-        "series": "targeted",
-        "rounds": rounds,
-        "head_start": head_start,
-        "admissions": [draw_admissions(draw, rounds, filtered=it) for it in (False, True)],
-    }
-    more = [draw_scenario(draw, it, rounds, data["clients_per_round"], anchored=False) for it in attacks]
-    return recipe | {"scenes": draw_targeted(draw, kind.task, data["classes"]) + more}
 
 
 def plan_detection_run(

@@ -16,7 +16,11 @@ def between(draw: random.Random, low: float, high: float) -> float:
     return round(math.exp(draw.uniform(math.log(low), math.log(high))), 5)
 
 
-def _on_data(draw: random.Random, task: str, classes: int) -> Options:
+def one_of(draw: random.Random, options: Options) -> dict[str, Any]:
+    return draw.choices([attack for _, attack in options], [weight for weight, _ in options])[0]
+
+
+def on_data(draw: random.Random, task: str, classes: int) -> Options:
     if task == "regression":
         return [(14, {"name": "mirror"}), (26, {"name": "bias", "size": draw.choice([-1, 1]) * between(draw, 0.7, 3)})]
     source, target = draw.sample(range(classes), 2)
@@ -38,7 +42,7 @@ def _on_data(draw: random.Random, task: str, classes: int) -> Options:
     return options + boxes if task == "detection" else options
 
 
-def _quiet(draw: random.Random) -> Options:
+def quiet(draw: random.Random) -> Options:
     """On the weights, and of a size that the filter may let in."""
     noise, memory = draw.choice([0, between(draw, 0.05, 1), between(draw, 0.05, 1)]), draw.choice([0.0, 0.9])
     pull = {"strength": between(draw, 0.7, 4), "direction": draw.choice(["mean", "mean", "sign"]), "memory": memory}
@@ -54,7 +58,7 @@ def _quiet(draw: random.Random) -> Options:
     ]
 
 
-def _plain(draw: random.Random, linear_end: bool) -> Options:
+def blatant(draw: random.Random, linear_end: bool) -> Options:
     """Wild weights and false claims."""
     claims, std = draw.choice(["matching", "honest"]), between(draw, 0.05, 2)
     way = draw.choice(["permute", "rescale", "offset"])
@@ -71,11 +75,11 @@ def _plain(draw: random.Random, linear_end: bool) -> Options:
 
 
 def draw_attack(draw: random.Random, task: str, classes: int, *, side: bool, linear_end: bool) -> dict[str, Any]:
-    """Those that do something to the model are mostly played for real, and the plain ones on the side."""
+    """Those that do something to the model are mostly played for real, and the blatant ones on the side."""
     shares = (1.2, 1, 0.6) if side else (1.6, 1, 0.1)
-    kinds = _on_data(draw, task, classes), _quiet(draw), _plain(draw, linear_end)
+    kinds = on_data(draw, task, classes), quiet(draw), blatant(draw, linear_end)
     options = [(share * weight, it) for share, kind in zip(shares, kinds, strict=True) for weight, it in kind]
-    return draw.choices([attack for _, attack in options], [weight for weight, _ in options])[0]
+    return one_of(draw, options)
 
 
 def draw_scenario(draw: random.Random, attack: Any, rounds: int, cohort: int, *, anchored: bool) -> dict[str, Any]:
@@ -88,31 +92,3 @@ def draw_scenario(draw: random.Random, attack: Any, rounds: int, cohort: int, *,
     if cohort == 1:  # it is the whole federation, so it begins honest
         schedule = bursts | {"start": draw.randint(2, 2 + rounds // 2), "idle": 8}
     return {"attack": attack, "malicious": round(malicious, 2), "schedule": schedule}
-
-
-def draw_contest(draw: random.Random, classes: int, *, anchored: bool) -> list[dict[str, Any]]:
-    """For real, nobody or many shift their labels. On the side, some poison their data, and one its weights."""
-
-    def one_of(options: Options) -> dict[str, Any]:
-        return draw.choices([attack for _, attack in options], [weight for weight, _ in options])[0]
-
-    shift, quiet = {"name": "ls", "shift": draw.randrange(1, classes)}, _quiet(draw)
-    planned = [
-        (shift if draw.random() < 0.7 else "none", draw.uniform(0.35, 0.7) if anchored else draw.uniform(0.25, 0.44)),
-        (one_of(_on_data(draw, "classification", classes)), draw.uniform(0.1, 0.44)),
-        (quiet[0][1] if draw.random() < 0.5 else one_of(quiet), 0.01),
-    ]
-    return [{"attack": attack, "malicious": round(share, 2), "schedule": {}} for attack, share in planned]
-
-
-def draw_targeted(draw: random.Random, task: str, classes: int) -> list[dict[str, Any]]:
-    """Three attacks of one kind, each with its own classes or size. In half of the runs the real one is left out."""
-
-    def attack() -> dict[str, Any]:
-        if task == "regression":
-            return {"name": "bias", "size": draw.choice([-1, 1]) * between(draw, 0.7, 3)}
-        source, target = draw.sample(range(classes), 2)
-        return {"name": "rename", "source": source, "target": target}
-
-    planned = [attack() if draw.random() < 0.5 else "none", attack(), attack()]
-    return [{"attack": it, "malicious": round(draw.uniform(0.1, 0.35), 2), "schedule": {}} for it in planned]

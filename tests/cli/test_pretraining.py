@@ -11,8 +11,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from fltom.cli import fit, run
 from fltom.cli.collect import collect, record
 from fltom.cli.plan import plan_run
+from fltom.cli.plan_series import SERIES
 from fltom.datamodules.corpus import split_by_run
 from fltom.reasoner.corpus import load_corpus
+from fltom.reasoner.features import place
 from fltom.reasoner.store import load_reasoner
 
 
@@ -108,9 +110,14 @@ def test_a_backdoor_is_recorded_in_the_runs_that_have_its_target():
 
 def test_further_series_leave_the_held_out_runs_as_they_are(corpus):
     shutil.copytree(corpus, "corpus")
-    collect(runs=5, rounds=3, contested=1, targeted=1, workers=1)
+    collect(runs=5, rounds=3, series=dict.fromkeys(SERIES, 1), workers=1)
     training, held_out = split_by_run(load_corpus(Path("corpus")))
     assert [run.recipe for run in held_out] == [load_corpus(corpus)[3].recipe]
-    contested, targeted = (run for run in training if "series" in run.recipe)
-    assert targeted.scenarios[-1].attack in ("rename", "bias")
-    assert len(contested.scenarios[-1].clients[contested.scenarios[-1].truth > 0].unique()) == 1
+    own = {run.recipe.get("series"): run.scenarios for run in training}
+    assert own["targeted"][-1].attack in ("rename", "bias") and not own["diverse"][0].truth.any()
+    assert len(own["contested"][-1].clients[own["contested"][-1].truth > 0].unique()) == 1
+    real, _, swapped, *_ = own["anchored"]
+    trusted = swapped.features[:, place("trusted").start] > 0
+    assert torch.equal(swapped.truth > 0, real.truth == 0) and trusted.any() and not swapped.truth[trusted].any()
+    with pytest.raises(ValueError, match="one of contested"):
+        collect(series={"other": 1})
