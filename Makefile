@@ -43,17 +43,19 @@ define pretrain
 	cp "$$(ls -t $(basename $@)/version_*/reasoner.safetensors | head -n 1)" $@
 endef
 
+EARLY := --model.width 64 --model.lr 0.004
+
 $(WEIGHTS)/pass-1.safetensors: | install
-	$(COLLECT) --runs 850 --detection.runs 0 --reasoner null
-	$(call pretrain,6,)
+	$(COLLECT) --runs 550 --series '{contested: 120}' --detection.runs 0 --reasoner null
+	$(call pretrain,8,$(EARLY))
 
 $(WEIGHTS)/pass-2.safetensors: $(WEIGHTS)/pass-1.safetensors
-	$(COLLECT) --runs 1500 --detection.runs 0 --reasoner $<
-	$(call pretrain,6,)
+	$(COLLECT) --series '{contested: 260, targeted: 180}' --detection.runs 0 --reasoner $<
+	$(call pretrain,12,$(EARLY))
 
 $(WEIGHTS)/zero-shot.safetensors: $(WEIGHTS)/pass-2.safetensors
 	$(COLLECT) --reasoner $<
-	$(call pretrain,16,)
+	$(call pretrain,20,)
 
 $(WEIGHTS)/zero-shot-binary.safetensors: $(WEIGHTS)/zero-shot.safetensors
 	$(call pretrain,1,--model.classes 2 --model.weights $< --model.lr 0.001)

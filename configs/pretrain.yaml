@@ -2,14 +2,15 @@
 seed_everything: 0
 model:
   classes: 5
-  lr: 0.004
+  width: 96
+  lr: 0.003
   attacker_weight: 1.0
 data:
   corpus: corpus
   batch_size: 16  # windows in one step over all devices together, not per device
 trainer:
   devices: auto  # every GPU, under DDP when there are several
-  max_epochs: 16
+  max_epochs: 20
   gradient_clip_val: 1.0
   log_every_n_steps: 10
   default_root_dir: runs/pretrain
