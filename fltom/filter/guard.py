@@ -154,8 +154,9 @@ class FLToMFilter:
             failed = Verdict.left_out(f"screening failed: {caught}")
             record, error = RoundRecord(round, {names[client]: failed for client in received.clients}, {}, None), caught
         record.verdicts.update({names[client]: verdict for client, verdict in received.refused.items()})
-        anchored = self._features.has_labels or not trusted.isdisjoint(record.label_attackers)
-        self.split = not anchored and sum(record.label_attackers.values()) > SPLIT * max(2, len(record.label_attackers))
+        poisoners = record.label_attackers
+        anchored = self._features.has_labels or not trusted.isdisjoint(poisoners)
+        self.split = not anchored and len(poisoners) > 1 and sum(poisoners.values()) > SPLIT * len(poisoners)
         record.verdicts.update(self._policy.settle(round, record) if self.split else {})
         self.record, self._ids = record, {name: client for client, name in names.items()}
         verdicts = {client: record.verdicts[name] for client, name in names.items()}

@@ -14,7 +14,7 @@ from fltom.filter.distances import far_buffers, far_parameters
 from fltom.filter.duplicates import duplicate_groups
 from fltom.filter.features import Features
 from fltom.filter.record import RecordedInputs, RoundRecord
-from fltom.filter.small_cohorts import StepCheck
+from fltom.filter.small_cohorts import FEWEST, StepCheck
 from fltom.filter.triggers import triggered
 from fltom.reasoner.features import features_of
 from fltom.reasoner.features.running import RunningMeans
@@ -23,6 +23,7 @@ from fltom.reasoner.memory import Memory, with_pasts
 from fltom.reasoner.network import THRESHOLD, Reasoner, attack_odds, conclude
 
 _UNCHANGED = "it returns the parameters unchanged"
+_ALONE = "it disagrees with the model, and no other client takes part to tell which is right"
 _IN_WORDS = {
     Intention.BYZANTINE: "Byzantine poisoning",
     Intention.BELIEF: "belief poisoning",
@@ -93,7 +94,7 @@ class Scorer:
             row: ADMITTED if name in trusted else _verdict(self._intentions[conclusion], score)
             for row, name, score, conclusion in zip(rows, names, scores, conclusions, strict=True)
         }
-        scored |= self._overruled(found, scored, trusted)
+        scored |= self._overruled(found, scored, trusted) if len(rows) >= FEWEST else self._of_few(scored)
         poisoning = logits.double().softmax(1)[:, self._intentions.index(self._poisoner)].tolist()
         record = RoundRecord(round, {}, histories, recorded, label_attackers=dict(zip(names, poisoning, strict=True)))
         return self._remember(round, found, sets, states, scored, odd) | scored, record
@@ -122,7 +123,7 @@ class Scorer:
         """The rejections by the hard bound on length, and for triggers."""
         # A majority of suspects is no standard: beside random parameters, every honest update looks like a trigger.
         cleared = [row for row, verdict in verdicts.items() if verdict.admitted]
-        cohort = cleared if 0 < 2 * len(cleared) <= len(verdicts) and len(verdicts) > 2 else list(verdicts)
+        cohort = cleared if 0 < 2 * len(cleared) <= len(verdicts) else list(verdicts)
         far = far_parameters(found.lengths, cohort) | far_buffers(found.buffers, cohort)
         stamped = triggered(found.stem, found.batch.sent.parameters, cohort) if self._triggers else {}
         changed = {}
@@ -134,6 +135,14 @@ class Scorer:
             elif row in stamped and verdict.intention in (Intention.BENIGN, self._poisoner):
                 changed[row] = Verdict.rejection(stamped[row], self._poisoner)
         return changed
+
+    def _of_few(self, verdicts: dict[int, Verdict]) -> dict[int, Verdict]:
+        """Where a lone upload and the model disagree, either may be wrong. `StepCheck` has the last word on it."""
+        return {
+            row: Verdict(True, Intention.BENIGN, verdict.score, _ALONE)
+            for row, verdict in verdicts.items()
+            if len(verdicts) == 1 and verdict.intention in (self._byzantine, self._poisoner)
+        }
 
     def _not_finite(self, found: Features) -> dict[int, Verdict]:
         broadcast, sent = found.batch.broadcast, found.batch.sent

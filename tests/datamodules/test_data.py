@@ -131,7 +131,9 @@ def test_a_noisy_or_foreign_proxy_changes_nothing_else(served):
 
 @pytest.mark.parametrize("classes", [2, 7, 40])
 def test_corpus_tasks_use_only_the_pre_training_split(classes):
-    data = VariedData(classes=classes, samples=900, difficulty=1.0, label_noise=0.1, form="pictures", clients=5)
+    data = VariedData(
+        classes=classes, samples=900, difficulty=1.0, label_noise=0.1, form="pictures", task="classification", clients=5
+    )
     data.setup("fit")
     assert set(torch.cat([shard.ids for shard in data.shards]).tolist()) <= set(split_ids(1797)["pretrain"].tolist())
     assert torch.cat([shard.targets for shard in data.shards]).unique().tolist() == list(range(classes))
