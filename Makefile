@@ -32,7 +32,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The shipped weights, from nothing. Each pass adds runs to the corpus under the reasoner of the pass before, and trains anew.
+# The shipped weights, from nothing. Each pass adds runs to the corpus under the reasoner of the pass before, and trains.
 WEIGHTS := runs/weights
 COLLECT := $(BIN)/fltom collect --config corpus.yaml --data.root $(DATA) --data.download true --detection.root $(DATA)/nwpu-voc
 
@@ -53,9 +53,13 @@ $(WEIGHTS)/pass-2.safetensors: $(WEIGHTS)/pass-1.safetensors
 	$(COLLECT) --series '{contested: 260, targeted: 180}' --detection.runs 0 --reasoner $<
 	$(call pretrain,12,$(EARLY))
 
-$(WEIGHTS)/zero-shot.safetensors: $(WEIGHTS)/pass-2.safetensors
-	$(COLLECT) --reasoner $<
+$(WEIGHTS)/pass-3.safetensors: $(WEIGHTS)/pass-2.safetensors
+	$(COLLECT) --series '{contested: 260, targeted: 180, anchored: 200, diverse: 320}' --reasoner $<
 	$(call pretrain,20,)
+
+$(WEIGHTS)/zero-shot.safetensors: $(WEIGHTS)/pass-3.safetensors
+	$(COLLECT) --reasoner $<
+	$(call pretrain,5,--model.weights $< --model.lr 0.0015)
 
 $(WEIGHTS)/zero-shot-binary.safetensors: $(WEIGHTS)/zero-shot.safetensors
 	$(call pretrain,1,--model.classes 2 --model.weights $< --model.lr 0.001)

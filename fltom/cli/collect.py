@@ -151,7 +151,7 @@ def collect(
         runs: How many ordinary runs it is to hold.
         rounds: The most rounds that each has.
         datasets: The data sets whose pre-training splits the tasks on images are cut from.
-        series: How many further runs of each hard case: contested, targeted, anchored or diverse.
+        series: Further runs of each hard case: contested, targeted, anchored, diverse, skewed, outnumbered.
         detection: Further runs, which train a detector.
         attacks: More attacks to record in every run, each written as for --attack.
         root: The folder that holds the data sets' files.

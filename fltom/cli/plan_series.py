@@ -111,7 +111,43 @@ def _diverse(draw: random.Random, federation: Federation) -> Planned:
     return recipe, lambda: [("none", 0), (one_of(draw, quiet(draw) + blatant(draw, False)), draw.uniform(0.1, 0.3))]
 
 
-SERIES = {"contested": _contested, "targeted": _targeted, "anchored": _anchored, "diverse": _diverse}
+def _skewed(draw: random.Random, federation: Federation) -> Planned:
+    """The clean twin of `anchored`, mostly with few classes to a client. Without it, such a cohort means an attack."""
+    kinds = [it for it in _CLASSIFIERS if it.cost <= 2]
+    while True:
+        recipe = federation(_kind(draw, kinds, lambda it: 5 if it.cost > 1 else 1), [10, 15, 20, 20, 30, 30, 30])
+        data = recipe["data"]
+        if data["classes"] > 4 and 100 * data["clients"] < data["samples"]:
+            break
+    data["alpha"], recipe["rounds"] = (
+        draw.choice([0.05, 0.1, 0.1, 0.1, 0.2, 0.3, 0.5]),
+        draw.choice([8, 10, 12, 14, 20]),
+    )
+    recipe["head_start"] *= draw.random() < 0.6
+    shift = {"name": "ls", "shift": draw.randrange(1, data["classes"])}
+    return recipe, lambda: [("none", 0), *[(shift, draw.uniform(0.05, 0.25))] * (draw.random() < 0.5)]
+
+
+def _outnumbered(draw: random.Random, federation: Federation) -> Planned:
+    """On the side, a majority sends random parameters, so that the cohort's median is one of them."""
+    recipe = federation(_kind(draw, [it for it in KINDS if it.cost <= 2], lambda it: it.cost), [4, 6, 10, 15, 20, 30])
+    recipe["rounds"] = draw.choice([1, 2, 3])
+
+    def attack() -> Any:
+        claims = {"name": "rnp", "claims": draw.choice(["matching", "matching", "honest"])}
+        return (claims if draw.random() < 0.8 else {"name": "+km"}) | {"std": between(draw, 0.05, 2)}
+
+    return recipe, lambda: [("none", 0), *((attack(), draw.uniform(0.5, 0.8)) for _ in range(2))]
+
+
+SERIES = {
+    "contested": _contested,
+    "targeted": _targeted,
+    "anchored": _anchored,
+    "diverse": _diverse,
+    "skewed": _skewed,
+    "outnumbered": _outnumbered,
+}
 
 
 def plan_series_run(
