@@ -59,10 +59,10 @@ $(WEIGHTS)/pass-3.safetensors: $(WEIGHTS)/pass-2.safetensors
 
 $(WEIGHTS)/zero-shot.safetensors: $(WEIGHTS)/pass-3.safetensors
 	$(COLLECT) --reasoner $<
-	$(call pretrain,5,--model.weights $< --model.lr 0.0015)
+	$(call pretrain,5,--model.weights $< --model.lr 0.0015 --model.attacker_weight 1.6)
 
 $(WEIGHTS)/zero-shot-binary.safetensors: $(WEIGHTS)/zero-shot.safetensors
-	$(call pretrain,1,--model.classes 2 --model.weights $< --model.lr 0.001)
+	$(call pretrain,1,--model.classes 2 --model.weights $< --model.lr 0.001 --model.attacker_weight 1.6)
 
 weights: $(WEIGHTS)/zero-shot.safetensors $(WEIGHTS)/zero-shot-binary.safetensors
 	cp $^ fltom/reasoner/weights/

@@ -60,8 +60,10 @@ def test_the_field_table_takes_each_gap_within_a_seed(benchmark_module, capsys):
     scores = {("oracle", "1"): 90, ("oracle", "2"): 50, ("fltom", "1"): 87, ("fedavg", "1"): 70, ("fedavg", "2"): 40}
     shared = {"federation": "a", "attack": "ls", "caught": "80", "dropped": "1", "most_missed": "", "sole_recall": ""}
     rows = [shared | {"defense": defense, "seed": seed, "score": str(it)} for (defense, seed), it in scores.items()]
-    benchmark_module("field.table").print_table(rows)
-    assert "| a | `ls` | 2 | 70.0 | -3.0 | -15.0 | 80.0 | 1.0 |" in capsys.readouterr().out
+    benchmark_module("field.table").print_table([*rows, rows[0] | {"defense": "fltom(trusted=2)"}])
+    shown = capsys.readouterr().out
+    assert "| a | `ls` | 2 | 70.0 | -3.0 | -15.0 | 80.0 | 1.0 |" in shown
+    assert "| a | `ls`, `fltom(trusted=2)` | 2 | 70.0 | +0.0 | -15.0 |" in shown
 
 
 @pytest.mark.parametrize("name", ["field/sweep.yaml", "real-table.yaml", "karimireddy-table.yaml"])

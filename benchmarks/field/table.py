@@ -64,8 +64,11 @@ def print_table(rows: list[dict[str, str]]) -> None:
     """Means over seeds. A gap is to `oracle` with the same seed, or to `fedavg` if nobody attacks."""
     runs: dict[tuple[str, str], dict[str, dict[str, dict[str, str]]]] = defaultdict(lambda: defaultdict(dict))
     for row in rows:
-        runs[row["federation"], row["attack"]][row["defense"]][row["seed"]] = row
-    defenses = [it for it in dict.fromkeys(row["defense"] for row in rows) if it != "oracle"]
+        runs[row["federation"], f"`{row['attack']}`"][row["defense"]][row["seed"]] = row
+    for (federation, attack), own in list(runs.items()):  # FLToM with options gets a row of its own
+        for variant in (it for it in own if it.startswith("fltom(")):
+            runs[federation, f"{attack}, `{variant}`"] |= own | {"fltom": own[variant]}
+    defenses = [it for it in dict.fromkeys(row["defense"] for row in rows) if it != "oracle" and "(" not in it]
     worst = dict.fromkeys(defenses, 0.0)
 
     def mean(by_seed: dict[str, dict[str, str]], column: str) -> str:
@@ -84,7 +87,7 @@ def print_table(rows: list[dict[str, str]]) -> None:
     ]
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     for (federation, attack), own in runs.items():
-        best, gaps = own["fedavg" if attack == "none" else "oracle"], []
+        best, gaps = own["fedavg" if attack == "`none`" else "oracle"], []
         for defense in defenses:
             pairs = [(it["score"], best[seed]["score"]) for seed, it in own[defense].items() if seed in best]
             gap = fmean(float(ours or "-inf") - float(theirs) for ours, theirs in pairs) if pairs else None
@@ -92,7 +95,7 @@ def print_table(rows: list[dict[str, str]]) -> None:
             recall = mean(own[defense], "sole_recall")
             gaps.append(("" if gap is None else f"{gap:+z.1f}") + (recall and f" (recall {recall})"))
         rates = (mean(own["fltom"], column) for column in ("caught", "dropped", "most_missed"))
-        print(f"| {' | '.join([federation, f'`{attack}`', str(len(best)), mean(best, 'score'), *gaps, *rates])} |")
+        print(f"| {' | '.join([federation, attack, str(len(best)), mean(best, 'score'), *gaps, *rates])} |")
     print(f"| Worst row | | | | {' | '.join(f'{it:+z.1f}' for it in worst.values())} | | | |")
 
 

@@ -39,7 +39,10 @@ class Fit(Command):
         super().prepare()
 
     def own_callbacks(self) -> list[Callback]:
-        self.best = BestReasoner(self.folder, MONITOR, self.settings())
+        settings = self.settings()
+        if start := settings["model"]["weights"]:  # a reasoner is handed on, so it names no folder
+            settings["model"]["weights"] = Path(start).name
+        self.best = BestReasoner(self.folder, MONITOR, settings)
         return [self.best]
 
 

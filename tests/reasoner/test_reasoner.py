@@ -108,7 +108,8 @@ def test_the_shipped_weights_keep_to_their_recipe(name, classes):
     assert training["entries"] >= 80_000 and len(training["networks"]) >= 3
     assert min(len(training[key]) for key in ("classes", "alphas", "optimizers")) >= 2
     assert training["defenses"] == ["fltom", "oracle"] and len(training["tasks"]) == 6
-    assert 0.45 < training["clean_runs"] / training["runs"] < 0.55
+    assert 0.5 <= training["clean_runs"] / training["runs"] < 0.6  # three of the further series have no real attack
+    assert "/" not in json.dumps(recipe)
 
 
 def test_no_planned_run_holds_an_excluded_attack():
@@ -116,6 +117,7 @@ def test_no_planned_run_holds_an_excluded_attack():
     attacks = {name_and_options(scenario["attack"])[0] for plan in plans for scenario in plan["scenes"]}
     assert {"rnp", "noisy-belief", "ls", "+mi"} <= attacks and not attacks & NEVER_TRAINED_ON
     assert "spread" not in json.dumps([plan["scenes"] for plan in plans])
+    assert 0.45 < sum(plan["scenes"][0]["attack"] == "none" for plan in plans) / len(plans) < 0.6
 
 
 @pytest.mark.parametrize(
