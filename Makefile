@@ -125,7 +125,7 @@ reproduce: install
 	$(BIN)/python benchmarks/claims.py runs/reproduce | tee runs/reproduce/claims.md
 
 visdrone: install
-	$(BIN)/fltom collect --config visdrone-corpus.yaml --detection.root $(DATA)/visdrone
+	$(BIN)/fltom collect --config visdrone-corpus.yaml --detection.root $(DATA)/visdrone --reasoner null
 	$(BIN)/fltom evaluate --corpus corpus-visdrone --split all
 	$(BIN)/fltom evaluate --corpus corpus-visdrone --split all --reasoner zero-shot-binary
 

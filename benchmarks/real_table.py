@@ -35,9 +35,9 @@ def naive(data: FederatedData) -> tuple[str, Callable[[Tensor], Tensor]]:
 
 def shown(values: list[float], metric: str) -> str:
     """In percent, or in the metric's own unit."""
-    if metric not in ("rmse", "perplexity"):
+    if not values or metric not in ("rmse", "perplexity"):
         return spread([100 * it for it in values]) if len(values) != 1 else f"{100 * values[0]:.1f}"
-    if not max(values, default=0) < 1e4:
+    if not max(values) < 1e4:
         return "diverges"
     return f"{fmean(values):.2f}" + (f" ± {stdev(values):.2f}" if len(values) > 1 else "")
 

@@ -181,5 +181,9 @@ def local_step(model, inputs, targets, steps=5, lr=0.05):
     return model
 
 
+def blamed(verdicts):
+    return {client for client, verdict in verdicts.items() if verdict.flagged}
+
+
 def rejected(verdicts):
     return {client for client, verdict in verdicts.items() if not verdict.admitted}

@@ -35,7 +35,8 @@ class Policy:
 
     def settle(self, round: int, record: RoundRecord) -> dict[str, Verdict]:
         """Report a cohort in two camps that no anchor tells apart, and return the verdicts that change."""
-        outcome = "both are admitted" if self.on_split == "admit" else "the larger is taken for honest"
+        both = self.on_split == "admit" or len(record.label_attackers) == 2
+        outcome = "both are admitted" if both else "the larger is taken for honest"
         _log.warning(f"round {round}: the cohort is split into two camps that label differently, and {outcome}")
         doubted = record.label_attackers if self.on_split == "admit" else {}
         return {

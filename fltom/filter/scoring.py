@@ -23,7 +23,7 @@ from fltom.reasoner.memory import Memory, with_pasts
 from fltom.reasoner.network import THRESHOLD, Reasoner, attack_odds, conclude
 
 _UNCHANGED = "it returns the parameters unchanged"
-_ALONE = "it disagrees with the model, and no other client takes part to tell which is right"
+_UNCONFIRMED = "it disagrees with the model or its only peer, and too few clients take part to tell who is right"
 _IN_WORDS = {
     Intention.BYZANTINE: "Byzantine poisoning",
     Intention.BELIEF: "belief poisoning",
@@ -94,7 +94,10 @@ class Scorer:
             row: ADMITTED if name in trusted else _verdict(self._intentions[conclusion], score)
             for row, name, score, conclusion in zip(rows, names, scores, conclusions, strict=True)
         }
-        scored |= self._overruled(found, scored, trusted) if len(rows) >= FEWEST else self._of_few(scored)
+        if len(rows) >= FEWEST:
+            scored |= self._overruled(found, scored, trusted)
+        else:
+            scored |= self._of_few(scored, anchored=found.labelled is not None or any(it in trusted for it in names))
         poisoning = logits.double().softmax(1)[:, self._intentions.index(self._poisoner)].tolist()
         record = RoundRecord(round, {}, histories, recorded, label_attackers=dict(zip(names, poisoning, strict=True)))
         return self._remember(round, found, sets, states, scored, odd) | scored, record
@@ -136,12 +139,13 @@ class Scorer:
                 changed[row] = Verdict.rejection(stamped[row], self._poisoner)
         return changed
 
-    def _of_few(self, verdicts: dict[int, Verdict]) -> dict[int, Verdict]:
-        """Where a lone upload and the model disagree, either may be wrong. `StepCheck` has the last word on it."""
+    def _of_few(self, verdicts: dict[int, Verdict], *, anchored: bool) -> dict[int, Verdict]:
+        """One or two uploads have no majority to say whose labels are right. `StepCheck` has the last word on them."""
+        doubted = [self._poisoner] * (not anchored) + [self._byzantine] * (len(verdicts) == 1)
         return {
-            row: Verdict(True, Intention.BENIGN, verdict.score, _ALONE)
+            row: Verdict(True, Intention.BENIGN, verdict.score, _UNCONFIRMED)
             for row, verdict in verdicts.items()
-            if len(verdicts) == 1 and verdict.intention in (self._byzantine, self._poisoner)
+            if verdict.intention in doubted
         }
 
     def _not_finite(self, found: Features) -> dict[int, Verdict]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import pytest
 import torch
-from helpers import local_step, rejected, same_state, simulate
+from helpers import blamed, local_step, rejected, same_state, simulate
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 from torchvision.models import mobilenet_v2
@@ -18,10 +18,6 @@ from fltom.filter.small_cohorts import PATIENCE
 from fltom.filter.triggers import first_convolution
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*every client was rejected", "ignore:.*weight_norm")
-
-
-def blamed(verdicts):
-    return {client for client, verdict in verdicts.items() if verdict.flagged}
 
 
 def trained(model, shards, **options):

@@ -5,7 +5,7 @@ import logging
 
 import pytest
 import torch
-from helpers import local_step, rejected, simulate
+from helpers import blamed, local_step, rejected, simulate
 from torch import nn
 
 from fltom import FLToMFilter, Intention, Verdict
@@ -95,6 +95,12 @@ def test_without_an_anchor_two_camps_are_reported_and_can_both_be_admitted(world
     assert guard.split and "split into two camps" in caplog.text and not rejected(history[-1])
     assert accuracy > federate(world, shards, rounds=8, monitor=True)[0] - 0.01
     assert not federate(world, shifting(world, 2), rounds=3)[2].split
+
+
+def test_of_two_clients_who_label_differently_only_an_anchor_drops_one(world):
+    shards = shifting(world, 1)[:2]
+    assert not any(map(blamed, federate(world, shards, rounds=6)[1]))
+    assert blamed(federate(world, shards, rounds=6, trusted=[1])[1][-1]) == {0}
 
 
 def test_a_trusted_client_must_still_send_a_sound_upload(world, uploads, guard):
