@@ -7,13 +7,13 @@ PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field real-table karimireddy-table flamby-table reproduce visdrone faithfulness wild flower paper-short
+.PHONY: install demo test test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field real-table karimireddy-table flamby-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable ".[detection,flower,dev]"
+	$(BIN)/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable ".[detection,flower,nvflare,dev]"
 	touch $@
 
 demo: install
@@ -140,9 +140,8 @@ paper-short: install
 	$(BIN)/fltom fit --config paper/pretrain.yaml --data.corpus runs/paper/short-corpus --trainer.max_epochs 1
 
 faithfulness: install
-	for attack in rnp ls +km; do $(BIN)/fltom federate --config cifar10-small.yaml --data.root $(DATA) --seed_everything 101 \
-		--attack $$attack --trainer.max_epochs 12 --trainer.default_root_dir runs/explained/$$attack || exit; done
-	$(BIN)/python benchmarks/faithfulness.py runs/explained/*
+	$(BIN)/fltom sweep benchmarks/explained.yaml --out runs/explained
+	$(BIN)/python benchmarks/faithfulness.py runs/explained
 
 # It needs Debian's package `fortunes`.
 wild: install
@@ -151,6 +150,17 @@ wild: install
 flower: install
 	for flags in absent shift scale "scale --unwrapped"; do echo "$$flags"; \
 		$(ISOLATED) $(BIN)/python examples/flower/deploy.py --kill-in 4 --attack $$flags || exit; done
+
+nvflare: install
+	for seed in 201 202 203; do for flags in "" --built-in "--attacker hungarian" "--attacker hungarian --built-in" \
+		"--absent hungarian --built-in"; do echo "$$seed $$flags"; folder=$$(mktemp -d); \
+		$(ISOLATED) $(BIN)/python examples/nvflare/job.py $(DATA)/heart-disease --seed $$seed --out $$folder $$flags | tail -n 1; \
+		rm -r $$folder; done; done
+
+# It needs Debian's package `fortunes`, and fetches distilgpt2.
+lora: install
+	for flags in "" --poison "--defense oracle" "--poison --defense fedavg"; do echo "$$flags"; \
+		FLWR_TELEMETRY_ENABLED=0 $(BIN)/python examples/lora.py --seed 201 $$flags || exit; done
 
 # The peers live in an environment of their own, which borrows torch from ours.
 $(PEERS): benchmarks/peers.txt | install

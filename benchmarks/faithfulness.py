@@ -1,23 +1,52 @@
-"""Do an explanation's nine probes move the odds more than nine at random? Usage: faithfulness.py RUN ..."""
+"""Do explanations name the true cause, and what the reasoner went by? Usage: faithfulness.py SWEEP"""
 
 import random
 import sys
+from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
+from fltom import Evidence
 from fltom.belief.definition import PROBES
-from fltom.callbacks.record_files import kept_rounds, record_path
+from fltom.callbacks.record_files import record_path
+from fltom.core.storage import read_csv
 from fltom.filter.explanation import SHOWN, Counterfactual
 from fltom.filter.record import RoundRecord
 from fltom.reasoner.store import fingerprint, load_reasoner
-from fltom.report.runs import run_folder
 
-REJECTIONS, DRAWS = 100, 10
+PROBED, DRAWS = 6, 10  # rejections of each attack whose probes are weighed, and sets of random probes for each
+CAUSES = {"ls": "labels", "rename": "labels", "scale": "length", "badnets": "trigger"}
+RENAMED = {"ls": [(it, (it + 1) % 10) for it in range(10)], "rename": [(4, 9)]}
+REASONER = load_reasoner(None)[0]
 
 
-def moves(counterfactual: Counterfactual) -> list[float]:
-    """Of the log odds, when the top probes get the cohort's median; and on average when random ones do."""
+def rejections(folder: Path) -> list[tuple[RoundRecord, str]]:
+    """Of attackers, in a run."""
+    rows = [it for it in read_csv(folder / "verdicts.csv") if "benign" not in (it["truth"], it["intention"])]
+    records = {
+        it: RoundRecord.load(record_path(folder, it), fingerprint(REASONER)) for it in {int(it["round"]) for it in rows}
+    }
+    return [
+        (records[int(it["round"])], it["client"]) for it in rows if it["client"] in records[int(it["round"])].histories
+    ]
+
+
+def fall(record: RoundRecord, client: str) -> float | None:
+    """Of the log odds, when the named evidence becomes the cohort's. None if a fixed rule gave the verdict."""
+    evidence, counterfactual = record.verdicts[client].evidence, Counterfactual(REASONER, record, client)
+    if any(it.weight is None for it in evidence):
+        return None
+    standard = torch.tensor([not record.verdicts[it].flagged for it in record.histories])[counterfactual.cohort]
+    return counterfactual.odds_without([], standard) - counterfactual.odds_without(
+        [it.kind for it in evidence], standard
+    )
+
+
+def probes(record: RoundRecord, client: str) -> list[float]:
+    """The move of the log odds when the top probes get the cohort's median; and on average when random ones do."""
+    counterfactual = Counterfactual(REASONER, record, client)
     ranks = torch.cat([counterfactual.weights()[None].float(), torch.rand(DRAWS, PROBES)])
     replaced = torch.zeros(2 + DRAWS, PROBES, dtype=torch.bool)
     replaced[1:].scatter_(1, ranks.topk(SHOWN).indices, True)
@@ -25,23 +54,29 @@ def moves(counterfactual: Counterfactual) -> list[float]:
     return [float((odds[1] - odds[0]).abs()), float((odds[2:] - odds[0]).abs().mean())]
 
 
-def main(folders: list[Path]) -> None:
-    torch.manual_seed(101)
-    reasoner = load_reasoner(None)[0]
-    records = [
-        (it, RoundRecord.load(record_path(it, n), fingerprint(reasoner))) for it in folders for n in kept_rounds(it)
-    ]
-    rejections = [
-        (it, record, client) for it, record in records for client in record.histories if record.verdicts[client].flagged
-    ]
-    drawn = random.Random(101).sample(rejections, REJECTIONS)
-    found = torch.tensor([moves(Counterfactual(reasoner, record, client)) for _, record, client in drawn])
-    print("| Attack | Rejections | Top nine | Nine at random | Ratio |\n|---|---|---|---|---|")
-    groups = {f"`{it.parent.name}`": found[torch.tensor([own == it for own, _, _ in drawn])] for it in folders}
-    for name, rows in (groups | {"All": found}).items():
-        top, at_random = rows.mean(0).tolist()
-        print(f"| {name} | {len(rows)} | {top:.3f} | {at_random:.3f} | {top / at_random:.1f} |")
+def main(sweep: Path) -> None:
+    torch.manual_seed(0)
+    found, moves = defaultdict(list), []
+    for run in read_csv(sweep / "results.csv"):
+        found[run["attack"], "MNIST" if "good-model" in run["config"] else "CIFAR-10"] += rejections(sweep / run["run"])
+    print(
+        "| Attack | Data | Rejections | First piece is the cause | And its classes | Score falls | Log odds fall by |"
+    )
+    print("|---" * 7 + "|")
+    for (attack, data), own in found.items():
+        name = attack.partition("(")[0]
+        firsts = [next(iter(record.verdicts[client].evidence), Evidence("", "", 0, 0)) for record, client in own]
+        falls = [it for pair in own if (it := fall(*pair)) is not None]
+        cells = [
+            f"{100 * fmean(it.kind == CAUSES[name] for it in firsts):.0f}" if name in CAUSES else "",
+            f"{100 * fmean(it.classes in RENAMED[name] for it in firsts):.0f}" if name in RENAMED else "",
+            *((f"{100 * fmean(it > 0 for it in falls):.0f}", f"{fmean(falls):.1f}") if falls else ("", "")),
+        ]
+        print(f"| `{attack}` | {data} | {len(own)} | {' | '.join(cells)} |")
+        moves += [probes(*pair) for pair in random.Random(0).sample(own, PROBED)]
+    top, at_random = torch.tensor(moves).mean(0).tolist()
+    print(f"\nIn {len(moves)} rejections the top nine probes move them by {top:.3f}, random ones by {at_random:.3f}.")
 
 
 if __name__ == "__main__":
-    main([run_folder(Path(it)) for it in sys.argv[1:]])
+    main(Path(sys.argv[1]))

@@ -190,6 +190,12 @@ class FederatedData(LightningDataModule):
             return {"classes": self.tileset.collection.names}
         return self.own.description() if self.own else None
 
+    def class_names(self) -> list[str]:
+        """Those of the probes' classes, if they have any. A regression has two for each output."""
+        source = SOURCES.get(self.dataset)
+        names = list(map(str, (self.description() or {}).get("classes") or (source.classes if source else ())))
+        return [f"{side} {it}" for it in names for side in ("low", "high")] if self.task.name == "regression" else names
+
     @cached_property
     def tileset(self) -> "TileSet":
         require_extra()

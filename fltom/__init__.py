@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fltom.belief.claims import extract_belief
     from fltom.belief.definition import Belief
-    from fltom.core.intention import Intention, Verdict
+    from fltom.core.intention import Evidence, Intention, Verdict
     from fltom.filter.explanation import Explanation
     from fltom.filter.guard import FLToMFilter
 
-__all__ = ["Belief", "Explanation", "FLToMFilter", "Intention", "Verdict", "extract_belief"]
+__all__ = ["Belief", "Evidence", "Explanation", "FLToMFilter", "Intention", "Verdict", "extract_belief"]
 
 _HOMES = {
     "Belief": "belief.definition",
+    "Evidence": "core.intention",
     "Explanation": "filter.explanation",
     "extract_belief": "belief.claims",
     "FLToMFilter": "filter.guard",

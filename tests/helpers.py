@@ -1,11 +1,13 @@
 import csv
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
 import torch
 from lightning import Callback, Trainer
 from safetensors.torch import load_file
@@ -187,3 +189,21 @@ def blamed(verdicts):
 
 def rejected(verdicts):
     return {client for client, verdict in verdicts.items() if not verdict.admitted}
+
+
+def scaled(world, upload, factor):
+    """The upload, with its update times the factor."""
+    return upload | {name: it.detach().lerp(upload[name], factor) for name, it in world.model.named_parameters()}
+
+
+def logged(path):
+    """An audit log's lines, without their times."""
+    return [json.loads(line) | {"time": None} for line in Path(path).read_text().splitlines()]
+
+
+def isolated():
+    """The start of a command that gives it a network with nothing but loopback."""
+    start = ["unshare", "--user", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*start, "true"], capture_output=True).returncode:
+        pytest.skip("there is no network namespace here to keep a federation on loopback")
+    return start

@@ -1,11 +1,14 @@
 """The manual's fragments of code, with the names that they take for granted. Whole programs run in other files."""
 
+import copy
 import re
+from pathlib import Path
 
 import pytest
-from helpers import REPOSITORY, code_blocks
+from helpers import REPOSITORY, code_blocks, local_step, logged
 
 from fltom import FLToMFilter, extract_belief
+from fltom.cli import run
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
@@ -46,3 +49,31 @@ def test_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings], anchor
+
+
+def test_from_monitor_mode_to_enforcing(world, capsys):
+    def train_sites(state):
+        (model := copy.deepcopy(world.model)).load_state_dict(state)
+        shards = enumerate(world.shards[:6])
+        return {f"site-{i}": local_step(model, x, (y + (i == 0)) % 10).state_dict() for i, (x, y) in shards}
+
+    watch, enforce, overrule = code_blocks("docs/operating.md", "python")
+    given = {"model": world.model, "proxy": world.proxy, "state": world.state, "names": list("abcdefghij")}
+    names = ran(watch, train_sites=train_sites, sizes={f"site-{i}": 100 for i in range(6)}, **given)
+    for _, command, *args in map(str.split, code_blocks("docs/operating.md", "sh")[0].splitlines()):
+        run(command, args)
+    assert "'site-0', with 16.7% of the data: 5 (100%) of 5 rounds" in capsys.readouterr().out
+    assert Path("why.png").is_file() and Path("fltom/audit-report.html").is_file()
+    with pytest.warns(RuntimeWarning, match="monitor=True"):
+        exec(f"{enforce}\n{overrule}", names)
+    assert "In round 3, client 'site-0' was flagged" in capsys.readouterr().out
+    lines = logged("fltom/audit.jsonl")
+    assert [(it["round"], it["client"]) for it in lines if not it["admitted"]] == [(6, "site-0"), (7, "site-1")]
+    Path("overrides.yaml").write_text(*code_blocks("docs/operating.md", "yaml"))
+    guard = FLToMFilter.pretrained(world.model, world.proxy, overrides_file="overrides.yaml")
+    assert guard.overrides == {"site-0": "admit", "site-1": "reject"}
+
+
+def test_nvflare(world):
+    aggregator = ran(*code_blocks("docs/nvflare.md", "python"), model=world.model)["aggregator"]
+    assert aggregator.options["monitor"] and aggregator.model is world.model

@@ -26,6 +26,10 @@ def write_report(results: dict[str, list[float]], page: Path) -> None:
         shown = [f"{seconds:.2f} s" if seconds else "" for seconds in times]
         return [name, *shown, f"{lead:.1f} x", f"{typical[f'{name}/ours/memory']:.1%}"]
 
+    def screening(case: str, uploads: str) -> list[str]:
+        seconds, *sizes = (typical[f"screening/{case}/{it}"] for it in ("seconds", "extra", "peak", "with aggregate"))
+        return [uploads, f"{seconds:.2f} s", *(f"{it / 1e9:.2f} GB" for it in sizes)]
+
     few, many, resident = typical["verdicts/30"], typical["verdicts/300"], results["crowd/resident"]
     share, bare_share = (few / typical[f"small-cnn/{who}"] for who in ("ours", "bare"))
     crowd = ", ".join(f"{median(resident[round - 10 : round]) / 1e9:.2f}" for round in (20, 60, 100))
@@ -40,6 +44,12 @@ def write_report(results: dict[str, list[float]], page: Path) -> None:
             ["Rule on 30 x 5M floats", "Ours", "ByzFL", "Flower", "Our lead", "Our extra memory, of the input"],
             ["A plain mean", f"{typical['mean/ours']:.2f} s", "", "", "", ""],
             *map(rule, ("Multi-Krum", "NNM", "median", "trimmed mean")),
+        ),
+        _table(
+            ["`screen` in the library", "Time", "Memory beyond the uploads", "The process's peak", "With `aggregate`"],
+            screening("memory", "20 x 25M parameters"),
+            screening("files", "The same, from files"),
+            *(screening(str(it), f"{it:,} x 34,000") for it in (30, 300, 3000)),
         ),
         _table(
             ["Work", "Cost"],

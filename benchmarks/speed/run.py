@@ -1,7 +1,7 @@
 """Runs the contenders in turns, and writes the tables of docs/performance.md. Linux only.
 
 Usage: run.py PEER_PYTHON DATA [PART ...], where PEER_PYTHON has `peers.txt` installed and DATA holds CIFAR-10.
-The parts are rounds, rules, crowd and resnet34. Those that are left out keep their stored results.
+The parts are rounds, rules, screening, crowd and resnet34. Those that are left out keep their stored results.
 """
 
 import json
@@ -55,6 +55,8 @@ def main(peer_python: str, data_root: str, parts: list[str], folder: Path) -> No
         results["help"].append(perf_counter() - began)
     for python, library in ((own, "ours"), (peer, "ByzFL"), (peer, "Flower")) if "rules" in parts else ():
         take_turn(python, "rules.py", library)
+    for case in ("memory", "files", "30", "300", "3000") if "screening" in parts else ():
+        take_turn(own, "screening.py", case)
     for name in sorted({"crowd", "resnet34"}.intersection(parts)):
         take_turn(own, "scale.py", name)
     stored = HERE.parent / "results/speed.json"
@@ -65,4 +67,9 @@ def main(peer_python: str, data_root: str, parts: list[str], folder: Path) -> No
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(sys.argv[1], sys.argv[2], sys.argv[3:] or ["rounds", "rules", "crowd", "resnet34"], Path(scratch))
+        main(
+            sys.argv[1],
+            sys.argv[2],
+            sys.argv[3:] or ["rounds", "rules", "screening", "crowd", "resnet34"],
+            Path(scratch),
+        )

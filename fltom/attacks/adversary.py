@@ -23,6 +23,21 @@ def _no_defense(view: View) -> NoReturn:
     raise ValueError("there is no defense here for the attack to try")
 
 
+def misfit(attack: Attack, task: Task) -> str | None:
+    """Why the attack cannot be made on this task, if it cannot."""
+    name = type(attack).__name__
+    if attack.needs_boxes and not task.has_boxes:
+        return f"{name} attacks a detector's boxes, and this data set has none"
+    if attack.tasks and task.name not in attack.tasks:
+        hint = "; its label attacks are mirror and bias" if task.name == "regression" else ""
+        return f"{name} is for {', '.join(attack.tasks)}, and the task is {task.name}{hint}"
+    if isinstance(attack, Backdoor) and not task.has_images:
+        return f"{name} stamps images, and this data set is a table"
+    if isinstance(attack, Backdoor) and attack.target >= task.classes:
+        return f"the backdoor's target is {attack.target}, but there are {task.classes} classes"
+    return None
+
+
 class Adversary:
     """Runs `attack` on a random share of `clients`. Who they are depends on the seed alone."""
 
@@ -35,17 +50,8 @@ class Adversary:
         for part in self._attacks:
             if part.intention not in CLASSES[5]:
                 raise ValueError(f"the intention of {type(part).__name__} must be one of {', '.join(CLASSES[5])}")
-            if part.needs_boxes and not task.has_boxes:
-                raise ValueError(f"{type(part).__name__} attacks a detector's boxes, and this data set has none")
-            if part.tasks and task.name not in part.tasks:
-                hint = "; its label attacks are mirror and bias" if task.name == "regression" else ""
-                raise ValueError(
-                    f"{type(part).__name__} is for {', '.join(part.tasks)}, and the task is {task.name}{hint}"
-                )
-            if isinstance(part, Backdoor) and not task.has_images:
-                raise ValueError(f"{type(part).__name__} stamps images, and this data set is a table")
-            if isinstance(part, Backdoor) and part.target >= task.classes:
-                raise ValueError(f"the backdoor's target is {part.target}, but there are {task.classes} classes")
+            if reason := misfit(part, task):
+                raise ValueError(reason)
         self.backdoors = [part for part in self._attacks if isinstance(part, Backdoor)]
         harmless = malicious == 0 or all(part.intention == Intention.BENIGN for part in self._attacks)
         self.count = 0 if harmless else max(1, round(malicious * len(clients)))

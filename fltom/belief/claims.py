@@ -1,12 +1,13 @@
 """The client's side: the belief that it claims."""
 
+import torch
 from torch import nn
 
 from fltom.belief.definition import Belief
 from fltom.belief.inputs import Proxy, read_proxy
 from fltom.belief.probes import kind_of
 from fltom.belief.responses import RoundProbes
-from fltom.core.layout import Layout, State
+from fltom.core.layout import Layout, State, frozen_parameters
 from fltom.core.replica import Replica
 
 
@@ -22,8 +23,11 @@ def extract_belief(
         seed: The round's `FLToMFilter.challenge()`.
         task: The one that the server's filter was given, if any.
     """
-    replica = Replica(model, widen=True)
-    replica.layout = layout = Layout.of_part(replica.model, global_state)
+    replica = Replica(model, frugal=True)
+    federated = Layout.of_part(replica.model, global_state)
+    frozen = frozen_parameters(model).items()
+    same = {name for name, it in frozen if name in global_state and torch.equal(it, global_state[name].to(it.device))}
+    replica.layout = layout = federated.without(replica.model, same)
     own, inputs = replica.read(), read_proxy(proxy)
     broadcast = layout.flatten(global_state, replica.device)
     probes = RoundProbes(kind_of(replica.model, inputs, task), replica, inputs, broadcast, seed)

@@ -72,7 +72,7 @@ def read_proxy(proxy: Proxy) -> Inputs:
 
 def placed(proxy: Inputs, rows: Tensor, model: nn.Module) -> Inputs:
     """These rows, on the model's device and in its precision."""
-    like = next(it for it in model.parameters() if it.is_floating_point())
+    like = max((it for it in model.parameters() if it.is_floating_point()), key=Tensor.element_size)
     return mapped(proxy, lambda it: it[rows].to(like.device, like.dtype if it.is_floating_point() else None))
 
 

@@ -17,7 +17,7 @@ from fltom.core.replica import Replica
 from fltom.core.seeds import draws, seeded
 
 BLOCK, BLOCK_VALUES = 32, 2**23  # the most clients, and values, whose answers are held at once
-MOST_CLASSES = 32  # whose logits the server keeps beside a belief: those that vary most over the probes
+MOST_CLASSES = 32  # whose logits the server keeps beside a belief: those that the broadcast model finds likeliest
 
 
 class Responses(NamedTuple):
@@ -44,9 +44,9 @@ class RoundProbes:
 
         with seeded(seed, device=replica.device):
             self._threaded = not draws(ask) and replica.device.type == "cpu"
-        variation = self.kind.logits(self._broadcast).double().log_softmax(-1).std(0)
-        self.class_count = len(variation)
-        self.classes = variation.topk(min(MOST_CLASSES, len(variation))).indices.sort().values
+        probabilities = self.kind.logits(self._broadcast).softmax(-1).mean(0)
+        self.class_count = len(probabilities)
+        self.classes = probabilities.topk(min(MOST_CLASSES, self.class_count)).indices.sort().values
         self.broadcast_logits = self._kept(self._broadcast)
 
     def _kept(self, answers: Tensor) -> Tensor:

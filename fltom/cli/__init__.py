@@ -9,8 +9,8 @@ from fltom.cli.errors import plain_errors
 COMMANDS = {
     "federate": ("fltom.cli.federate", "run federated learning under an attack and a defense"),
     "sweep": ("fltom.cli.sweep", "run a grid of federated runs, and write one table"),
-    "report": ("fltom.cli.report", "write one page of tables and figures for a run or a sweep"),
-    "explain": ("fltom.cli.explain", "say and draw why a client got its verdict in a round of a run"),
+    "report": ("fltom.cli.report", "write one page of tables and figures for a run, a sweep or an audit log"),
+    "explain": ("fltom.cli.explain", "say and draw why a client got its verdict in a round of a run or a log"),
     "collect": ("fltom.cli.collect", "simulate runs, and store their beliefs as a corpus"),
     "fit": ("fltom.cli.fit", "pre-train the reasoner on a corpus"),
     "evaluate": ("fltom.cli.evaluate", "score a reasoner on a corpus"),

@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,8 +12,8 @@ from typing import Any
 from lightning import Trainer
 from tqdm import tqdm
 
-from fltom.attacks import Attack, Backdoor, Mixed, Schedule, unseen
-from fltom.attacks.adversary import Adversary
+from fltom.attacks import Mixed, Schedule, unseen
+from fltom.attacks.adversary import Adversary, misfit
 from fltom.callbacks.corpus_recorder import CorpusRecorder, Replay, SideAttack
 from fltom.callbacks.exploration import Exploration
 from fltom.callbacks.federated_round import FederatedRound
@@ -33,7 +34,6 @@ from fltom.reasoner.store import load_reasoner
 from fltom.simulation.quirks import Quirk
 from fltom.simulation.rounds import Client
 from fltom.simulation.server_optimizer import ServerOptimizer
-from fltom.tasks.base import Task
 from fltom.tasks.samples import Samples
 
 
@@ -67,12 +67,6 @@ def _data(recipe: dict[str, Any], root: str) -> FederatedData:
     return kind(**options, quirks=[Quirk(**it) for it in recipe["quirks"]])
 
 
-def _suits(attack: Attack, task: Task) -> bool:
-    if isinstance(attack, Backdoor) and (attack.target >= task.classes or not task.has_images):
-        return False
-    return (task.has_boxes or not attack.needs_boxes) and (not attack.tasks or task.name in attack.tasks)
-
-
 def record(recipe: dict[str, Any], root: str, reasoner: str | None = None) -> RecordedRun:
     """Simulate the run that a recipe describes, under the filter with this reasoner, if any."""
     seed, data = recipe["seed"], _data(recipe, root)
@@ -93,9 +87,11 @@ def record(recipe: dict[str, Any], root: str, reasoner: str | None = None) -> Re
     round = FederatedRound(
         attack=real.attack, defense=stage, malicious=real.malicious, schedule=real.schedule, optimizer=server, seed=seed
     )
-    stage.truth = lambda number, clients: round.adversary.truth(number, clients)
+    stage.truth = lambda number, clients: round.adversary.truth(number, clients)  # it has none until it starts
     replays = [Replay(**it) for it in recipe.get("replays", ()) if has_labels or "labels" not in it]
-    recorder = CorpusRecorder(round, stage, real.name, [it for it in sides if _suits(it.attack, data.task)], replays)
+    recorder = CorpusRecorder(
+        round, stage, real.name, [it for it in sides if not misfit(it.attack, data.task)], replays
+    )
     trainer = Trainer(
         accelerator="cpu",
         devices=1,
@@ -161,7 +157,7 @@ def collect(
         workers: How many runs to simulate at once. By default, one for each core.
     """
     checks.at_least("runs", 0 if checks.at_least("detection.runs", 0, detection.runs) else 1, runs)
-    planners = {"": (partial(plan_run), runs)}
+    planners: dict[str, tuple[Callable[..., dict[str, Any]], int]] = {"": (plan_run, runs)}
     for name, count in (series or {}).items():
         if name not in SERIES:
             raise ValueError(f"a series is one of {', '.join(SERIES)}, not {name!r}")

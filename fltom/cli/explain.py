@@ -1,9 +1,12 @@
-"""`fltom explain`: why a client got its verdict in a round of a run."""
+"""`fltom explain`: why a client got its verdict in a round of a run, or of an audit log."""
 
 import argparse
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+from torch import Tensor
 
 from fltom.callbacks.record_files import kept_rounds, record_path
 from fltom.cli.checksums import reasoner_names
@@ -11,8 +14,7 @@ from fltom.cli.parser import read_yaml
 from fltom.core.storage import write_whole
 from fltom.datamodules.detection.tiling import Tiling
 from fltom.datamodules.federated import FederatedData
-from fltom.datamodules.sources import SOURCES
-from fltom.filter.explanation import explain
+from fltom.filter.explanation import Explanation, explain, explain_logged
 from fltom.filter.record import RoundRecord, proxy_digest
 from fltom.reasoner.store import fingerprint, load_reasoner, released_reasoner
 from fltom.report.explanation import draw
@@ -38,14 +40,28 @@ def _number_and_name(folder: Path, given: str) -> tuple[str, str]:
 
 def main(args: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="fltom explain", description="Say and draw why a client got its verdict.")
-    parser.add_argument("folder", type=Path, metavar="RUN", help="a run's folder; of several version_N, the last")
+    parser.add_argument("folder", type=Path, metavar="RUN", help="a run's folder (its last version_N), or an audit log")
     parser.add_argument("--client", required=True, help="its number, as in verdicts.csv; or its name in your own data")
     parser.add_argument("--round", type=int, required=True, help="counted from 1")
-    parser.add_argument("--out", type=Path, help="a PNG, PDF or SVG file; by default a PNG in the run's folder")
+    parser.add_argument("--out", type=Path, help="a PNG, PDF or SVG file; for a run, by default a PNG in its folder")
     parser.add_argument("--data.root", dest="root", help="where the run's data is, if it has moved")
     parser.add_argument("--reasoner", help="where the run's reasoner is, if it has moved")
     options = parser.parse_args(args)
-    folder = run_folder(options.folder.expanduser())
+    if (given := options.folder.expanduser()).is_file():
+        explanation = explain_logged(given, options.client, options.round)
+        print(explanation.summary)
+        if options.out:
+            _plot(options.out, explanation, [], [])
+    else:
+        _of_run(run_folder(given), options)
+
+
+def _plot(out: Path, explanation: Explanation, inputs: Sequence[Tensor], classes: list[str]) -> None:
+    write_whole(out.expanduser(), draw(explanation, inputs, classes, out.suffix[1:] or "png"))
+    print(f"The plot is {out}")
+
+
+def _of_run(folder: Path, options: argparse.Namespace) -> None:
     config, rounds = read_yaml(folder / "config.yaml"), kept_rounds(folder)
     if options.round not in rounds:
         held = f"it has rounds {rounds[0]} to {rounds[-1]}" if rounds else "only the defense fltom keeps any"
@@ -60,10 +76,6 @@ def main(args: list[str]) -> None:
         data = _data(config, options.root)
         if record.proxy not in (None, proxy_digest(data.proxy_inputs)):
             raise ValueError(f"the probes cannot be drawn: {data.root} no longer gives the proxy that this run had")
-        classes = (data.description() or {}).get("classes") or SOURCES[data.dataset].classes
-        if data.task.name == "regression":
-            classes = [f"{side} {name}" for name in classes for side in ("low", "high")]
-        inputs = data.proxy_inputs[[probe.input for probe in explanation.probes]]
-        out = (options.out or folder / f"client-{number}-round-{options.round}.png").expanduser()
-        write_whole(out, draw(explanation, inputs, list(map(str, classes)), out.suffix[1:] or "png"))
-        print(f"The plot is {out}")
+        inputs = list(data.proxy_inputs[[probe.input for probe in explanation.probes]])
+        out = options.out or folder / f"client-{number}-round-{options.round}.png"
+        _plot(out, explanation, inputs, data.class_names())

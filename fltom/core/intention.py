@@ -1,7 +1,9 @@
 """What a client intends, and the verdict on it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any, NamedTuple
 
 
 class Intention(StrEnum):
@@ -22,6 +24,26 @@ CLASSES = {
 }
 
 
+class Evidence(NamedTuple):
+    """One measurement of an upload that counted against it.
+
+    Attributes:
+        kind: `length`, `direction`, `likeness`, `labels`, `outputs`, `shift`, `buffers`, `claim` or `trigger`.
+        text: The measurement in words, with both figures.
+        value: The client's.
+        cohort: The median of the clients who were not flagged.
+        weight: The log odds of an attack that it adds by itself; None if a fixed rule went by it.
+        classes: For `labels`, the class whose predictions move, and the one that they move to.
+    """
+
+    kind: str
+    text: str
+    value: float
+    cohort: float
+    weight: float | None = None
+    classes: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True)
 class Verdict:
     """The judgement of one client in one round.
@@ -31,17 +53,28 @@ class Verdict:
         intention: The likeliest intention; `benign` unless the client is flagged.
         score: From 0, honest, to 1, malicious.
         reason: Why the client is flagged, or is left out without blame; empty otherwise.
+        evidence: Up to three measurements that the reason names, the strongest first.
     """
 
     admitted: bool
     intention: Intention
     score: float
     reason: str = ""
+    evidence: tuple[Evidence, ...] = ()
 
     @property
     def flagged(self) -> bool:
         """Whether the filter suspects an attack. In monitor mode, a flagged client is admitted all the same."""
         return self.intention != Intention.BENIGN
+
+    def plain(self) -> dict[str, Any]:
+        """As JSON can hold it."""
+        return vars(self) | {"evidence": [it._asdict() for it in self.evidence]}
+
+    @classmethod
+    def from_plain(cls, given: Mapping[str, Any]) -> "Verdict":
+        evidence = tuple(Evidence(**it | {"classes": tuple(it["classes"])}) for it in given.get("evidence", ()))
+        return cls(given["admitted"], Intention(given["intention"]), given["score"], given["reason"], evidence)
 
     @classmethod
     def rejection(cls, reason: str, intention: Intention = Intention.MALICIOUS) -> "Verdict":

@@ -37,6 +37,13 @@ def is_plain(tensor: object) -> bool:
     )
 
 
+def frozen_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
+    """Under each of their names. If all are frozen, the model is only meant to be run, and none counts."""
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    frozen = {name: it for name, it in parameters.items() if not it.requires_grad}
+    return frozen if len(frozen) < len(parameters) else {}
+
+
 class Layout:
     """Where each entry of a model's state dict lies in its `Weights`. A tied tensor lies there once.
 
@@ -70,12 +77,21 @@ class Layout:
         known = model.state_dict().keys()
         whole = not isinstance(global_state, Mapping) or known.isdisjoint(global_state)
         layout = cls(model, None if whole else global_state.keys())
-        if fault := layout.fault(global_state):
+        if fault := layout.fault(global_state, global_state):
             raise ValueError(f"the global state {fault}")
         return layout
 
-    def fault(self, state: object) -> str | None:
-        """Why this is not a state dict of the model, if it is not."""
+    def without(self, model: nn.Module, names: Collection[str]) -> "Layout":
+        """Narrowed by the tensors with these first names, unless no parameter would be left."""
+        if not names or all(name in names for name in self.parameter_names):
+            return self
+        return Layout(model, {name for name, home in self.homes.items() if home not in names})
+
+    def fault(self, state: object, broadcast: State | None = None) -> str | None:
+        """Why this is not a state dict of the model, if it is not.
+
+        A server's momentum can step a variance below zero, and a client that got such a `broadcast` is not at fault.
+        """
         if not isinstance(state, Mapping):
             return f"is a {type(state).__name__}, not a state dict"
         missing = [f"lacks the key {name!r}" for name in self.shapes if name not in state]
@@ -88,7 +104,8 @@ class Layout:
                 return f"has no dense real tensor at {name!r}"
             if tensor.shape != shape:
                 return f"has the shape {tuple(tensor.shape)} at {name!r}, not {tuple(shape)}"
-        if negative := [name for name in self._variances if (state[name] < 0).any()]:
+        negative = [name for name in self._variances if (state[name] < 0).any()]
+        if negative := [name for name in negative if not (broadcast and (broadcast[name] < 0).any())]:
             return f"has a negative variance at {negative[0]!r}"
         if broken := [name for name in self._groups[2] if not state[name].isfinite().all()]:
             return f"has a counter that is not finite at {broken[0]!r}"
@@ -116,14 +133,12 @@ class Layout:
     def flatten(self, state: State, device: torch.device | None = None) -> Weights:
         """Copy a state dict into new vectors."""
         device = device or state[self._groups[0][0]].device
-        return Weights(
-            *(
-                torch.cat([state[name].detach().reshape(-1).to(device, dtype) for name in names])
-                if names
-                else torch.empty(0, dtype=dtype, device=device)
-                for names, dtype in zip(self._groups, self._dtypes, strict=True)
-            )
-        )
+        return Weights(*(self.vector(state, part, device) for part in range(len(Weights._fields))))
+
+    def vector(self, state: State, part: int, device: torch.device) -> Tensor:
+        """One of `flatten`'s three."""
+        pieces = [state[name].detach().reshape(-1).to(device, self._dtypes[part]) for name in self._groups[part]]
+        return torch.cat(pieces) if pieces else torch.empty(0, dtype=self._dtypes[part], device=device)
 
     def views(self, weights: Weights) -> dict[str, Tensor]:
         """The state dict as views of the vectors."""

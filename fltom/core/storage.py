@@ -1,6 +1,7 @@
 """Files that are whole or absent, and tensor files that say what they hold."""
 
 import csv
+import hashlib
 import io
 import json
 import os
@@ -94,3 +95,13 @@ def check_version(source: object, found: object, supported: int) -> None:
     """A release reads its own version and every earlier one."""
     if found not in range(1, supported + 1):
         raise ValueError(f"{source} has format version {found}, and this release reads up to version {supported}")
+
+
+def digest(tensors: Iterable[Tensor], *words: str, most: int | None = 1024) -> str:
+    """A short hash of the words, and of each tensor's shape and `most` of its values, in any precision."""
+    found = hashlib.sha256("\n".join(words).encode())
+    for tensor in tensors:
+        values = tensor.detach().reshape(-1)[:: max(1, tensor.numel() // most) if most else 1]
+        found.update(str(tuple(tensor.shape)).encode())
+        found.update(values.cpu().float().contiguous().numpy().data)
+    return found.hexdigest()[:16]

@@ -10,7 +10,6 @@ from fltom.belief.definition import Belief
 from fltom.belief.responses import Responses
 from fltom.core import checks
 from fltom.core.intention import Verdict
-from fltom.core.layout import Weights
 from fltom.defenses.base import Filter, by_samples
 from fltom.filter.aggregation import clip_to_median
 from fltom.filter.batch import Batch, FlatUploads
@@ -66,7 +65,8 @@ class FLToM(Filter):
             raise ValueError("defense.labels needs labelled samples, and data.trusted is 0")
         proxy, labels = (known.inputs, known.targets) if self.labels else (server.proxy[:2], None)
         model, task = server.replica.model, server.task.name
-        self.guard = FLToMFilter.pretrained(model, proxy, task=task, labels=labels, seed=server.seed, **self._options)
+        options = self._options | {"seed": server.seed, "class_names": server.class_names}
+        self.guard = FLToMFilter.pretrained(model, proxy, task=task, labels=labels, **options)
         if self.trusted > server.clients:
             raise ValueError(f"defense.trusted must be at most the {server.clients} clients, not {self.trusted}")
         self.guard.trusted = attack_order(server.clients, server.seed)[::-1][: self.trusted]
@@ -78,7 +78,7 @@ class FLToM(Filter):
         sent, layout, seed = view.uploads, view.server.replica.layout, self.challenge(view.round)
         assert view.probe and sent.beliefs is not None and sent.claims is not None and sent.changes is not None
         clients = sent.clients.tolist()
-        batch = Batch(layout, view.broadcast, Weights(sent.updates, sent.buffers, sent.counters))
+        batch = Batch(layout, view.broadcast, sent.updates, sent.buffers, sent.counters)
         uploads = FlatUploads(clients, batch, (view.probe, Responses(sent.beliefs, sent.changes)))
         claims = {client: Belief(it, seed) for client, it in zip(clients, sent.claims.cpu(), strict=True)}
         state, beliefs = layout.views(view.broadcast), claims if self.claims else None

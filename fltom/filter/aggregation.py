@@ -1,6 +1,7 @@
 """The parts of a server step that the filter and the simulator share."""
 
 from collections.abc import Mapping, Sequence
+from statistics import median_low
 from typing import Any
 
 import torch
@@ -39,7 +40,12 @@ def clip_to_median(updates: Tensor, multiple: float, weights: Tensor) -> Tensor:
     >>> clip_to_median(torch.tensor([[1.0], [1.0], [8.0]]), 2, torch.tensor([1, 1, 8])).tolist()
     [1.0, 1.0, 1.0]
     """
-    lengths, weights = norms(updates).cpu(), weights.cpu().double()
+    return clip_lengths(norms(updates).cpu(), multiple, weights)
+
+
+def clip_lengths(lengths: Tensor, multiple: float, weights: Tensor) -> Tensor:
+    """`clip_to_median`, from the updates' lengths."""
+    weights = weights.cpu().double()
     if not (counted := lengths.isfinite() & (weights > 0)).any():
         return torch.zeros_like(lengths)
     rising, order = lengths[counted].sort()
@@ -59,3 +65,13 @@ def shares(clients: Sequence[Any], weights: Mapping[Any, float] | None) -> Tenso
         raise ValueError("the weights of the admitted clients are all 0")
     scaled = torch.tensor(values, dtype=torch.float64) / max(values)
     return scaled / scaled.sum()
+
+
+def capped(counts: Mapping[Any, float], multiple: float) -> dict[Any, float]:
+    """Counts that clients report, held to a multiple of their median.
+
+    >>> capped({"a": 10, "b": 20, "c": 10**9}, 2)
+    {'a': 10, 'b': 20, 'c': 40}
+    """
+    most = multiple * median_low(counts.values() or [1])
+    return {client: min(count, most) for client, count in counts.items()}

@@ -1,51 +1,58 @@
-"""A round's uploads as the rows of matrices."""
+"""A round's uploads as flat rows."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
 
-import torch
 from torch import Tensor
 
 from fltom.belief.responses import Responses, RoundProbes
 from fltom.core.layout import Layout, State, Weights
 
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """Rows that are too large to hold together. Each is made anew when it is asked for."""
+
+    count: int
+    make: Callable[[int], Tensor]
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, row: int) -> Tensor:
+        return self.make(row)
+
 
 class Batch(NamedTuple):
-    """Well-formed uploads as flat rows, of those tensors alone that somebody changed.
+    """Well-formed uploads, a row for each, of those tensors alone that somebody changed.
 
     Attributes:
-        sent: Three matrices with a row for each upload: its update, its buffers and its counters.
-        common: Which parameters several clients changed, unless that is all of them.
-        trained: The global state's trained parameters, unless `layout` holds just those.
+        common: The parameters that several clients changed, unless that is all of them.
+        trained: All parameters that are trained, changed or not; by default those of `layout`.
     """
 
     layout: Layout
     broadcast: Weights
-    sent: Weights
-    common: Tensor | None = None
-    trained: State | None = None
+    updates: Tensor | Streamed
+    buffers: Tensor
+    counters: Tensor
+    common: Collection[str] | None = None
+    trained: list[str] | None = None
 
     def weights(self, row: int) -> Weights:
-        return Weights(*(matrix[row] for matrix in self.sent)).moved(self.broadcast.parameters)
+        update, start = self.updates[row], self.broadcast.parameters
+        parameters = update.add_(start) if isinstance(self.updates, Streamed) else update + start
+        return Weights(parameters, self.buffers[row], self.counters[row])
 
-    def sampled(self, draw: Callable[[int], Tensor]) -> tuple[Tensor, Tensor]:
-        """The updates and the broadcast parameters, on the CPU, at coordinates that no upload has a say in.
-
-        Args:
-            draw: From the number of all trained parameters to some of them, in rising order.
-        """
-        updates, parameters = self.sent.parameters, self.broadcast.parameters
-        if self.trained is None:
-            columns = draw(len(parameters)).to(parameters.device)
-            return updates[:, columns].cpu().float(), parameters[columns].cpu().float()
-        columns, places = draw(sum(it.numel() for it in self.trained.values())), self.layout.places()
-        moves, values = [], []
-        for name, tensor in self.trained.items():
-            own, columns = columns[(columns >= 0) & (columns < tensor.numel())], columns - tensor.numel()
-            values.append(tensor.detach().reshape(-1)[own].cpu().float())
-            moved = updates[:, places[name]][:, own] if name in places else torch.zeros(len(updates), len(own))
-            moves.append(moved.cpu().float())
-        return torch.cat(moves, 1), torch.cat(values)
+    def blocks(self, work: Callable[[Tensor, slice], Result]) -> Iterator[Result]:
+        """`work(updates, rows)` for as many rows at a time as are held."""
+        if isinstance(self.updates, Tensor):
+            yield work(self.updates, slice(None))
+        else:
+            yield from (work(self.updates[row][None], slice(row, row + 1)) for row in range(len(self.updates)))
 
     def restore(self, weights: Weights, like: State) -> dict[str, Tensor]:
         """A new state dict with the keys, dtypes and devices of `like`, and its values where nobody changed them."""

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from fltom.core.intention import Evidence
 from fltom.core.rules.geometry import norms
 from fltom.filter.batch import Batch
+from fltom.filter.wording import worded
 
 FAR = 100  # times the cohort's median length: what a site with a hundred times the steps reaches at most
 FAR_BUFFERS = 10  # times their median move, which no number of steps reaches under BatchNorm's usual momentum, 0.1
@@ -15,30 +17,29 @@ STILL = 3e-3  # of a statistic's size: a smaller move is as good as none, so it 
 
 def buffer_moves(batch: Batch) -> Tensor:
     """`(rows, 2)`: how far the variances moved, and the other statistics."""
-    broadcast, buffers = batch.broadcast.buffers, batch.sent.buffers
+    broadcast, buffers = batch.broadcast.buffers, batch.buffers
     variances, moves = batch.layout.variances().to(buffers.device), torch.zeros(len(buffers), 2, dtype=torch.float64)
     for column, part in enumerate((variances, ~variances & broadcast.isfinite())):
         if part.any():
             rows = torch.cat([broadcast[None, part], buffers[:, part]])
-            rows = (rows + 1e-5).log() if part is variances else rows  # one that shrinks is as bad as one that grows
+            rows = (rows.clamp_min(0) + 1e-5).log() if part is variances else rows  # to shrink is as bad as to grow
             size = rows.shape[1] ** 0.5 if part is variances else float(norms(rows[:1]))
             moves[:, column] = norms(rows[1:] - rows[0]).cpu().clamp_min(STILL * size)
     return moves
 
 
-def _beyond(distances: Tensor, cohort: Sequence[int], multiple: float) -> list[int]:
-    """The rows that in any column are beyond a multiple of the median of those among `cohort` that moved."""
+def _beyond(distances: Tensor, cohort: Sequence[int], multiple: float) -> dict[int, float]:
+    """The rows that in any column are beyond a multiple of the median of those among `cohort` that moved: how far."""
     own = distances[list(cohort)]
     usual = own.where(own > 0, torch.nan).nanmedian(0).values.nan_to_num(0)
-    return (distances > multiple * usual).any(1).nonzero()[:, 0].tolist()
+    ratios = (distances / usual).nan_to_num(0, 1e300).amax(1).tolist()
+    return {row: ratios[row] for row in (distances > multiple * usual).any(1).nonzero()[:, 0].tolist()}
 
 
-def far_buffers(moves: Tensor, cohort: Sequence[int]) -> dict[int, str]:
-    """By row of `buffer_moves`, with the reason. The rows `cohort` set the standard."""
-    reason = f"its buffers are over {FAR_BUFFERS} times as far from the broadcast model as the cohort's"
-    return dict.fromkeys(_beyond(moves, cohort, FAR_BUFFERS), reason)
+def far_buffers(moves: Tensor, cohort: Sequence[int]) -> dict[int, Evidence]:
+    """By row of `buffer_moves`. The rows `cohort` set the standard."""
+    return {row: worded("buffers", it, 1.0) for row, it in _beyond(moves, cohort, FAR_BUFFERS).items()}
 
 
-def far_parameters(lengths: Tensor, cohort: Sequence[int]) -> dict[int, str]:
-    reason = f"its parameters are over {FAR} times as far from the broadcast model as the cohort's"
-    return dict.fromkeys(_beyond(lengths.cpu()[:, None], cohort, FAR), reason)
+def far_parameters(lengths: Tensor, cohort: Sequence[int]) -> dict[int, Evidence]:
+    return {row: worded("length", it, 1.0) for row, it in _beyond(lengths[:, None], cohort, FAR).items()}

@@ -1,32 +1,46 @@
 """Finding the uploads that are copies of one another."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
+
+from fltom.core.rules.geometry import distances_to, norms
+from fltom.core.seeds import stream
+from fltom.filter.batch import Streamed
 
 TOLERANCE = 1e-3  # of an update's length
 SAMPLE = 2048  # coordinates that are compared first
+DIRECTIONS = 8  # in which they are searched, so that not every two are compared
 
 
-def duplicate_groups(updates: Tensor, rows: Sequence[int]) -> list[list[int]]:
-    """These rows in sets of equal updates, in the order given.
+def sample_of(updates: Tensor) -> Tensor:
+    return updates[:, :: max(1, updates.shape[1] // SAMPLE)].to("cpu", copy=True)
+
+
+def duplicate_groups(updates: Tensor | Streamed, rows: Sequence[int], sample: Tensor | None = None) -> list[list[int]]:
+    """These rows in sets of equal updates, in the order given. Streamed ones need their `sample_of`.
 
     >>> duplicate_groups(torch.tensor([[1.0, 2.0], [3.0, 4.0], [1.0, 2.0]]), [0, 1, 2])
     [[0, 2], [1]]
     """
-    sample = updates[:, :: max(1, updates.shape[1] // SAMPLE)].double()
-    alike: dict[int, set[int]] = defaultdict(set)
-    for row, other in (torch.cdist(sample, sample) <= 2 * TOLERANCE * sample.norm(dim=1)).nonzero().tolist():
-        alike[row].add(other)
+    sample = (sample_of(updates) if sample is None else sample)[list(rows)].double()  # type: ignore[arg-type]
+    directions = torch.randn(sample.shape[1], DIRECTIONS, generator=stream("duplicates"), dtype=torch.float64)
+    sample = sample.nan_to_num(0, 0, 0).clamp(-1e100, 1e100)
+    points, reach = (sample @ torch.linalg.qr(directions).Q).numpy(), 2 * TOLERANCE * sample.norm(dim=1)
+    tree, groups, taken = KDTree(points), [], set[int]()
 
-    def same(row: int, other: int) -> bool:
-        own = updates[row].double()
-        return bool((own - updates[other]).norm() <= TOLERANCE * own.norm())
+    def same(first: int, other: int) -> bool:
+        if (sample[first] - sample[other]).norm() > reach[other]:
+            return False
+        own = updates[rows[other]][None]
+        return bool(distances_to(own, updates[rows[first]]) <= TOLERANCE * norms(own))
 
-    groups: dict[int, list[int]] = {}  # by their first row
-    for row in rows:
-        candidates = [first for first in groups if first in alike[row]] if len(alike[row]) > 1 else []
-        groups.setdefault(next((first for first in candidates if same(row, first)), row), []).append(row)
-    return list(groups.values())
+    alone = (tree.query(points, 2)[0][:, 1] > 2 * reach.numpy()).tolist()
+    for first in (it for it in range(len(rows)) if it not in taken):
+        near = [] if alone[first] else sorted(tree.query_ball_point(points[first], 2 * float(reach[first])))
+        copies = [other for other in near if other > first and other not in taken and same(first, other)]
+        taken.update(copies)
+        groups.append([rows[it] for it in (first, *copies)])
+    return groups

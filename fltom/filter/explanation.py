@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -11,18 +12,23 @@ from torch import Tensor
 
 from fltom.belief.definition import PROBES, is_forged
 from fltom.core.intention import Verdict
+from fltom.filter import evidence
+from fltom.filter.audit import entries
+from fltom.filter.reading import Cohort
 from fltom.filter.record import RoundRecord
 from fltom.reasoner.inputs import ReasonerInputs, reasoner_inputs
 from fltom.reasoner.memory import with_pasts
-from fltom.reasoner.network import THRESHOLD, Reasoner, attack_odds
+from fltom.reasoner.network import HISTORY, THRESHOLD, Reasoner, attack_odds
 
 SHOWN = 9  # probes
 AT_ONCE = 500  # clients, over all the variants of a round that are tried together
-SOURCES = {
-    "claim": "its claim",
-    "verified": "how its model answers the probes",
-    "global": "the broadcast model's confidence",
-    "figures": "how its update compares with the others'",
+SOURCES = ("claim", "verified", "global", "figures")
+_ADMITTED_BY = {
+    "admit": "an override",
+    "max_dropped": "the cap on what may be dropped",
+    "monitor": "monitor mode",
+    "on_error": "the fallback for an error",
+    "on_all_rejected": "the fallback for a round in which all are rejected",
 }
 _NONE = torch.zeros(1, PROBES, dtype=torch.bool)  # no probe is replaced
 
@@ -46,7 +52,7 @@ class WeighedProbe(NamedTuple):
 
 @dataclass(frozen=True)
 class Explanation:
-    """All but the first two are empty if a rule rejected the client before the reasoner saw it.
+    """`probes`, `neighbors` and `shares` are empty if the reasoner did not see the client, or if it is from a log.
 
     Attributes:
         summary: One sentence.
@@ -55,6 +61,7 @@ class Explanation:
         history: Its scores in the earlier rounds that the reasoner recalled.
         shares: How much of this round's evidence lay in the `claim`, the `verified` belief, the `global` one, and the
             update's `figures`.
+        threshold: That of its round.
     """
 
     summary: str
@@ -63,6 +70,7 @@ class Explanation:
     neighbors: dict[Hashable, float] = field(default_factory=dict)
     history: dict[int, float] = field(default_factory=dict)
     shares: dict[str, float] = field(default_factory=dict)
+    threshold: float = THRESHOLD
 
 
 class Counterfactual:
@@ -110,6 +118,13 @@ class Counterfactual:
             found.append(attack_odds(logits[self.place :: len(self.cohort)]))
         return torch.cat(found)
 
+    def odds_without(self, kinds: Collection[str], standard: Tensor) -> float:
+        """The log odds if the client had these kinds of evidence as those of the cohort have who are marked."""
+        cohort = Cohort(self.verified, self.claims, self.recorded.global_belief, self.features, self.pasts)
+        for kind in kinds:
+            cohort = evidence.without(cohort, kind, self.cohort == self.row, standard)
+        return float(attack_odds(cohort.read(self.reasoner)[1])[self.place])
+
     def weights(self) -> Tensor:
         """What each probe, with its copies, adds to the log odds of an attack."""
         odds = self.odds(torch.cat([_NONE, self.copies]))
@@ -133,22 +148,50 @@ class Counterfactual:
         return self.cohort[senders[(receivers == self.place) & (senders != self.place)]].tolist()
 
 
+def _summary(round: int, client: str, verdict: Verdict, threshold: float, override: str | None) -> str:
+    score = f"a score of {verdict.score:.2f} (threshold {threshold:.2g})"
+    if verdict.flagged:
+        outcome = f"was flagged with {score}, because {verdict.reason}"
+    elif not verdict.admitted:
+        outcome = f"was left out without blame, because {verdict.reason}"
+    else:
+        outcome = (
+            f"was admitted with {score}, though {verdict.reason}" if verdict.reason else f"looked benign, with {score}"
+        )
+    by = _ADMITTED_BY.get(override or "")
+    return f"In round {round}, client {client} {outcome}" + (f"; it was admitted all the same, by {by}" if by else "")
+
+
+def explain_logged(path: Path, client: str, round: int | None) -> Explanation:
+    """From an audit log: of the given round, or of the last in which the client took part."""
+    own = {it["round"]: it for it in entries(path) if it["client"] == client}
+    if not own:
+        raise ValueError(f"{path} has no line on client {client!r}")
+    if (round := max(own) if round is None else round) not in own:
+        raise ValueError(
+            f"{path} has no line on client {client!r} in round {round}; it has {len(own)} from {min(own)} to {max(own)}"
+        )
+    entry = own[round]
+    verdict = Verdict.from_plain(entry | {"admitted": entry["admitted"] and entry["override"] not in _ADMITTED_BY})
+    earlier = sorted(it for it in own if (entry.get("history_from") or it) <= it < round)[1 - HISTORY :]
+    summary = _summary(round, repr(client), verdict, entry["threshold"], entry["override"])
+    return Explanation(
+        f"{summary}.", verdict, history={it: own[it]["score"] for it in earlier}, threshold=entry["threshold"]
+    )
+
+
 @torch.no_grad()
 @torch.autocast("cpu", enabled=False)
-def explain(reasoner: Reasoner, record: RoundRecord, client: str, name: str = "") -> Explanation:
-    """`name` is what the client is called, where `client` is only its number."""
+def explain(
+    reasoner: Reasoner, record: RoundRecord, client: str, name: str = "", override: str | None = None
+) -> Explanation:
+    """`name` is what the client is called, where `client` is only its number. `override` is as in the audit log."""
     if client not in record.verdicts:
         raise ValueError(f"FLToM did not screen client {client} in round {record.round}")
-    verdict = record.verdicts[client]
-    summary = f"In round {record.round}, client {client} {name and f'({name}) '}" + (
-        f"was flagged with a score of {verdict.score:.2f}, because {verdict.reason}"
-        if verdict.flagged
-        else f"was left out without blame, because {verdict.reason}"
-        if verdict.reason
-        else f"looked benign, with a score of {verdict.score:.2f}"
-    )
+    verdict, threshold = record.verdicts[client], record.threshold
+    summary = _summary(record.round, client + (name and f" ({name})"), verdict, threshold, override)
     if client not in record.histories:
-        return Explanation(f"{summary}.", verdict)
+        return Explanation(f"{summary}.", verdict, threshold=threshold)
     counterfactual, clients = Counterfactual(reasoner, record, client), list(record.histories)
     recorded, shares = counterfactual.recorded, counterfactual.shares()
     distinct = (~counterfactual.copies.tril(-1).any(1)).nonzero()[:, 0]
@@ -163,11 +206,9 @@ def explain(reasoner: Reasoner, record: RoundRecord, client: str, name: str = ""
         )
         return WeighedProbe(int(recorded.proxy_rows[place]), tuple(recorded.spots[place].tolist()), weight, own, usual)
 
-    main, alone = max(shares, key=shares.__getitem__), float(counterfactual.odds(_NONE).sigmoid())
-    if (alone > THRESHOLD) != (verdict.score > THRESHOLD) or (verdict.reason and not verdict.flagged):
+    alone = float(counterfactual.odds(_NONE).sigmoid())
+    if (alone > threshold) != (verdict.score > threshold) or (verdict.reason and not verdict.flagged):
         summary += f"; the reasoner alone would have scored it {alone:.2f}"
-    elif shares[main]:
-        summary += f"; the reasoner went mostly by {SOURCES[main]}"
     return Explanation(
         f"{summary}.",
         verdict,
@@ -175,4 +216,5 @@ def explain(reasoner: Reasoner, record: RoundRecord, client: str, name: str = ""
         {clients[row]: record.verdicts[clients[row]].score for row in counterfactual.neighbors()},
         dict(reversed(record.histories[client])),
         shares,
+        threshold,
     )

@@ -4,20 +4,20 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 import torch
-from torch import Size, Tensor, nn
+from torch import Tensor, nn
 
 from fltom.belief.inputs import Proxy, read_proxy
-from fltom.belief.probes import kind_of
+from fltom.belief.probes import KINDS, kind_of
 from fltom.belief.responses import RoundProbes
-from fltom.core.layout import State
+from fltom.core.layout import State, frozen_parameters
 from fltom.core.replica import Replica
-from fltom.core.rules.geometry import dots, norms
+from fltom.core.storage import digest
 from fltom.filter.batch import Batch
 from fltom.filter.distances import buffer_moves
 from fltom.filter.intake import Received
 from fltom.filter.labels import LabelledInputs, Labels
-from fltom.filter.triggers import first_convolution
-from fltom.reasoner.features.observation import Labelled, Observation, columns
+from fltom.filter.measures import Measures, measure
+from fltom.reasoner.features.observation import Labelled, Observation
 
 
 @dataclass(frozen=True)
@@ -26,20 +26,20 @@ class Features:
 
     Attributes:
         names: The clients'.
-        lengths: The updates'.
+        weights: See `Observation`.
         claims: The verified belief, for a client that makes none.
         changes: See `Responses`.
         faults: By row, why the model could not be run.
         buffers: See `buffer_moves`.
         sizes: See `Observation`.
         labelled: The answers on the server's labelled inputs, if it has any.
-        stem: See `first_convolution`.
     """
 
     names: list[str]
     batch: Batch
     probes: RoundProbes
-    lengths: Tensor
+    measures: Measures
+    weights: Tensor
     verified: Tensor
     claims: Tensor
     changes: Tensor
@@ -47,20 +47,15 @@ class Features:
     buffers: Tensor
     sizes: Tensor
     labelled: Labelled | None
-    stem: tuple[slice, Size] | None
 
     def observation(self, rows: list[int], trusted: Container[str]) -> Observation:
         """Of the cohort of these rows."""
-        updates, model, lengths = self.batch.sent.parameters, self.batch.broadcast.parameters, self.lengths.cpu()[rows]
-        if self.batch.common is not None:
-            updates, model = updates[:, self.batch.common], model[self.batch.common]
-        size, (samples, weights) = norms(model[None]).cpu().clamp_min(1e-12), self.batch.sampled(columns)
         return Observation(
-            lengths=(lengths / size).nan_to_num(1e12).clamp(1e-12, 1e12),
-            towards_model=(dots(updates, model).cpu()[rows] / (lengths * size)).nan_to_num(0, 0, 0),
-            shared=updates[:, columns(len(model))][rows].cpu().float().nan_to_num(0),
-            samples=samples[rows].nan_to_num(0),
-            weights=weights,
+            lengths=self.measures.relative[rows],
+            towards_model=self.measures.towards_model[rows],
+            shared=self.measures.shared[rows],
+            samples=self.measures.samples[rows],
+            weights=self.weights,
             buffers=self.buffers[rows],
             changes=self.changes[rows].cpu().mT.contiguous(),
             logits=self.probes.broadcast_logits.cpu().T.contiguous(),
@@ -75,14 +70,21 @@ class FeatureExtractor:
     """Holds the filter's copy of the model, and the proxy."""
 
     def __init__(self, model: nn.Module, proxy: Proxy, labels: Labels | None, task: str | None) -> None:
-        self.replica, self._proxy = Replica(model, widen=True), read_proxy(proxy)
+        self.replica, self._proxy = Replica(model, frugal=True), read_proxy(proxy)
         weights, self._kind = self.replica.read(), kind_of(self.replica.model, self._proxy, task)
         probes = RoundProbes(self._kind, self.replica, self._proxy, weights, 0)  # a proxy that does not fit fails now
         self._labelled = None if labels is None else LabelledInputs(labels, self._proxy, probes)
 
-    @property
-    def has_labels(self) -> bool:
-        return self._labelled is not None
+    def description(self) -> dict[str, object]:
+        """What a saved state says of the model, the proxy, the labels and the task."""
+        model, proxy = self.replica.model, self._proxy
+        shapes = [f"{name} {tuple(it.shape)}" for name, it in model.state_dict().items()]
+        return {
+            "model": digest(frozen_parameters(model).values(), *shapes),
+            "proxy": digest(proxy.values() if isinstance(proxy, dict) else [proxy], most=None),
+            "labels": self._labelled and digest([self._labelled.labels]),
+            "task": next(name for name, kind in KINDS.items() if kind is self._kind),
+        }
 
     def extract(self, global_state: State, received: Received, sizes: Tensor, seed: int) -> Features:
         batch, names = received.batch, [received.names[client] for client in received.clients]
@@ -92,6 +94,7 @@ class FeatureExtractor:
         else:
             probes = RoundProbes(self._kind, self.replica, self._proxy, batch.broadcast, seed)
             responses, faults = probes.responses_or_faults(len(names), batch.weights)
+        measures, weights = measure(batch, self.replica.model)
         verified = responses.beliefs.cpu()
         claims = verified.clone()
         for row, claim in received.claims.items():
@@ -100,7 +103,8 @@ class FeatureExtractor:
             names=names,
             batch=batch,
             probes=probes,
-            lengths=norms(batch.sent.parameters),
+            measures=measures,
+            weights=weights,
             verified=verified,
             claims=claims,
             changes=responses.changes,
@@ -108,5 +112,4 @@ class FeatureExtractor:
             buffers=buffer_moves(batch),
             sizes=sizes,
             labelled=self._labelled.answers(self.replica, batch) if self._labelled and names else None,
-            stem=first_convolution(self.replica.model, batch.layout),
         )

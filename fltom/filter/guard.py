@@ -1,51 +1,64 @@
 """FLToM in front of any aggregator."""
 
 import warnings
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor, nn
 
-from fltom.belief.definition import Belief
+from fltom.belief.definition import BELIEF_VERSION, Belief
 from fltom.belief.inputs import Proxy
 from fltom.core import checks
 from fltom.core.intention import Verdict
 from fltom.core.layout import State
-from fltom.core.rules.geometry import combine, finite_rows
 from fltom.core.seeds import derive
-from fltom.core.storage import check_version, load_tensors, save_tensors
-from fltom.filter.aggregation import clip_to_median, mean_buffers, median_buffers, shares
-from fltom.filter.batch import Batch
-from fltom.filter.explanation import Explanation, explain
+from fltom.core.storage import digest
+from fltom.filter import saving
+from fltom.filter.admitted import Admitted, is_finite
+from fltom.filter.aggregation import shares
+from fltom.filter.audit import AuditLog
+from fltom.filter.controls import Controls, Override
+from fltom.filter.explanation import Explanation, explain, explain_logged
 from fltom.filter.features import FeatureExtractor
-from fltom.filter.intake import name_of, read_sizes, receive
+from fltom.filter.intake import Received, name_of, read_sizes, receive
 from fltom.filter.labels import Labels
-from fltom.filter.policy import SPLIT, Fallback, OnSplit, Policy, calibrated_threshold
+from fltom.filter.policy import Fallback, OnSplit, Policy, calibrated_threshold
 from fltom.filter.record import RoundRecord
 from fltom.filter.scoring import Scorer
-from fltom.filter.uploads import UploadReader
+from fltom.filter.uploads import Unreadable, Upload, loaded
 from fltom.reasoner.network import THRESHOLD
-from fltom.reasoner.store import fingerprint, load_reasoner, released_reasoner
+from fltom.reasoner.store import fingerprint, load_reasoner
 
 Id = TypeVar("Id", bound=Hashable)
-STATE_VERSION = 2
+
+_BARRED = Unreadable("an override always rejects it", blamed=False)
+
+
+def _path(given: str | Path | None) -> Path | None:
+    return None if given is None else Path(given).expanduser().absolute()
 
 
 class FLToMFilter:
     """Screens each client's upload, and aggregates the admitted ones. No call changes the caller's model or tensors."""
 
-    def __init__(self, features: FeatureExtractor, scorer: Scorer, policy: Policy, *, clip: float, seed: int) -> None:
+    def __init__(
+        self, features: FeatureExtractor, scorer: Scorer, policy: Policy, controls: Controls, *, clip: float, seed: int
+    ) -> None:
         """Use `pretrained`."""
-        self._features, self._scorer, self._policy = features, scorer, policy
+        self._features, self._scorer, self._policy, self._controls = features, scorer, policy, controls
         self._clip, self._seed, self._round = checks.positive("clip", clip), seed, 0
         self._ids: dict[str, Hashable] = {}  # those of the last round, by name
+        self._turned: dict[str, str] = {}  # likewise: what admitted those whom the filter itself would not
         self.reasoner, self.fingerprint = scorer.reasoner, fingerprint(scorer.reasoner)
         self.record: RoundRecord | None = None  # of the round that was last screened
-        self.means, self.split = scorer.means, False
+        self.means, self._fixed = scorer.means, features.description()
         self._trusted: frozenset[Hashable] = frozenset()
+        self._broadcast: str | None = None  # the digest of the global state in the highest round
+        self._log: AuditLog | None = None
+        self._state_file: Path | None = None
 
     @classmethod
     def pretrained(
@@ -65,11 +78,17 @@ class FLToMFilter:
         on_all_rejected: Fallback = "keep",
         on_error: Fallback = "keep",
         on_split: OnSplit = "majority",
+        class_names: Sequence[str] | None = None,
+        max_dropped: float | None = None,
+        overrides_file: str | Path | None = None,
+        log: str | Path | None = None,
+        state_file: str | Path | None = None,
     ) -> "FLToMFilter":
         """A filter with a frozen, pre-trained reasoner.
 
         Args:
-            model: Any module that returns logits or quantities. The filter keeps its own copy, on the same device.
+            model: Any module that returns logits or quantities. The filter keeps its own copy, on the same device,
+                of all but its frozen parameters.
             proxy: Unlabelled inputs, ready for the model: a tensor, a dict of tensors or a DataLoader.
             task: `multi-label` or `regression`, which no output's shape can tell from `classification`. The others are
                 `tokens`, `segmentation` and `detection`, and need not be named.
@@ -84,11 +103,28 @@ class FLToMFilter:
             on_all_rejected: `keep` the model and warn, `admit` the well-formed uploads and warn, or `raise`.
             on_error: The same choice, for when screening itself fails.
             on_split: Of two camps that label differently, with no anchor, side with the `majority` or `admit` both.
+            class_names: What the evidence calls each class, label or token.
+            max_dropped: At most this share of a round's weight is dropped. By default there is no limit, or the saved.
+            overrides_file: A YAML file of lines `client: admit` or `client: reject`, read anew in each round.
+            log: The audit log, to which a JSON line is added for each client and round.
+            state_file: The state is saved there after each round and each control. If it exists, the filter goes on
+                from it.
         """
         policy = Policy(monitor=monitor, on_all_rejected=on_all_rejected, on_error=on_error, on_split=on_split)
-        scorer = Scorer(load_reasoner(reasoner)[0], triggers=triggers)
-        guard = cls(FeatureExtractor(model, proxy, labels, task), scorer, policy, clip=clip, seed=seed)
+        features, names = FeatureExtractor(model, proxy, labels, task), [] if class_names is None else class_names
+        if isinstance(names, str | Mapping):
+            raise ValueError("class_names must be a list, with a name for each class in the order of the outputs")
+        scorer = Scorer(
+            load_reasoner(reasoner)[0], triggers=triggers, both_camps=on_split == "admit", class_names=list(names)
+        )
+        guard = cls(features, scorer, policy, Controls(max_dropped, _path(overrides_file)), clip=clip, seed=seed)
         guard.threshold, guard.trusted = threshold, trusted
+        if (path := _path(state_file)) and path.exists():
+            guard.load(path)
+            guard.threshold = guard.threshold if threshold == THRESHOLD else threshold
+        guard._log, guard._state_file = (AuditLog(it) if (it := _path(log)) else None), path
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
         return guard
 
     @property
@@ -98,6 +134,7 @@ class FLToMFilter:
     @threshold.setter
     def threshold(self, value: float) -> None:
         self._scorer.threshold = checks.fraction("threshold", float(value))
+        self._keep()
 
     @property
     def trusted(self) -> frozenset[Hashable]:
@@ -113,6 +150,43 @@ class FLToMFilter:
     def monitor(self) -> bool:
         return self._policy.monitor
 
+    @monitor.setter
+    def monitor(self, value: bool) -> None:
+        self._policy = replace(self._policy, monitor=value)
+
+    @property
+    def max_dropped(self) -> float | None:
+        return self._controls.max_dropped
+
+    @max_dropped.setter
+    def max_dropped(self, share: float | None) -> None:
+        self._controls.max_dropped = share
+        self._keep()
+
+    @property
+    def split(self) -> bool:
+        """Whether the last round had two camps that label differently, and no anchor."""
+        return self._scorer.split
+
+    @property
+    def overrides(self) -> dict[str, Override]:
+        """Those in force, by `str` of the client's id."""
+        return self._controls.overrides
+
+    def override(self, client: Hashable, choice: Override | None) -> None:
+        """Always `admit` this client's upload, if it can be averaged; always `reject` it; or, with None, judge it."""
+        self._controls.override(client, choice)
+        self._keep()
+
+    def forget(self, client: Hashable) -> None:
+        """Drop a client's history, so that it is judged as a newcomer. The audit log keeps its lines."""
+        if (name := name_of(client)) not in self._scorer.memory:
+            raise ValueError(f"the filter has no history of client {name}")
+        self._scorer.memory.drop(name)
+        self.means.forget(name)
+        self._controls.forgotten[str(client)] = self._round + 1
+        self._keep()
+
     def calibrate(self, clean_rounds: Iterable[Mapping[Id, Verdict]], false_positive_rate: float = 0.05) -> float:
         """Set and return the threshold that drops this share of honest clients, from `screen`'s on clean rounds."""
         self.threshold = calibrated_threshold(clean_rounds, false_positive_rate)
@@ -122,60 +196,112 @@ class FLToMFilter:
         """The probe seed of a round, by default of the next to be screened. Clients pass it to `extract_belief`."""
         return derive(self._seed, "challenge", self._round + 1 if round is None else round)
 
+    def next_round(self, global_state: State) -> int:
+        """The number to go on with after a restart: that of the last round again, if its result never got out."""
+        return self._round + (self.record is not None or _digest(global_state) != self._broadcast)
+
     def screen(
         self,
         global_state: State,
-        uploads: Mapping[Id, State],
+        uploads: Mapping[Id, Upload],
         *,
         beliefs: Mapping[Id, Belief | bytes | None] | None = None,
         round: int | None = None,
         sizes: Mapping[Id, float] | None = None,
         steps: Mapping[Id, float] | None = None,
+        weights: Mapping[Id, float] | None = None,
     ) -> dict[Id, Verdict]:
         """A verdict on each upload. A malformed upload or claim rejects that client alone.
 
         Args:
             global_state: The state dict that the clients trained from, or the part of it that is federated.
-            uploads: Each client's state dict, by an id that stays the same from round to round.
+            uploads: Each client's state dict, or the `Path` of a safetensors file, by an id that stays the same from
+                round to round.
             beliefs: The claims of those clients who make one.
             round: The round's number, by default one more than the highest so far. Screening a round again replaces
                 it in the history.
             sizes: How many samples each client says that it holds. The reasoner checks this against its upload.
             steps: How many steps it says that it took.
+            weights: Those that `aggregate` will get, for `max_dropped` and the log. They are equal by default.
         """
         round, self.record = self._round + 1 if round is None else round, None
-        seed, error = self.challenge(round), None
-        received = receive(self._features.replica.model, global_state, uploads, beliefs or {}, seed)
-        names, self._round = received.names, max(self._round, round)
-        counts, trusted = read_sizes(received.clients, sizes, steps), set(map(name_of, self._trusted))
+        share = dict(zip(uploads, shares(list(uploads), weights).tolist(), strict=True)) if uploads else {}
+        self._controls.refresh()
+        overrides = self.overrides
+        if barred := [client for client in uploads if overrides.get(str(client)) == "reject"]:
+            uploads = {**uploads, **dict.fromkeys(barred, _BARRED)}  # type: ignore[dict-item]
+        received = receive(self._features.replica.model, global_state, uploads, beliefs or {}, self.challenge(round))
+        if round >= self._round:
+            self._round, self._broadcast = round, _digest(global_state)
+        record, error = self._scored(round, global_state, received, read_sizes(received.clients, sizes, steps))
+        self.record, self._ids = record, {name: client for client, name in received.names.items()}
+        own = {client: record.verdicts[name] for client, name in received.names.items()}
+
+        @cache
+        def usable(client: Id) -> bool:
+            return client in received.formed and is_finite(loaded(received.formed[client]), global_state)
+
+        # Where screening failed there are no scores for the cap to go by, and `on_error` decides.
+        turned = self._controls.readmitted(own, usable, None if error else share)
+        enforced = own | {client: replace(own[client], admitted=True) for client in turned}
+        if option := self._policy.lenient(round, enforced, error):
+            turned |= {client: option for client, it in enforced.items() if not it.admitted and usable(client)}
+        verdicts = own | {client: replace(own[client], admitted=True) for client in turned}
+        self._policy.report(round, verdicts)
+        self.means.admit(round, {received.names[client]: it.admitted for client, it in verdicts.items()})
+        self._turned = {received.names[client]: it for client, it in turned.items()}
+        if self._log:
+            about = {"threshold": self.threshold, "monitor": self.monitor, "split": self.split}
+            about |= {"reasoner": self.fingerprint, "belief_version": BELIEF_VERSION}
+            claimed = read_sizes(list(uploads), sizes)[:, 0].nan_to_num(0).tolist()
+            lines = {
+                str(client): verdict.plain()
+                | {
+                    "dropped": not enforced[client].admitted,
+                    "override": turned.get(client) or ("reject" if client in barred else None),
+                    "history_from": self._controls.forgotten.get(str(client)),
+                    "size": size or None,
+                    "weight": share[client],
+                }
+                | about
+                for (client, verdict), size in zip(verdicts.items(), claimed, strict=True)
+            }
+            self._log.add(round, lines)
+        self._keep()
+        return verdicts
+
+    def _scored(
+        self, round: int, global_state: State, received: Received, counts: Tensor
+    ) -> tuple[RoundRecord, Exception | None]:
+        """The filter's own verdicts on every client; and the error, if screening failed."""
+        names, error, self._scorer.split = received.names, None, False
         try:
-            record = self._scorer.score(round, self._features.extract(global_state, received, counts, seed), trusted)
+            found = self._features.extract(global_state, received, counts, self.challenge(round))
+            record = self._scorer.score(round, found, set(map(name_of, self._trusted)))
         except Exception as caught:
             failed = Verdict.left_out(f"screening failed: {caught}")
             record, error = RoundRecord(round, {names[client]: failed for client in received.clients}, {}, None), caught
         record.verdicts.update({names[client]: verdict for client, verdict in received.refused.items()})
-        poisoners = record.label_attackers
-        anchored = self._features.has_labels or not trusted.isdisjoint(poisoners)
-        self.split = not anchored and len(poisoners) > 1 and sum(poisoners.values()) > SPLIT * len(poisoners)
-        record.verdicts.update(self._policy.settle(round, record) if self.split else {})
-        self.record, self._ids = record, {name: client for client, name in names.items()}
-        verdicts = {client: record.verdicts[name] for client, name in names.items()}
-        usable = (client for client, upload in received.formed.items() if _finite(upload, global_state))
-        verdicts = self._policy.apply(round, verdicts, usable, error)
-        self.means.admit(round, {names[client]: verdict.admitted for client, verdict in verdicts.items()})
-        return verdicts
+        if self.split:
+            self._policy.report_split(round, len(record.histories))
+        return record, error
 
-    def explain(self, client: Hashable) -> Explanation:
-        """Why a client got its verdict in the round that was last screened."""
-        if self.record is None:
+    def explain(self, client: Hashable, round: int | None = None) -> Explanation:
+        """Why a client got its verdict: in the round that was last screened, or in any that the audit log holds."""
+        record, name = self.record, name_of(client)
+        if record and round in (None, record.round) and (name in record.verdicts or not self._log):
+            found = explain(self.reasoner, record, name, override=self._turned.get(name))
+            return replace(found, neighbors={self._ids[str(it)]: score for it, score in found.neighbors.items()})
+        if self._log:
+            return explain_logged(self._log.path, str(client), round)
+        if round is None:
             raise ValueError("there is no verdict to explain: screen a round first")
-        found = explain(self.reasoner, self.record, name_of(client))
-        return replace(found, neighbors={self._ids[str(name)]: score for name, score in found.neighbors.items()})
+        raise ValueError(f"round {round} can be explained only from an audit log: give the filter a `log`")
 
     def aggregate(
         self,
         global_state: State,
-        uploads: Mapping[Id, State],
+        uploads: Mapping[Id, Upload],
         verdicts: Mapping[Id, Verdict],
         *,
         weights: Mapping[Id, float] | None = None,
@@ -184,15 +310,9 @@ class FLToMFilter:
 
         If nobody is admitted, it is a copy of `global_state`. `weights`, such as sample counts, are equal by default.
         """
-        clients, batch = self._admitted(global_state, uploads, verdicts)
-        if clients:
-            (updates, buffers, counters), share = batch.sent, shares(list(clients), weights)
-            start = median_buffers(batch.broadcast, buffers, counters)
-            if self.monitor:
-                start = start._replace(buffers=mean_buffers(batch.broadcast, buffers, share))
-            else:
-                share = share * clip_to_median(updates, self._clip, share)
-            if _finite(state := batch.restore(start.moved(combine(share, updates)), global_state), global_state):
+        admitted = Admitted(self._features.replica.model, global_state, uploads, verdicts)
+        if admitted.uploads:
+            if is_finite(state := admitted.mean(weights, None if self.monitor else self._clip), global_state):
                 return state
             warnings.warn("the aggregate overflows its dtype, so the model is kept as it is", RuntimeWarning, 2)
         return {name: tensor.detach().clone() for name, tensor in global_state.items()}
@@ -200,7 +320,7 @@ class FLToMFilter:
     def sanitize(
         self,
         global_state: State,
-        uploads: Mapping[Id, State],
+        uploads: Mapping[Id, Upload],
         verdicts: Mapping[Id, Verdict],
         *,
         weights: Mapping[Id, float] | None = None,
@@ -209,67 +329,39 @@ class FLToMFilter:
 
         `weights` are those that it will give them, so that a large site's longer update is not clipped.
         """
-        clients, batch = self._admitted(global_state, uploads, verdicts)
-        if self.monitor or not clients:
-            return {client: {name: it.detach().clone() for name, it in own.items()} for client, own in clients.items()}
-        updates, buffers, counters = batch.sent
-        start = median_buffers(batch.broadcast, buffers, counters)
-        factors = clip_to_median(updates, self._clip, shares(list(clients), weights))
-        cleaned = {}
-        for client, update, factor, sound in zip(clients, updates, factors, finite_rows(updates), strict=True):
-            like = {name: tensor for name, tensor in global_state.items() if name in clients[client]}
-            if sound and _finite(state := batch.restore(start.moved(update * float(factor)), like), global_state):
-                cleaned[client] = state
-        return cleaned
+        admitted = Admitted(self._features.replica.model, global_state, uploads, verdicts)
+        return admitted.copies() if self.monitor or not admitted.uploads else admitted.cleaned(weights, self._clip)
 
-    def _admitted(
-        self, global_state: State, uploads: Mapping[Id, State], verdicts: Mapping[Id, Verdict]
-    ) -> tuple[dict[Id, dict[str, Tensor]], Batch]:
-        reader = UploadReader(self._features.replica.model, global_state)
-        if unscreened := [client for client in uploads if client not in verdicts]:
-            raise ValueError(f"there is no verdict on client {unscreened[0]!r}: screen these uploads first")
-        # In a fixed order, so that not even rounding depends on who arrived first.
-        clients = sorted((client for client in uploads if verdicts[client].admitted), key=name_of)
-        states = {}
-        for client in clients:
-            if isinstance(state := reader.read(uploads[client]), str):
-                raise ValueError(f"these verdicts are not about these uploads: they admit {client!r}, and {state}")
-            states[client] = state
-        return states, reader.flatten(states.values())
+    def _options(self) -> dict[str, Any]:
+        given = {"clip": float(self._clip), "triggers": self._scorer.triggers}
+        return asdict(self._policy) | given | {"trusted": sorted(map(str, self._trusted))} | self._fixed
 
     def state_dict(self) -> dict[str, Any]:
-        """The round counter, the seed, the threshold and the clients' histories: tensors and plain values."""
-        settings = {"round": self._round, "seed": self._seed, "threshold": self.threshold}
-        about = {"format_version": STATE_VERSION, "reasoner": self.fingerprint}
-        return about | settings | self._scorer.state_dict()
+        """The round counter, seed, threshold, options, controls and clients' histories: tensors and plain values."""
+        settings = {"round": self._round, "seed": self._seed, "threshold": self.threshold, "options": self._options()}
+        about = {"format_version": saving.VERSION, "reasoner": self.fingerprint, "broadcast": self._broadcast}
+        return about | settings | self._controls.state_dict() | self._scorer.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        check_version("the filter's state", state.get("format_version"), STATE_VERSION)
-        if state["reasoner"] != self.fingerprint:
-            if not released_reasoner(state["reasoner"]):
-                raise ValueError("this state was saved by a filter with another reasoner: pass that one as `reasoner`")
-            # The histories keep their rounds and scores. The states mean nothing to another network.
-            state = {**state, "states": torch.full((len(state["states"]), self.reasoner.width), torch.nan)}
+        """Go on from a state. The filter keeps its own options, and warns of those that were others then."""
+        state = saving.checked(state, self.reasoner, self.fingerprint, self._options())
         self._scorer.load_state_dict(state)
-        self.record = None
+        self._controls.load_state_dict(state)
+        self.record, self._broadcast = None, state.get("broadcast")
         self._round, self._seed, self.threshold = state["round"], state["seed"], state["threshold"]
 
     def save(self, path: str | Path) -> None:
         """Write `state_dict()` as a safetensors file."""
-        state = self.state_dict()
-        tensors = {name: state.pop(name) for name, value in list(state.items()) if isinstance(value, Tensor)}
-        save_tensors(Path(path).expanduser(), tensors, kind="filter", version=state.pop("format_version"), **state)
+        saving.write(Path(path).expanduser(), self.state_dict())
 
     def load(self, path: str | Path) -> None:
         """Go on from a file that `save` wrote."""
-        tensors, about = load_tensors(Path(path).expanduser(), kind="filter", version=STATE_VERSION)
-        self.load_state_dict(about | tensors)
+        self.load_state_dict(saving.read(Path(path).expanduser()))
+
+    def _keep(self) -> None:
+        if self._state_file:
+            self.save(self._state_file)
 
 
-def _finite(state: State, global_state: State) -> bool:
-    """Wherever the global state is: an attention mask holds -inf on purpose."""
-    return all(
-        (it.isfinite() | ~global_state[name].isfinite().to(it.device)).all()
-        for name, it in state.items()
-        if not it.isfinite().all()
-    )
+def _digest(state: State) -> str:
+    return digest(state[name] for name in sorted(state))

@@ -14,7 +14,7 @@ from fltom.belief.responses import Responses, RoundProbes
 from fltom.core.intention import Verdict
 from fltom.core.layout import State, is_plain
 from fltom.filter.batch import Batch, FlatUploads
-from fltom.filter.uploads import Unreadable, UploadReader, check_separate, described, ordinary
+from fltom.filter.uploads import Unreadable, Upload, UploadReader, check_separate, described, ordinary
 
 
 class Received(NamedTuple):
@@ -33,12 +33,12 @@ class Received(NamedTuple):
     batch: Batch
     claims: dict[int, Tensor]
     refused: dict[Any, Verdict]
-    formed: Mapping[Any, State]
+    formed: Mapping[Any, Upload]
     answered: tuple[RoundProbes, Responses] | None = None
 
 
 def receive(
-    model: nn.Module, global_state: State, uploads: Mapping[Any, State], beliefs: Mapping[Any, object], seed: int
+    model: nn.Module, global_state: State, uploads: Mapping[Any, Any], beliefs: Mapping[Any, object], seed: int
 ) -> Received:
     """Check and flatten a round's uploads, and read its claims, which answer the challenge `seed`."""
     names = {client: name_of(client) for client in uploads}
@@ -46,7 +46,7 @@ def receive(
         raise ValueError("two clients have ids that print alike, and their histories are kept by `repr`")
     claims = {client: read_claim(it, seed) for client, it in beliefs.items() if it is not None and client in names}
     faults = {client: fault for client, fault in claims.items() if isinstance(fault, str)}
-    formed: Mapping[Any, State]
+    formed: Mapping[Any, Upload]
     if isinstance(uploads, FlatUploads) and not faults:
         formed, clients, batch, answered = uploads, list(uploads), uploads.batch, uploads.answered
     else:
@@ -57,7 +57,7 @@ def receive(
             check_separate(formed)
         faults |= {client: it for client, it in read.items() if isinstance(it, str)} | reader.trespassers(formed)
         clients = [client for client in formed if client not in faults]
-        batch = reader.flatten(formed[client] for client in clients)
+        batch = reader.flatten([formed[client] for client in clients])
     by_row = {row: own for row, client in enumerate(clients) if isinstance(own := claims.get(client), Tensor)}
     excused = {client for client in faults if isinstance(sent := uploads[client], Unreadable) and not sent.blamed}
     refused = {

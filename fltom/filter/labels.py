@@ -31,10 +31,10 @@ class LabelledInputs:
             raise ValueError(f"labels must be whole numbers from 0 to {probe.class_count - 1}")
         if len(set(given)) < 2:
             raise ValueError("labels must hold at least two classes")
-        self._labels, self._inputs = torch.tensor(given).long(), mapped(proxy, lambda it: it[: len(given)])
+        self.labels, self._inputs = torch.tensor(given).long(), mapped(proxy, lambda it: it[: len(given)])
 
     def answers(self, replica: Replica, batch: Batch) -> Labelled:
-        probe, size = RoundProbes(ClassificationProbe, replica, self._inputs, batch.broadcast, 0), len(self._labels)
-        found, _ = probe.responses_or_faults(len(batch.sent.parameters), batch.weights)
-        truth = self._labels[probe.kind.rows[:size]] == probe.classes.cpu()[:, None]
+        probe, size = RoundProbes(ClassificationProbe, replica, self._inputs, batch.broadcast, 0), len(self.labels)
+        found, _ = probe.responses_or_faults(len(batch.updates), batch.weights)
+        truth = self.labels[probe.kind.rows[:size]] == probe.classes.cpu()[:, None]
         return Labelled(found.changes[:, :size].cpu().mT, probe.broadcast_logits[:size].cpu().T, truth.float())

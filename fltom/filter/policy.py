@@ -4,17 +4,14 @@ import logging
 import math
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from fltom.core import checks
-from fltom.core.intention import Intention, Verdict
-from fltom.filter.record import RoundRecord
+from fltom.core.intention import Verdict
 
 Fallback = Literal["keep", "admit", "raise"]
 OnSplit = Literal["majority", "admit"]
-
-SPLIT = 1 / 3  # of a cohort. Were as many label attackers all to agree, a few more would make them the majority
 
 _log = logging.getLogger("fltom")
 
@@ -33,33 +30,25 @@ class Policy:
             if (value := getattr(self, name)) not in get_args(kind):
                 raise ValueError(f"{name} must be one of {', '.join(get_args(kind))}, not {value!r}")
 
-    def settle(self, round: int, record: RoundRecord) -> dict[str, Verdict]:
-        """Report a cohort in two camps that no anchor tells apart, and return the verdicts that change."""
-        both = self.on_split == "admit" or len(record.label_attackers) == 2
-        outcome = "both are admitted" if both else "the larger is taken for honest"
+    def report_split(self, round: int, clients: int) -> None:
+        outcome = "both are admitted" if self.on_split == "admit" or clients == 2 else "the larger is taken for honest"
         _log.warning(f"round {round}: the cohort is split into two camps that label differently, and {outcome}")
-        doubted = record.label_attackers if self.on_split == "admit" else {}
-        return {
-            name: Verdict(True, Intention.BENIGN, verdict.score, "it is in one of two camps, and either may be right")
-            for name, verdict in record.verdicts.items()
-            if doubted.get(name, 0) > verdict.score / 2 and verdict.flagged
-        }
 
-    def apply(
-        self, round: int, verdicts: dict[Any, Verdict], usable: Iterable[Any], error: Exception | None
-    ) -> dict[Any, Verdict]:
-        """The final verdicts. `usable` are the clients whose uploads can be averaged at all."""
-        lenient = self.monitor
-        if error or (verdicts and not lenient and not any(verdict.admitted for verdict in verdicts.values())):
-            fallback = self.on_error if error else self.on_all_rejected
+    def lenient(self, round: int, verdicts: Mapping[Any, Verdict], error: Exception | None) -> str | None:
+        """The option by which every upload that can be averaged is admitted in this round, if any."""
+        option = "monitor" if self.monitor else None
+        if error or (verdicts and not self.monitor and not any(verdict.admitted for verdict in verdicts.values())):
+            name = "on_error" if error else "on_all_rejected"
             cause = f"screening failed ({type(error).__name__}: {error})" if error else "every client was rejected"
-            if fallback == "raise":
+            if getattr(self, name) == "raise":
                 raise RuntimeError(f"in round {round}, {cause}") from error
-            lenient |= fallback == "admit"
-            outcome = "the well-formed uploads are admitted" if lenient else "the model is kept as it is"
+            option = option or (name if getattr(self, name) == "admit" else None)
+            outcome = "the well-formed uploads are admitted" if option else "the model is kept as it is"
             warnings.warn(f"in round {round}, {cause}, so {outcome}", RuntimeWarning, stacklevel=3)
-        if lenient:
-            verdicts = verdicts | {client: replace(verdicts[client], admitted=True) for client in usable}
+        return option
+
+    @staticmethod
+    def report(round: int, verdicts: Mapping[Any, Verdict]) -> None:
         for client, verdict in verdicts.items():
             objection = "flagged" if verdict.flagged else "in doubt"
             outcome = (
@@ -67,7 +56,6 @@ class Policy:
             )
             message = f"round {round}: client {client!r} scores {verdict.score:.3f} and is {outcome}"
             _log.log(*((logging.INFO, f"{message}: {verdict.reason}") if verdict.reason else (logging.DEBUG, message)))
-        return verdicts
 
 
 def calibrated_threshold(clean_rounds: Iterable[Mapping[Any, Verdict]], rate: float) -> float:

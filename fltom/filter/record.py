@@ -1,7 +1,7 @@
 """A round's record: the verdicts and what the reasoner read, kept so that they can be explained."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from fltom.belief.definition import BELIEF_VERSION, check_belief_version
-from fltom.core.intention import Intention, Verdict
+from fltom.core.intention import Verdict
 from fltom.core.storage import load_tensors, save_tensors
 from fltom.reasoner.features import widened
+from fltom.reasoner.network import THRESHOLD
 
 FORMAT_VERSION = 2
 _ROUNDED = ("verified", "claims", "past_states", "probabilities")  # as bfloat16, which has the range of a forged claim
@@ -32,7 +33,7 @@ class RecordedInputs(NamedTuple):
     """The rows are the clients whom the reasoner saw.
 
     Attributes:
-        members: Pairs of a group's number and a row in that group. Only version 1 had several groups.
+        members: Pairs of a group's number and a row in that group. A row's verdict is that of its last group.
         features: The update features of each pair.
         past_states: The clients' earlier states, one client after another and newest first.
         proxy_rows: For each probe, its row of the proxy.
@@ -59,7 +60,6 @@ class RoundRecord:
     Attributes:
         verdicts: On every client, also those whom a rule rejected unseen.
         histories: For each row of `recorded`, by client: its earlier rounds and scores, newest first.
-        label_attackers: For each of those, the probability that it poisons its data. It is not stored.
         proxy: In a run's files, the digest of the inputs that `recorded` points into.
     """
 
@@ -68,7 +68,7 @@ class RoundRecord:
     histories: dict[str, list[tuple[int, float]]]
     recorded: RecordedInputs | None
     proxy: str | None = None
-    label_attackers: dict[str, float] = field(default_factory=dict)
+    threshold: float = THRESHOLD
 
     def save(self, path: Path, reasoner: str) -> None:
         """`reasoner` is the fingerprint of the one that gave the verdicts."""
@@ -81,9 +81,10 @@ class RoundRecord:
             belief_version=BELIEF_VERSION,
             reasoner=reasoner,
             round=self.round,
-            verdicts={client: vars(verdict) for client, verdict in self.verdicts.items()},
+            verdicts={client: verdict.plain() for client, verdict in self.verdicts.items()},
             histories=self.histories,
             proxy=self.proxy,
+            threshold=self.threshold,
         )
 
     @staticmethod
@@ -97,11 +98,15 @@ class RoundRecord:
         check_belief_version(path, about["belief_version"])
         if about["reasoner"] != reasoner:
             raise ValueError(f"{path} was scored by another reasoner: pass that one as --reasoner")
-        verdicts = {
-            client: Verdict(**it | {"intention": Intention(it["intention"])})
-            for client, it in about["verdicts"].items()
-        }
+        verdicts = {client: Verdict.from_plain(it) for client, it in about["verdicts"].items()}
         floats = {name: it.float() if it.dtype == torch.bfloat16 else it for name, it in tensors.items()}
         recorded = RecordedInputs(*(floats[_KEYS.get(it, it)] for it in RecordedInputs._fields)) if floats else None
         recorded = recorded and recorded._replace(features=widened(recorded.features))
-        return cls(about["round"], verdicts, about["histories"], recorded, about.get("proxy"))
+        return cls(
+            about["round"],
+            verdicts,
+            about["histories"],
+            recorded,
+            about.get("proxy"),
+            about.get("threshold", THRESHOLD),
+        )

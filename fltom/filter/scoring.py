@@ -1,49 +1,55 @@
 """From a round's features to verdicts, by way of the reasoner."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fltom.belief.definition import LIMIT, is_forged
+from fltom.belief.definition import is_forged
 from fltom.core.intention import ADMITTED, CLASSES, Intention, Verdict
 from fltom.core.rules.geometry import finite_rows
 from fltom.filter.distances import far_buffers, far_parameters
 from fltom.filter.duplicates import duplicate_groups
+from fltom.filter.evidence import with_evidence
 from fltom.filter.features import Features
-from fltom.filter.record import RecordedInputs, RoundRecord
+from fltom.filter.reading import by_row, groups_of, read, recorded
+from fltom.filter.record import RoundRecord
 from fltom.filter.small_cohorts import FEWEST, StepCheck
 from fltom.filter.triggers import triggered
-from fltom.reasoner.features import features_of
 from fltom.reasoner.features.running import RunningMeans
-from fltom.reasoner.inputs import reasoner_inputs
-from fltom.reasoner.memory import Memory, with_pasts
+from fltom.reasoner.memory import Memory
 from fltom.reasoner.network import THRESHOLD, Reasoner, attack_odds, conclude
 
+SPLIT = 1 / 3  # of a cohort. Were as many label attackers all to agree, a few more would make them the majority
 _UNCHANGED = "it returns the parameters unchanged"
 _UNCONFIRMED = "it disagrees with the model or its only peer, and too few clients take part to tell who is right"
+_IN_A_CAMP = "it is in one of two camps, and either may be right"
 _IN_WORDS = {
     Intention.BYZANTINE: "Byzantine poisoning",
     Intention.BELIEF: "belief poisoning",
     Intention.DATA: "data poisoning",
     Intention.BLEND: "a blend of poisoned weights and a forged claim",
+    Intention.MALICIOUS: "an attack",
 }
 
 
 def _verdict(intention: Intention, score: float) -> Verdict:
     honest = intention == Intention.BENIGN
-    return Verdict(
-        honest, intention, score, "" if honest else f"its intention is {_IN_WORDS.get(intention, intention)}"
-    )
+    return Verdict(honest, intention, score, "" if honest else f"it looks like {_IN_WORDS[intention]}")
 
 
 class Scorer:
-    """Holds the reasoner and its memory of the clients."""
+    """Holds the reasoner and its memory of the clients.
 
-    def __init__(self, reasoner: Reasoner, *, triggers: bool) -> None:
-        self.reasoner, self.threshold, self._triggers = reasoner, THRESHOLD, triggers
+    Attributes:
+        split: Whether the last round's cohort had two camps that label differently, and no anchor.
+    """
+
+    def __init__(self, reasoner: Reasoner, *, triggers: bool, both_camps: bool, class_names: Sequence[str]) -> None:
+        self.reasoner, self.threshold, self.split = reasoner, THRESHOLD, False
+        self.triggers, self._both_camps, self._class_names = triggers, both_camps, class_names
         self.memory, self.means, self._steps = Memory(), RunningMeans(), StepCheck()
         self._intentions = CLASSES[reasoner.classes]
         self._byzantine = self._intentions[1]
@@ -62,8 +68,8 @@ class Scorer:
         verdicts, record = self._not_finite(found), RoundRecord(round, {}, {}, None)
         # In a fixed order, so that not even rounding depends on who arrived first.
         rows = sorted(set(range(len(found.names))) - set(verdicts), key=found.names.__getitem__)
-        moved = (found.lengths > 0).tolist()
-        with torch.autocast(found.lengths.device.type, enabled=False), torch.autocast("cpu", enabled=False):
+        moved, device = (found.measures.lengths > 0).tolist(), found.batch.buffers.device
+        with torch.autocast(device.type, enabled=False), torch.autocast("cpu", enabled=False):
             # An unchanged model is no standard for the others, and gives the reasoner nothing to read.
             if trained := [row for row in rows if moved[row]]:
                 verdicts |= {row: Verdict.left_out(_UNCHANGED) for row in rows if not moved[row]}
@@ -72,13 +78,14 @@ class Scorer:
             else:
                 verdicts |= dict.fromkeys(rows, ADMITTED)
             verdicts |= self._steps.revised(round, found, {row: verdicts[row] for row in rows})
-        return replace(record, verdicts={name: verdicts[row] for row, name in enumerate(found.names)})
+        named = {name: verdicts[row] for row, name in enumerate(found.names)}
+        return replace(record, verdicts=named, threshold=self.threshold)
 
     def _reason(
         self, round: int, found: Features, rows: list[int], trusted: Container[str]
     ) -> tuple[dict[int, Verdict], RoundRecord]:
         """The reasoner reads one of each set of duplicates, as if it were alone. The others are left out."""
-        sets = duplicate_groups(found.batch.sent.parameters, rows)
+        sets = duplicate_groups(found.batch.updates, rows, found.measures.evenly)
         odd = self._odd_copies(found, sets, rows)
 
         def doubt(row: int) -> tuple[bool, bool, float]:
@@ -86,74 +93,72 @@ class Scorer:
 
         for own in (it for it in sets if len(it) > 1):  # the one to keep has no fault of its own, and the best history
             own.sort(key=doubt)
-        rows, names = [it[0] for it in sets], [found.names[it[0]] for it in sets]
-        histories = {name: self.memory.history(name, round) for name in names}
-        states, logits, recorded = self._read(round, found, rows, trusted)
+        rows, readings = [it[0] for it in sets], []
+        histories = {found.names[row]: self.memory.history(found.names[row], round) for row in rows}
+        for group in groups_of(found, rows, trusted):
+            names = [found.names[row] for row in group]
+            means, pasts = (
+                self.means.begin(round, names, found.probes.classes.cpu()),
+                [self.memory.past(it, round) for it in names],
+            )
+            readings.append(read(self.reasoner, found, group, trusted, means, pasts))
+        self.means.keep(*(it.means for it in readings))
+        logits = by_row(readings, rows, [it.logits for it in readings])
         scores, conclusions = attack_odds(logits).sigmoid().tolist(), conclude(logits, self.threshold).tolist()
         scored = {
             row: ADMITTED if name in trusted else _verdict(self._intentions[conclusion], score)
-            for row, name, score, conclusion in zip(rows, names, scores, conclusions, strict=True)
+            for row, name, score, conclusion in zip(rows, histories, scores, conclusions, strict=True)
         }
-        if len(rows) >= FEWEST:
-            scored |= self._overruled(found, scored, trusted)
-        else:
-            scored |= self._of_few(scored, anchored=found.labelled is not None or any(it in trusted for it in names))
-        poisoning = logits.double().softmax(1)[:, self._intentions.index(self._poisoner)].tolist()
-        record = RoundRecord(round, {}, histories, recorded, label_attackers=dict(zip(names, poisoning, strict=True)))
+        anchored = found.labelled is not None or any(it in trusted for it in histories)
+        poisoners = float(logits.double().softmax(1)[:, self._intentions.index(self._poisoner)].mean())
+        self.split = not anchored and len(rows) > 1 and poisoners > SPLIT
+        overruled = self._overruled(found, scored, trusted) if len(rows) >= FEWEST else {}
+        scored |= self._in_doubt(found, scored, anchored) | overruled
+        for reading in readings:
+            scored |= with_evidence(self.reasoner, reading, scored, found.probes, self._class_names)
+        states = by_row(readings, rows, [it.states for it in readings])
+        record = RoundRecord(round, {}, histories, recorded(found, rows, readings))
         return self._remember(round, found, sets, states, scored, odd) | scored, record
-
-    def _read(
-        self, round: int, found: Features, rows: list[int], trusted: Container[str]
-    ) -> tuple[Tensor, Tensor, RecordedInputs]:
-        """Each row's state and logits, and what the reasoner read."""
-        probes, names = found.probes, [found.names[row] for row in rows]
-        means = self.means.begin(round, names, probes.classes.cpu())
-        features = features_of(found.observation(rows, trusted), means)
-        self.means.keep(means)
-        verified, certainty = found.verified[rows], probes.global_belief.cpu()
-        claims, pasts = (
-            found.claims[rows].clamp(-1e3 * LIMIT, 1e3 * LIMIT),
-            [self.memory.past(it, round) for it in names],
-        )
-        inputs = reasoner_inputs(verified[None], claims[None], certainty[None], features[None])
-        states = self.reasoner.encode(inputs)
-        logits = self.reasoner.classify(*with_pasts(states, pasts), inputs.rounds)
-        members, past = torch.stack([inputs.rounds, torch.arange(len(rows))], 1), torch.cat([states[:0], *pasts])
-        answers = *probes.kind.places(), *probes.likeliest(found.changes[rows])
-        return states, logits, RecordedInputs(verified, claims, certainty, members, features, past, *answers)
 
     def _overruled(self, found: Features, verdicts: dict[int, Verdict], trusted: Container[str]) -> dict[int, Verdict]:
         """The rejections by the hard bound on length, and for triggers."""
         # A majority of suspects is no standard: beside random parameters, every honest update looks like a trigger.
         cleared = [row for row, verdict in verdicts.items() if verdict.admitted]
         cohort = cleared if 0 < 2 * len(cleared) <= len(verdicts) else list(verdicts)
-        far = far_parameters(found.lengths, cohort) | far_buffers(found.buffers, cohort)
-        stamped = triggered(found.stem, found.batch.sent.parameters, cohort) if self._triggers else {}
+        far = far_parameters(found.measures.lengths, cohort) | far_buffers(found.buffers, cohort)
+        stamped = triggered(found.measures.kernels, cohort) if self.triggers else {}
         changed = {}
         for row, verdict in verdicts.items():
             if found.names[row] in trusted:
                 continue
             if not verdict.flagged and row in far:
-                changed[row] = Verdict.rejection(far[row], self._byzantine)
+                changed[row] = Verdict(False, self._byzantine, 1.0, "it is beyond the hard bound", (far[row],))
             elif row in stamped and verdict.intention in (Intention.BENIGN, self._poisoner):
-                changed[row] = Verdict.rejection(stamped[row], self._poisoner)
+                changed[row] = Verdict(
+                    False, self._poisoner, 1.0, "it looks like a backdoor's trigger", (stamped[row],)
+                )
+            elif row in far and self.split and self._both_camps:
+                changed[row] = verdict
         return changed
 
-    def _of_few(self, verdicts: dict[int, Verdict], *, anchored: bool) -> dict[int, Verdict]:
-        """One or two uploads have no majority to say whose labels are right. `StepCheck` has the last word on them."""
-        doubted = [self._poisoner] * (not anchored) + [self._byzantine] * (len(verdicts) == 1)
+    def _in_doubt(self, found: Features, verdicts: dict[int, Verdict], anchored: bool) -> dict[int, Verdict]:
+        """The suspects who are admitted, as nothing says whose labels are right. `StepCheck` has the last word."""
+        few = len(verdicts) < FEWEST
+        doubted = [self._poisoner] * ((few and not anchored) or (self.split and self._both_camps))
+        doubted += [self._byzantine] * (len(verdicts) == 1)
         return {
-            row: Verdict(True, Intention.BENIGN, verdict.score, _UNCONFIRMED)
+            row: Verdict(True, Intention.BENIGN, verdict.score, _UNCONFIRMED if few else _IN_A_CAMP)
             for row, verdict in verdicts.items()
-            if verdict.intention in doubted
+            # A reasoner with two classes does not tell a forged claim from the rest.
+            if verdict.intention in doubted and not is_forged(found.claims[row], found.verified[row])
         }
 
     def _not_finite(self, found: Features) -> dict[int, Verdict]:
-        broadcast, sent = found.batch.broadcast, found.batch.sent
+        broadcast, sent = found.batch.broadcast, found.batch
         moves = torch.where(sent.buffers == broadcast.buffers, 0, sent.buffers - broadcast.buffers)
         verdicts = {row: Verdict.rejection(fault, self._byzantine) for row, fault in found.faults.items()}
         sound_claims = finite_rows(found.claims.flatten(1)).tolist()
-        for row, finite in enumerate((finite_rows(sent.parameters) & finite_rows(moves)).tolist()):
+        for row, finite in enumerate((found.measures.finite & finite_rows(moves).cpu()).tolist()):
             if not finite:
                 verdicts[row] = Verdict.rejection("its upload is not finite", self._byzantine)
             elif not sound_claims[row]:
@@ -165,7 +170,8 @@ class Scorer:
         if not (copies := [row for own in sets if len(own) > 1 for row in own]):
             return {}
         forged = [row for row in copies if is_forged(found.claims[row], found.verified[row])]
-        return far_buffers(found.buffers, rows) | dict.fromkeys(forged, "its claim is false")
+        far = {row: it.text for row, it in far_buffers(found.buffers, rows).items()}
+        return far | dict.fromkeys(forged, "its claim is not what its weights give")
 
     def _remember(
         self,
@@ -189,6 +195,6 @@ class Scorer:
                 if row in odd:
                     verdicts[row], score = Verdict.rejection(f"{reason}, and {odd[row]}", self._byzantine), 1.0
                 else:
-                    verdicts[row] = Verdict(False, kept.intention, kept.score, reason)
+                    verdicts[row] = Verdict(False, kept.intention, kept.score, reason, kept.evidence)
                 self.memory.remember(found.names[row], round, state, score)
         return verdicts

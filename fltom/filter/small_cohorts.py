@@ -54,8 +54,8 @@ class Outcomes:
 
 def _step_sizes(found: Features) -> Tensor:
     """`(rows, 4)`: how far the parameters, the variances, the other statistics and the whole numbers moved."""
-    counted = (found.batch.sent.counters.double() - found.batch.broadcast.counters).norm(dim=1)
-    return torch.column_stack([found.lengths.cpu(), found.buffers, counted.cpu()])
+    counted = (found.batch.counters.double() - found.batch.broadcast.counters).norm(dim=1)
+    return torch.column_stack([found.measures.lengths, found.buffers, counted.cpu()])
 
 
 class StepCheck:

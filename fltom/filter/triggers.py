@@ -12,7 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fltom.core.intention import Evidence
 from fltom.core.layout import Layout
+from fltom.filter.wording import worded
 
 EXCESS = 30  # times the cohort's energy in one pattern; label skew alone has given up to 10
 FEWEST = 4  # clients, for a median to mean something
@@ -37,20 +39,16 @@ def _patterns(sides: tuple[int, ...]) -> Tensor:
     return F.normalize(reduce(torch.kron, waves).double())
 
 
-def triggered(found: tuple[slice, torch.Size] | None, updates: Tensor, cohort: Sequence[int]) -> dict[int, str]:
-    """Those of these rows that learned from a pattern which the others' images lack, with the reason.
-
-    `found` is `first_convolution`'s answer.
-    """
-    if found is None or len(cohort) < FEWEST:
+def triggered(kernels: Tensor, cohort: Sequence[int]) -> dict[int, Evidence]:
+    """Those of these rows of `Measures.kernels` that learned from a pattern which the others' images lack."""
+    if not kernels.numel() or len(cohort) < FEWEST:
         return {}
-    place, shape = found
-    kernels = updates[:, place][list(cohort)].cpu().double().unflatten(1, (shape[0], -1))
-    energy = (kernels @ _patterns(tuple(shape[1:])).T).square().sum(1)
+    energy = (kernels[list(cohort)].double().flatten(2) @ _patterns(tuple(kernels.shape[2:])).T).square().sum(1)
     energy = energy + 1e-7 * energy.amax(1, keepdim=True)  # less is rounding, as is the colour of grey images
     usual = energy.median(0).values
     excess = (energy / usual).log()
     # The strongest patterns say how long the update is.
     excess = excess.amax(1) - excess[:, usual.topk(len(usual) // 4).indices].mean(1)
-    reason = "it trained on a pattern that the cohort's images lack, as a backdoor's trigger is"
-    return {row: reason for row, own in zip(cohort, excess.tolist(), strict=True) if own > math.log(EXCESS)}
+    excess = excess.exp().nan_to_num(0)
+    found = zip(cohort, excess.tolist(), strict=True)
+    return {row: worded("trigger", own, float(excess.median())) for row, own in found if own > EXCESS}

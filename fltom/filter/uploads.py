@@ -1,17 +1,23 @@
 """Checking other people's state dicts, and flattening them."""
 
 import traceback
-from collections.abc import Iterable, Mapping
-from itertools import islice
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
 from typing import Any, NamedTuple
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from fltom.core.layout import Layout, State, Weights, is_plain
+from fltom.core.layout import Layout, State, frozen_parameters, is_plain
 from fltom.core.limits import check_cohort
-from fltom.filter.batch import Batch
+from fltom.core.rules.geometry import finite_rows
+from fltom.filter.batch import Batch, Streamed
 
+Upload = State | PathLike[str]
+
+MOST_HELD = 2**27  # bytes of updates; more are streamed
 MOST_BATCHES = 2**32  # that BatchNorm can count in a round; a counter near its limit would overflow in the next
 
 
@@ -22,34 +28,40 @@ class Unreadable(NamedTuple):
     blamed: bool = True
 
 
+def loaded(upload: Upload) -> State:
+    """A file's tensors take memory only while the result is held."""
+    return load_file(upload) if isinstance(upload, PathLike) else upload
+
+
 class UploadReader:
     """Checks one round's uploads against the global state, which may be only a part of the model's."""
 
     def __init__(self, model: nn.Module, global_state: State) -> None:
         self._model, self._global = model, global_state
         self.layout = Layout.of_part(model, global_state)
-        frozen = {name for name, it in model.named_parameters(remove_duplicate=False) if not it.requires_grad}
+        frozen = frozen_parameters(model).keys()
         trained = {name for name, _ in model.named_parameters(remove_duplicate=False)} - frozen
-        self._frozen = frozen & global_state.keys() if trained else set()
+        self._frozen = frozen & global_state.keys()
         # An upload of adapters or a head leaves out the frozen layers, and their buffers with them.
         self._implied = {name: it for name, it in global_state.items() if self._frozen and name not in trained}
 
     def whole(self, upload: Any) -> Any:
         """The upload, with the frozen tensors and the tied copies that it leaves out."""
+        upload = loaded(upload)
         if not isinstance(upload, Mapping):
             return upload
         homes = self.layout.homes
         given = {homes[name]: upload[name] for name in upload if name in homes}
         return self._implied | {name: given[home] for name, home in homes.items() if home in given} | dict(upload)
 
-    def read(self, upload: Any) -> dict[str, Tensor] | str:
-        """The upload as a dict of ordinary tensors, which nothing later can fail on; or what is wrong with it."""
+    def read(self, upload: Any) -> Upload | str:
+        """The upload as a file, or as a dict of ordinary tensors, which nothing later can fail on; or its fault."""
         if isinstance(upload, Unreadable):
             return upload.reason
         try:
             if isinstance(upload, Mapping):
                 upload = {name: ordinary(it, self.layout.shapes.get(name)) for name, it in upload.items()}
-            fault = self.layout.fault(state := self.whole(upload)) or self._miscounts(state)
+            fault = self.layout.fault(state := self.whole(upload), self._global) or self._miscounts(state)
         except Exception as error:
             return f"its upload cannot be read: {described(error)}"
         return f"its upload {fault}" if fault else upload
@@ -61,48 +73,48 @@ class UploadReader:
                 return f"has an impossible counter at {name!r}: {sent}"
         return None
 
-    def _changes(self, state: State, name: str) -> bool:
-        tensor = state[name]
-        return tensor is not self._global[name] and not torch.equal(self._global[name].to(tensor), tensor)
+    def _changed(self, upload: Upload, names: Iterable[str]) -> list[str]:
+        state, start = self.whole(upload), self._global
+        return [
+            it for it in names if state[it] is not start[it] and not torch.equal(start[it].to(state[it]), state[it])
+        ]
 
-    def trespassers(self, uploads: Mapping[Any, State]) -> dict[Any, str]:
+    def trespassers(self, uploads: Mapping[Any, Upload]) -> dict[Any, str]:
         """Who changes a frozen tensor, and which. If most do, it is no longer frozen."""
-        states = {client: self.whole(upload) for client, upload in uploads.items()}
-        found: dict[Any, str] = {}
-        for name in sorted(self._frozen, reverse=True):
-            changers = [client for client, state in states.items() if self._changes(state, name)]
-            if 2 * len(changers) <= len(states):
-                found |= dict.fromkeys(changers, f"its upload changes the frozen tensor {name!r}")
-        return found
+        changed = {client: self._changed(it, self._frozen) for client, it in uploads.items() if self._frozen}
+        changers = Counter(name for names in changed.values() for name in names)
+        odd = {client: [it for it in names if 2 * changers[it] <= len(uploads)] for client, names in changed.items()}
+        return {client: f"its upload changes the frozen tensor {min(it)!r}" for client, it in odd.items() if it}
 
-    def flatten(self, uploads: Iterable[State]) -> Batch:
-        states, homes = list(map(self.whole, uploads)), self.layout.homes
-        several = max(2, len(states) // 4)
-        changers = {
-            name: len(list(islice((it for it in states if self._changes(it, name)), several)))
-            for name in self.layout.names
-        }
-        changed = {name for name, count in changers.items() if count}
-        moved = changed.intersection(self.layout.parameter_names)
-        layout = Layout(self._model, [name for name in homes if homes[name] in changed]) if moved else self.layout
-        device = next(self._model.parameters()).device
+    def flatten(self, uploads: Sequence[Upload]) -> Batch:
+        several, changers = max(2, len(uploads) // 4), Counter[str]()
+        for upload in uploads:
+            if open_names := [name for name in self.layout.names if changers[name] < several]:
+                changers.update(self._changed(upload, open_names))
+        moved = changers.keys() & set(self.layout.parameter_names)
+        still = set(self.layout.names) - changers.keys() if moved else self._frozen
+        layout, device = self.layout.without(self._model, still), next(self._model.parameters()).device
         broadcast = layout.flatten(self._global, device)
-        if not broadcast.parameters.isfinite().all():
+        if not finite_rows(broadcast.parameters[None]):
             raise ValueError("the global state has parameters that are not finite")
-        check_cohort(
-            len(states), len(states), sum(it.nbytes for it in broadcast), device, advice="screen fewer at once"
-        )
-        sent = Weights(*(vector.new_empty(len(states), len(vector)) for vector in broadcast))
-        for row, state in enumerate(states):
-            for matrix, vector in zip(sent, layout.flatten(state, device), strict=True):
-                matrix[row] = vector
-        sent.parameters.sub_(broadcast.parameters)
+        held = len(uploads) * broadcast.parameters.nbytes <= MOST_HELD or not uploads
+        size = sum(it.nbytes for it in broadcast)
+        check_cohort(len(uploads), len(uploads) if held else 2, size, device, advice="screen fewer at once")
+
+        def update(row: int) -> Tensor:
+            return layout.vector(self.whole(uploads[row]), 0, device).sub_(broadcast.parameters)
+
+        updates = broadcast.parameters.new_empty(len(uploads) * held, len(broadcast.parameters))
+        buffers, counters = (vector.new_empty(len(uploads), len(vector)) for vector in broadcast[1:])
+        for row, state in enumerate(map(self.whole, uploads)):
+            buffers[row], counters[row] = layout.vector(state, 1, device), layout.vector(state, 2, device)
+            if held:
+                torch.sub(layout.vector(state, 0, device), broadcast.parameters, out=updates[row])
         # What a few clients alone change, or leave alone, must not move the others' features.
-        marks = torch.tensor([changers[name] == several for name in layout.parameter_names])
-        sizes = torch.tensor([layout.shapes[name].numel() for name in layout.parameter_names])
-        common = marks.repeat_interleave(sizes).to(device) if marks.any() and not marks.all() else None
-        trained = {it: self._global[it] for it in self.layout.parameter_names if it not in self._frozen or it in moved}
-        return Batch(layout, broadcast, sent, common, None if list(trained) == layout.parameter_names else trained)
+        common = {name for name in layout.parameter_names if changers[name] == several}
+        trained = [it for it in self.layout.parameter_names if it not in self._frozen or it in layout.homes]
+        rows = updates if held else Streamed(len(uploads), update)
+        return Batch(layout, broadcast, rows, buffers, counters, common or None, trained)
 
 
 def ordinary(tensor: Any, shape: tuple[int, ...] | None) -> Any:
@@ -123,9 +135,10 @@ def described(error: Exception) -> str:
     return traceback.format_exception_only(error)[0].strip()
 
 
-def check_separate(uploads: Mapping[Any, State]) -> None:
+def check_separate(uploads: Mapping[Any, Upload]) -> None:
     """Refuse well-formed uploads that are all one live model: the caller's mistake, and no client's."""
-    if len(uploads) > 1 and len({tuple(it.data_ptr() for it in state.values()) for state in uploads.values()}) == 1:
+    places = [tuple(it.data_ptr() for it in own.values()) for own in uploads.values() if isinstance(own, Mapping)]
+    if len(places) == len(uploads) > 1 and len(set(places)) == 1:
         raise ValueError(
             "the uploads share their tensors, as `state_dict()` of one live model does: "
             "pass `copy.deepcopy(model.state_dict())` for each client"

@@ -8,7 +8,7 @@ from torch import nn
 
 from fltom.belief.claims import extract_belief
 from fltom.belief.inputs import Proxy
-from fltom.core.replica import copy_of
+from fltom.core.replica import Replica
 from fltom.flower.wire import CHALLENGE, CLAIM, Keys
 
 
@@ -40,8 +40,8 @@ def claims_mod(
         reply = call_next(message, context)
         if reply.has_error() or len(reply.content.array_records) != 1:
             return reply
-        trained = copy_of(model)
-        trained.load_state_dict(keys.state(*reply.content.array_records.values()), strict=False)
+        (arrays,) = reply.content.array_records.values()
+        trained = Replica(model, frugal=True).take(global_state | keys.of_reply(list(arrays)).state(arrays))
         inputs = proxy(context) if callable(proxy) else proxy
         claim = extract_belief(trained, global_state, inputs, seeds[0], task=task)  # type: ignore[arg-type]
         configs = reply.content.config_records

@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,10 @@ from fltom.flower.wire import CLAIM
 def as_record(parameters: Parameters) -> ArrayRecord:
     arrays = (Array("", (), parameters.tensor_type, data) for data in parameters.tensors)
     return ArrayRecord({str(position): array for position, array in enumerate(arrays)})
+
+
+def as_parameters(arrays: ArrayRecord, like: Parameters) -> Parameters:
+    return Parameters([array.data for array in arrays.values()], like.tensor_type)
 
 
 class Reply(ABC):
@@ -37,8 +41,8 @@ class Reply(ABC):
     form: Hashable
 
     @abstractmethod
-    def changed(self, examples: float, arrays: ArrayRecord | None) -> Any:
-        """A copy of `original` without the claim."""
+    def changed(self, examples: float | None, arrays: ArrayRecord | None, metrics: Mapping[str, float]) -> Any:
+        """A copy of `original` without the claim, and with whichever of these are given."""
 
     def fault(self) -> str | None:
         if self.examples is not None and not (isinstance(self.examples, int | float) and self.examples > 0):
@@ -70,11 +74,11 @@ class MessageReply(Reply):
         self.examples = self.metrics.get(weight_key)
         self.form = (frozenset(content.array_records), frozenset(content.metric_records), _form(self.metrics))
 
-    def changed(self, examples: float, arrays: ArrayRecord | None) -> Message:
-        content = RecordDict()
+    def changed(self, examples: float | None, arrays: ArrayRecord | None, metrics: Mapping[str, float]) -> Message:
+        content, given = RecordDict(), {**metrics, **({} if examples is None else {self._weight_key: examples})}
         for name, record in self.original.content.items():
-            if isinstance(record, MetricRecord) and self._weight_key in record:
-                content[name] = MetricRecord({**record, self._weight_key: examples})
+            if isinstance(record, MetricRecord):
+                content[name] = MetricRecord({key: given.get(key, it) for key, it in record.items()})
             elif not (isinstance(record, ConfigRecord) and name == "fltom"):
                 content[name] = arrays if isinstance(record, ArrayRecord) and arrays is not None else record
         message = copy.copy(self.original)
@@ -92,9 +96,12 @@ class ResultReply(Reply):
         self.claim = self.metrics.pop(CLAIM, None)
         self.form = _form(self.metrics)
 
-    def changed(self, examples: float, arrays: ArrayRecord | None) -> tuple[Any, Any]:
+    def changed(
+        self, examples: float | None, arrays: ArrayRecord | None, metrics: Mapping[str, float]
+    ) -> tuple[Any, Any]:
         proxy, result = self.original
-        result = replace(result, num_examples=max(1, int(examples)), metrics=self.metrics)
+        count = result.num_examples if examples is None else max(1, int(examples))
+        result = replace(result, num_examples=count, metrics={**self.metrics, **metrics})
         if arrays is not None:
-            result.parameters = Parameters([array.data for array in arrays.values()], result.parameters.tensor_type)
+            result.parameters = as_parameters(arrays, result.parameters)
         return proxy, result

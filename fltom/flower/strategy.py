@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from logging import INFO
-from statistics import median_low
+from logging import INFO, WARNING
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -16,10 +15,12 @@ from torch import nn
 from fltom.belief.inputs import Proxy
 from fltom.core import checks
 from fltom.core.intention import Verdict
+from fltom.filter.aggregation import capped
 from fltom.filter.guard import FLToMFilter
 from fltom.filter.uploads import Unreadable
-from fltom.flower.replies import MessageReply, Reply, ResultReply, as_record
+from fltom.flower.replies import MessageReply, Reply, ResultReply, as_parameters, as_record
 from fltom.flower.wire import CHALLENGE, Keys
+from fltom.flower.wrapped import Wrapped, checked_result
 
 STEPS = "num-steps"  # the metric in which a client may say how many it took
 
@@ -47,77 +48,118 @@ class FLToMStrategy(Strategy, OlderStrategy):
             strategy: The one that samples the clients and aggregates.
             model: See `FLToMFilter.pretrained`, also for `proxy` and `options`.
             names: What arrays that come by position are called in the model's state dict. By default they are that
-                whole dict, the parameters, or the trainable ones: whichever has as many.
+                whole dict, the parameters, or the trainable ones: whichever has as many. So are a reply's.
             max_weight: No client counts for more examples than this many times the median.
         """
         self.strategy: Any = strategy
+        if not options.get("monitor"):
+            Wrapped(strategy).refuse_accountant()
         self.guard = FLToMFilter.pretrained(model, proxy, **options)
         self.verdicts: dict[Hashable, Verdict] = {}
         self._model, self._names = model, names
         self._form: Hashable = None  # of the last round's replies
+        self._offset: int | None = None  # from Flower's rounds, which begin at 1 after a restart, to the filter's
         self._max_weight = checks.finite("max_weight", max_weight, lowest=1)
 
     def _announce(self, round: int, arrays: ArrayRecord) -> int:
-        self._keys = Keys(self._model, list(arrays), self._names)
+        self._wrapped = Wrapped(self.strategy)
+        if not self.guard.monitor:
+            self._wrapped.refuse_accountant()
+        self._keys = self._reply_keys = Keys(self._model, list(arrays), self._names)
         self._global = self._keys.state(arrays)
-        return self.guard.challenge(round)
+        if self._offset is None:
+            self._offset = max(0, self.guard.next_round(self._global) - round)
+        self._round = round + self._offset
+        return self.guard.challenge(self._round)
 
     def _decoded(self, reply: Reply) -> Any:
         if len(reply.arrays) != 1:
             return Unreadable(f"its reply holds {len(reply.arrays)} ArrayRecords, not one")
+        if fault := reply.fault():
+            return Unreadable(fault)
+        if fault := self._wrapped.fault(reply):
+            return Unreadable(fault, blamed=False)
         try:
-            return Unreadable(fault) if (fault := reply.fault()) else self._keys.state(reply.arrays[0])
+            return self._reply_keys.state(reply.arrays[0])
         except Exception as error:  # NumPy's reader fails in many ways on bytes that are no array
             return Unreadable(f"its arrays cannot be read: {error}")
 
-    def _screened(self, round: int, replies: Sequence[Reply]) -> tuple[list[Any], dict[str, Any]]:
-        """What the wrapped strategy gets, and the round's rates."""
+    def _uploads(self, replies: Sequence[Reply]) -> tuple[dict[Hashable, Any], list[Reply]]:
+        """What each reply holds; and the replies that the wrapped strategy could take together."""
+        keys = Counter(tuple(sorted(it.arrays[0])) for it in replies if len(it.arrays) == 1)
+        if commonest := max(keys, key=lambda it: (keys[it], len(it)), default=None):
+            self._reply_keys = self._keys.of_reply(commonest)
         uploads = {reply.client: self._decoded(reply) for reply in replies}
         readable = [reply for reply in replies if not isinstance(uploads[reply.client], Unreadable)]
         usual = _usual(readable, self._form)
         self._form, outvoted = usual[0].form if usual else self._form, 2 * len(usual) > len(readable)
         for reply in set(readable) - set(usual):
             uploads[reply.client] = Unreadable("its records or metrics are unlike the rest", blamed=outvoted)
-        claims = {reply.client: reply.claim for reply in usual}
-        sizes = {reply.client: reply.examples for reply in usual}
-        steps = {reply.client: reply.metrics[STEPS] for reply in usual if STEPS in reply.metrics}
-        found = self.guard.screen(self._global, uploads, beliefs=claims, round=round, sizes=sizes, steps=steps)
-        self.verdicts = found
-        for client, verdict in found.items():
+        return uploads, usual
+
+    def _screen(self, uploads: dict[Hashable, Any], usual: list[Reply]) -> None:
+        whole = {client: it if isinstance(it, Unreadable) else self._global | it for client, it in uploads.items()}
+        self.verdicts = self.guard.screen(
+            self._global,
+            whole,  # type: ignore[arg-type]
+            beliefs={reply.client: reply.claim for reply in usual},
+            round=self._round,
+            sizes={reply.client: reply.examples for reply in usual},
+            steps={reply.client: reply.metrics[STEPS] for reply in usual if STEPS in reply.metrics},
+            weights=dict.fromkeys(uploads, 0.0) | self._counts(usual) if usual else None,
+        )
+        for client, verdict in self.verdicts.items():
             if verdict.reason:
-                log(INFO, "FLToM %s node %s: %s", "would drop" if verdict.admitted else "drops", client, verdict.reason)
+                outcome = "drops" if not verdict.admitted else "would drop" if self.guard.monitor else "admits"
+                log(INFO, "FLToM %s node %s: %s", outcome, client, verdict.reason)
+
+    def _screened(self, replies: Sequence[Reply]) -> tuple[list[Any], dict[str, Any]]:
+        """What the wrapped strategy gets, and the round's rates."""
+        uploads, usual = self._uploads(replies)
+        try:
+            self._screen(uploads, usual)
+        except ValueError as error:
+            if not self.guard.monitor:
+                raise
+            self.verdicts = {}  # as when an attacker has wrecked the model, which does not stop Flower alone
+            log(WARNING, "FLToM could not screen this round: %s", error)
         if self.guard.monitor:
-            passed = [reply.changed(reply.examples, None) if reply.claim else reply.original for reply in replies]
+            kept = [reply for reply in replies if self.guard.overrides.get(str(reply.client)) != "reject"]
+            passed = [reply.changed(None, None, {}) if reply.claim else reply.original for reply in kept]
         else:
-            admitted = [reply for reply in usual if found[reply.client].admitted]
-            weights = {reply.client: count for reply, count in zip(admitted, self._counts(admitted), strict=True)}
-            cleaned = self.guard.sanitize(self._global, uploads, found, weights=weights)
-            kept = [reply for reply in usual if reply.client in cleaned]
-            passed = self._capped(kept, [self._keys.record(cleaned[reply.client]) for reply in kept])
-        flagged, total = sum(bool(verdict.reason) for verdict in found.values()), max(1, len(found))
+            passed = self._cleaned(uploads, [reply for reply in usual if self.verdicts[reply.client].admitted])
+        found, total = self.verdicts.values(), max(1, len(replies))
         return passed, {
             "fltom-admitted": len(passed),
-            "fltom-rejected": len(found) - len(passed),
-            "fltom-rejected-share": (len(found) - len(passed)) / total,
-            "fltom-flagged-share": flagged / total,
-            "fltom-mean-score": sum(verdict.score for verdict in found.values()) / total,
+            "fltom-rejected": len(replies) - len(passed),
+            "fltom-rejected-share": (len(replies) - len(passed)) / total,
+            "fltom-flagged-share": sum(bool(verdict.reason) for verdict in found) / total,
+            "fltom-mean-score": sum(verdict.score for verdict in found) / total,
         }
 
-    def _counts(self, replies: Sequence[Reply]) -> list[float]:
-        counts = [reply.examples or 1 for reply in replies]
-        most = self._max_weight * median_low(counts or [1])
-        return [min(count, most) for count in counts]
+    def _cleaned(self, uploads: dict[Hashable, Any], admitted: list[Reply]) -> list[Any]:
+        returned = {name: self._global[name] for name in self._reply_keys.names.values()}
+        states = self.guard.sanitize(returned, uploads, self.verdicts, weights=self._counts(admitted))
+        kept = [reply for reply in admitted if reply.client in states]
+        counts = self._counts(kept)
+        return [
+            reply.changed(counts[reply.client], self._reply_keys.record(states.pop(reply.client)), metrics)
+            for reply, metrics in zip(kept, self._wrapped.held_metrics(kept), strict=True)
+        ]
 
-    def _capped(self, replies: Sequence[Reply], arrays: Sequence[ArrayRecord | None]) -> list[Any]:
-        return [it.changed(count, own) for it, count, own in zip(replies, self._counts(replies), arrays, strict=True)]
+    def _counts(self, replies: Sequence[Reply]) -> dict[Hashable, float]:
+        return capped({reply.client: reply.examples or 1 for reply in replies}, self._max_weight)
+
+    def _checked(self, arrays: ArrayRecord) -> ArrayRecord | None:
+        if (found := checked_result(arrays, self._reply_keys, self._global)) is None:
+            log(WARNING, "FLToM keeps the model as it is: the strategy's result is not finite")
+        return found
 
     def _split(self, replies: Iterable[Message]) -> tuple[list[Reply], list[Message]]:
         """The answers, and the errors, which are the wrapped strategy's business."""
-        messages, inner = list(replies), getattr(self.strategy, "strategy", self.strategy)
-        key = getattr(inner, "weighted_by_key", "num-examples")
-        return [MessageReply(it, key) for it in messages if not it.has_error()], [
-            it for it in messages if it.has_error()
-        ]
+        messages, key = list(replies), Wrapped(self.strategy).weight_key
+        errors = [it for it in messages if it.has_error()]
+        return [MessageReply(it, key) for it in messages if not it.has_error()], errors
 
     # The Message API
 
@@ -136,8 +178,16 @@ class FLToMStrategy(Strategy, OlderStrategy):
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         answers, errors = self._split(replies)
-        passed, rates = self._screened(server_round, answers)
-        arrays, metrics = self.strategy.aggregate_train(server_round, passed + errors) if passed else (None, None)
+        (passed, rates), arrays, metrics = self._screened(answers), None, None
+        if self.guard.monitor:
+            arrays, metrics = self.strategy.aggregate_train(server_round, passed + errors)
+        elif passed:
+            with self._wrapped.noise_for(len(passed)):
+                arrays, metrics = self.strategy.aggregate_train(server_round, passed + errors)
+            arrays = arrays and self._checked(arrays)
+        else:
+            for message in errors:
+                log(WARNING, "Node %s failed: %s", message.metadata.src_node_id, message.error.reason)
         return arrays, MetricRecord({**(metrics or {}), **rates})
 
     def summary(self) -> None:
@@ -155,8 +205,17 @@ class FLToMStrategy(Strategy, OlderStrategy):
         return [(client, FitIns(ins.parameters, {**ins.config, CHALLENGE: seed})) for client, ins in chosen]
 
     def aggregate_fit(self, server_round: int, results: Any, failures: Any) -> tuple[Parameters | None, dict[str, Any]]:
-        passed, rates = self._screened(server_round, list(map(ResultReply, results)))
-        parameters, metrics = self.strategy.aggregate_fit(server_round, passed, failures) if passed else (None, {})
+        (passed, rates), parameters, metrics = self._screened(list(map(ResultReply, results))), None, {}
+        if self.guard.monitor:
+            parameters, metrics = self.strategy.aggregate_fit(server_round, passed, failures)
+        elif passed:
+            with self._wrapped.noise_for(len(passed)):
+                parameters, metrics = self.strategy.aggregate_fit(server_round, passed, failures)
+            arrays = parameters and self._checked(as_record(parameters))
+            parameters = as_parameters(arrays, parameters) if arrays else None
+        else:
+            for failure in failures:
+                log(WARNING, "A client failed: %r", failure[1].status if isinstance(failure, tuple) else failure)
         return parameters, {**metrics, **rates}
 
     def evaluate(self, server_round: int, parameters: Parameters) -> Any:
@@ -173,7 +232,8 @@ class FLToMStrategy(Strategy, OlderStrategy):
         if not self.guard.monitor:
             answers, errors = ([ResultReply(it) for it in given], []) if older else self._split(given)
             usual = _usual([reply for reply in answers if not reply.fault()])
-            given = self._capped(usual, [None] * len(usual)) + errors
+            counts = self._counts(usual)
+            given = [reply.changed(counts[reply.client], None, {}) for reply in usual] + errors
         return self.strategy.aggregate_evaluate(server_round, given, *([failures] if older else []))
 
 

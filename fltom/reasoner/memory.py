@@ -47,6 +47,12 @@ class Memory:
                 rows = [at for at, own in enumerate(rounds) if own != round]
                 self._records[client] = _Record([rounds[at] for at in rows], states[rows], [scores[at] for at in rows])
 
+    def __contains__(self, client: str) -> bool:
+        return client in self._records
+
+    def drop(self, client: str) -> None:
+        self._records.pop(client, None)
+
     def past(self, client: str, round: int) -> Tensor:
         """The client's states before this round, newest first."""
         record = self._records.get(client, _NONE)

@@ -3,7 +3,7 @@
 import base64
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 from typing import NamedTuple
@@ -88,28 +88,34 @@ def _remove_outdated(page: Path, sections: str, files: Path) -> None:
             (files / f"{name}.{suffix}").unlink(missing_ok=True)
 
 
-def write_report(runs: Sequence[Run], folder: Path) -> Path:
-    """Write `report.html` in the folder, and each table and figure in `report/` beside it."""
-    files, title = folder / "report", escape(f"FLToM report: {folder.resolve().name}")
+def write_page(page: Path, title: str, about: str, parts: Iterable[Table | Chart], style: str = "") -> None:
+    """Write a page, and each table and figure in the folder of its name. `about` is HTML."""
+    files, title = page.with_suffix(""), escape(title)
     files.mkdir(exist_ok=True)
     with matplotlib.rc_context(charts.STYLE):  # type: ignore[arg-type]
-        sections = "".join(_section(part, files) for part in _parts(Comparison(runs)))
-    _remove_outdated(folder / "report.html", sections, files)
+        sections = "".join(_section(part, files) for part in parts)
+    _remove_outdated(page, sections, files)
+    content = f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>{title}</title><link rel="icon" href="data:,"><style>{_CSS}{style}</style>
+<h1>{title}</h1>
+<p>{about}</p>
+{sections}</html>
+"""
+    write_whole(page, content)
+
+
+def write_report(runs: Sequence[Run], folder: Path) -> Path:
+    """Write `report.html` in the folder, and each table and figure in `report/` beside it."""
     own = runs[0].folder if len(runs) == 1 else None
     source = (
         f" The run is {escape(own.resolve().name)}, whose <code>config.yaml</code> has its settings." if own else ""
     )
     finished = sum(run.status == "done" for run in runs)
     missing = ' The rest are <a href="#missing">listed at the end</a>.' if finished < len(runs) else ""
-    page = f"""<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>{title}</title><link rel="icon" href="data:,"><style>{_CSS}</style>
-<h1>{title}</h1>
-<p>Runs finished: {finished} of {len(runs)}.{source}{missing}
+    about = f"""Runs finished: {finished} of {len(runs)}.{source}{missing}
 A score is the mean of a run's last five rounds, and a rate covers all rounds.
 Figures are the mean ± the standard deviation over seeds.
-<code>oracle</code> averages exactly the honest clients.</p>
-{sections}</html>
-"""
-    write_whole(folder / "report.html", page)
+<code>oracle</code> averages exactly the honest clients."""
+    write_page(folder / "report.html", f"FLToM report: {folder.resolve().name}", about, _parts(Comparison(runs)))
     return folder / "report.html"

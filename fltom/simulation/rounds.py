@@ -99,6 +99,7 @@ class Server:
         trusted: A few labelled samples: the root set. It may be empty.
         rounds: How many rounds the run is to have.
         clients: How many there are.
+        class_names: The data's, if it has any.
     """
 
     task: Task
@@ -109,6 +110,7 @@ class Server:
     rounds: int
     seed: int
     clients: int = 0
+    class_names: Sequence[str] = ()
 
     def probes(self, broadcast: Weights, seed: int) -> RoundProbes:
         return RoundProbes(self.task.probe, self.replica, self.proxy, broadcast, seed)

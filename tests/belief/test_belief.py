@@ -79,6 +79,6 @@ def test_flatten_and_restore_keep_everything(dtype):
     layout, state = Layout(model), model.state_dict()
     flat = layout.flatten(state)
     assert [len(vector) for vector in flat] == [sum(p.numel() for p in model.parameters()), 6, 1]
-    restored = Batch(layout, flat, flat).restore(flat, state)
+    restored = Batch(layout, flat, *flat).restore(flat, state)
     assert list(restored) == list(state)
     torch.testing.assert_close(restored, dict(state), atol=0, rtol=0)

@@ -54,7 +54,9 @@ def test_the_top_probes_move_the_odds_more_than_random_ones(world, poisoned, gua
 def test_a_forged_claim_gets_the_blame(world, uploads, guard):
     claim = extract_belief(world.models["site-0"], world.state, world.proxy, guard.challenge())
     guard.screen(world.state, uploads, beliefs={"site-0": replace(claim, values=torch.randn(256, 4))})
-    assert guard.explain("site-0").shares["claim"] > 0.8 and "mostly by its claim" in guard.explain("site-0").summary
+    assert (
+        guard.explain("site-0").shares["claim"] > 0.8 and "poisoning: its claim is" in guard.explain("site-0").summary
+    )
     assert guard.explain("site-1").shares["claim"] == 0 and "looked benign" in guard.explain("site-1").summary
 
 

@@ -88,7 +88,7 @@ def test_a_malformed_upload_rejects_that_client_alone(world, uploads, guard, dam
         ({"seed": 5}, "another round"),
         ({"values": torch.zeros(3)}, "shape"),
         ({"values": torch.full((256, 4), torch.nan)}, "not finite"),
-        ({"values": torch.full((256, 4), 1e38)}, "intention"),
+        ({"values": torch.full((256, 4), 1e38)}, "looks like belief poisoning: its claim is"),
     ],
 )
 def test_a_malformed_claim_rejects_that_client_alone(world, uploads, guard, change, reason):

@@ -1,19 +1,13 @@
 import json
-import shutil
 import subprocess
 import sys
 
-import pytest
-from helpers import REPOSITORY
-
-ISOLATED = ["unshare", "--user", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+from helpers import REPOSITORY, isolated
 
 
 def test_a_real_deployment_trains_under_attack_and_outlives_a_node():
-    if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
-        pytest.skip("there is no network namespace here to keep Flower on loopback")
     flags = ["--sites", "6", "--attack", "scale", "--rounds", "2", "--kill-in", "2", "--timeout", "100"]
-    command = [*ISOLATED, sys.executable, REPOSITORY / "examples/flower/deploy.py", *flags]
+    command = [*isolated(), sys.executable, REPOSITORY / "examples/flower/deploy.py", *flags]
     result = subprocess.run(["timeout", "400", *command], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     start, first, second = map(json.loads, result.stdout.splitlines())

@@ -20,7 +20,7 @@ from fltom.defenses.catalogue import DEFENSES
 
 FILTER = "pretrained screen aggregate sanitize explain challenge calibrate save load state_dict load_state_dict"
 METHODS = {
-    "fltom.FLToMFilter": f"{FILTER} threshold monitor trusted",
+    "fltom.FLToMFilter": f"{FILTER} threshold monitor trusted max_dropped override overrides forget next_round split",
     "fltom.Belief": "to_bytes from_bytes",
     "fltom.Verdict": "flagged",
     "fltom.attacks.Attack": "poison craft claim intention state",
@@ -33,12 +33,13 @@ METHODS = {
     "fltom.defenses.View": "updates generator",
 }
 CALLED = [
-    *(f"fltom.{name}" for name in ("Belief", "Explanation", "Verdict", "extract_belief")),
+    *(f"fltom.{name}" for name in ("Belief", "Evidence", "Explanation", "Verdict", "extract_belief")),
     *(f"fltom.attacks.{name}" for name in ("Backdoor", "Schedule", "mixed.Mixed")),
     *(f"fltom.defenses.{name}" for name in ("Decision", "keeping", "chain.Chain")),
     *(f"fltom.defenses.functional.{name}" for name in functional.__all__),
     "fltom.flower.FLToMStrategy",
     "fltom.flower.claims_mod",
+    "fltom.nvflare.FLToMAggregator",
 ]
 
 

@@ -127,6 +127,16 @@ def _peculiar(values: Tensor) -> Tensor:
     return apart / (2 * (spread + spread.mean()) + 0.05)
 
 
+def pair_suspicions(means: Means) -> tuple[Tensor, Tensor]:
+    """`(clients, classes, classes)`: two signs that a client calls the second class by the first one's name."""
+    model, answers = 3 * means["model"], means["answers"]
+    peculiar, both = (
+        _peculiar(means["over"]) + _peculiar(_over(answers)) + _peculiar(_over(model)),
+        model + 3 * means["peers"],
+    )
+    return peculiar, means["prior"].relu()[..., None] * (both - both.diagonal(dim1=1, dim2=2)[..., None] + 3)
+
+
 def pair_features(patterns: Patterns, seen: Observation, means: Means) -> list[Tensor]:
     """All about the two pairs of classes of which a client most seems to call one by the other's name.
 
@@ -139,8 +149,7 @@ def pair_features(patterns: Patterns, seen: Observation, means: Means) -> list[T
     taken = means.add("taken", ((seen.logits + seen.changes).softmax(1) - probabilities) @ members)
     over, answers = means.add("over", now), means.add("answers", 3 * patterns.answers)
     prior, model, peers = means["prior"], 3 * means["model"], 3 * means["peers"]
-    peculiar, both = _peculiar(over) + _peculiar(_over(answers)) + _peculiar(_over(model)), model + peers
-    renamed = prior.relu()[..., None] * (both - both.diagonal(dim1=1, dim2=2)[..., None] + 3)
+    peculiar, renamed = pair_suspicions(means)
     of_pairs = [now, over, peculiar, others_max(peculiar), over.mT, answers, model, peers, (20 * taken).asinh()]
     of_pairs += [_peculiar(taken), _over(logits @ members) / 2]
     of_classes = [model.diagonal(dim1=1, dim2=2), peers.diagonal(dim1=1, dim2=2), 3 * prior, 3 * others_max(prior)]

@@ -78,17 +78,26 @@ class Means:
         self._new.shared[name] = held.lerp(value, share)
         return held
 
-    def table(self) -> _Table:
-        """This round's clients, and the latest of those who are away."""
-        new, earlier, present = self._new, self._earlier, set(self._new.clients)
-        away = [at for at, client in enumerate(earlier.clients) if client not in present][:MOST_ABSENT]
-        rows = dict(new.rows)
-        for name, own in new.rows.items() if away else ():
-            held = earlier.rows.get(name)
-            fits = held is not None and held.shape[1:] == own.shape[1:]
-            kept = held[away] if held is not None and fits else torch.full((len(away), *own.shape[1:]), torch.nan)
-            rows[name] = torch.cat([own, kept])
-        return _Table(new.round, new.age, new.clients + [earlier.clients[at] for at in away], rows, new.shared)
+    def table(self, *others: "Means") -> _Table:
+        """This round's clients, with those of its other groups; and the latest of those who are away."""
+        tables = [it._new for it in (*reversed(others), self)] + [self._earlier]
+        new, clients, taken = self._new, dict[str, None](), []
+        for table in tables:
+            rows = [at for at, client in enumerate(table.clients) if client not in clients]
+            rows = rows[:MOST_ABSENT] if table is self._earlier else rows
+            clients |= dict.fromkeys(table.clients[at] for at in rows)
+            taken += [(table, rows)] if rows else []
+
+        def joined(name: str, like: Tensor) -> Tensor:
+            parts = (
+                held[rows]
+                if (held := table.rows.get(name)) is not None and held.shape[1:] == like.shape[1:]
+                else torch.full((len(rows), *like.shape[1:]), torch.nan)
+                for table, rows in taken
+            )
+            return torch.cat(list(parts)) if len(taken) > 1 else like
+
+        return _Table(new.round, new.age, list(clients), {k: joined(k, it) for k, it in new.rows.items()}, new.shared)
 
 
 class RunningMeans:
@@ -103,8 +112,8 @@ class RunningMeans:
         earlier = self._after if round > latest else self._before if round == latest else _Table()
         return Means(earlier, round, clients, classes)
 
-    def keep(self, means: Means) -> None:
-        table = means.table()
+    def keep(self, means: Means, *others: Means) -> None:
+        table = means.table(*others)
         if not self._after.age or table.round > self._after.round:
             self._before, self._after = self._after, table
         elif table.round == self._after.round:
@@ -113,12 +122,18 @@ class RunningMeans:
     def admit(self, round: int, admitted: Mapping[str, bool]) -> None:
         """Note who reached the model in a round that was kept. A later call replaces an earlier one."""
         after = self._after
-        if not after.age or after.round != round:
+        if not after.clients or after.round != round:
             return
         before = Means(self._before, round, after.clients, after.shared["classes"]).admitted
         now = torch.tensor([float(admitted.get(client, torch.nan)) for client in after.clients])[:, None]
         noted = torch.where(before.isnan(), now, before).lerp(now, torch.tensor([1, FRESH]))
         after.rows = after.rows | {"admitted": torch.where(now.isnan(), before, noted)}
+
+    def forget(self, client: str) -> None:
+        for table in (self._before, self._after):
+            kept = [at for at, it in enumerate(table.clients) if it != client]
+            table.clients = [table.clients[at] for at in kept]
+            table.rows = {name: it[kept] for name, it in table.rows.items()} if kept else {}
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"means": [[it.round, it.age, list(it.clients)] for it in (self._before, self._after)]}

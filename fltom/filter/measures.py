@@ -1,0 +1,127 @@
+"""All that is read of the updates themselves, in one pass, so that they need not be held together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fltom.core.rules.geometry import dots, finite_rows, norms
+from fltom.filter.batch import Batch
+from fltom.filter.duplicates import sample_of
+from fltom.filter.lora import Product, products
+from fltom.filter.triggers import first_convolution
+from fltom.reasoner.features.observation import columns
+
+
+class Measures(NamedTuple):
+    """On the CPU, with a row for each upload. From `relative` on, a LoRA adapter counts as its product.
+
+    Attributes:
+        lengths: Of the updates as they are averaged.
+        evenly: Evenly spaced coordinates, by which duplicates are found.
+        kernels: `(rows, kernels, colours, height, width)`: the first convolution's; or nothing for each row.
+        relative: See `Observation.lengths`, and likewise the rest.
+    """
+
+    finite: Tensor
+    lengths: Tensor
+    evenly: Tensor
+    kernels: Tensor
+    relative: Tensor
+    towards_model: Tensor
+    shared: Tensor
+    samples: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class _Plain:
+    """Parameters that lie side by side, and their place in an update if they are in it. It answers as `Product`."""
+
+    start: Tensor
+    place: slice | None
+
+    @property
+    def size(self) -> int:
+        return len(self.start)
+
+    @cached_property
+    def square(self) -> Tensor:
+        return norms(self.start[None])[0].square()
+
+    def squares(self, updates: Tensor) -> Tensor:
+        return norms(updates[:, self.place or slice(0)]).square()
+
+    def dots(self, updates: Tensor) -> Tensor:
+        return dots(updates[:, self.place], self.start)
+
+    def moves(self, updates: Tensor, columns: Tensor) -> Tensor:
+        return updates[:, self.place][:, columns] if self.place else torch.zeros(len(updates), len(columns))
+
+    def values(self, columns: Tensor) -> Tensor:
+        return self.start[columns]
+
+
+_Part = _Plain | Product
+
+
+def _parts(batch: Batch, model: nn.Module) -> tuple[list[_Part], list[_Part]]:
+    """The trained parameters, and those of them that several clients changed."""
+    state, places = model.state_dict() | batch.layout.views(batch.broadcast), batch.layout.places()
+    adapters, parts, common = products(model, state, places), list[_Part](), list[_Part]()
+
+    def kind(name: str) -> tuple[Product | None, bool, bool]:
+        return adapters.get(name), name in places, name in (batch.common or places)
+
+    for (adapter, sent, several), group in groupby(batch.trained or places, kind):
+        names = list(group)
+        if adapter:
+            own: list[_Part] = [adapter]
+        elif sent:
+            place = slice(places[names[0]].start, places[names[-1]].stop)
+            own = [_Plain(batch.broadcast.parameters[place], place)]
+        else:
+            own = [_Plain(state[name].reshape(-1), None) for name in names]
+        parts += own
+        common += own * several
+    return list(dict.fromkeys(parts)), list(dict.fromkeys(common))
+
+
+def _sampled(parts: Sequence[_Part]) -> list[tuple[_Part, Tensor]]:
+    """Each part's share of the coordinates that are sampled from all of them. No upload has a say in those."""
+    wanted, found = columns(sum(part.size for part in parts)), []
+    for part in parts:
+        found.append((part, wanted[(wanted >= 0) & (wanted < part.size)]))
+        wanted = wanted - part.size
+    return found
+
+
+def measure(batch: Batch, model: nn.Module) -> tuple[Measures, Tensor]:
+    """The measures, and `Observation.weights`. `model` holds the global state wherever the batch has nothing."""
+    parts, common = _parts(batch, model)
+    samples = _sampled(parts), _sampled(common)
+    size = torch.stack([part.square.cpu() for part in common]).sum().sqrt().clamp_min(1e-12)
+    place, shape = first_convolution(model, batch.layout) or (slice(0), (0,))
+    has_adapters = any(isinstance(part, Product) for part in parts)
+
+    def of(updates: Tensor, _: slice) -> Measures:
+        lengths = norms(updates).cpu()
+        moved = torch.stack([it.squares(updates).cpu() for it in parts]).sum(0).sqrt() if has_adapters else lengths
+        along = torch.stack([part.dots(updates).cpu() for part in common]).sum(0)
+        whole, shared = (torch.cat([part.moves(updates, own).cpu().float() for part, own in it], 1) for it in samples)
+        return Measures(
+            finite=finite_rows(updates).cpu(),
+            lengths=lengths,
+            evenly=sample_of(updates),
+            kernels=updates[:, place].unflatten(1, shape).to("cpu", copy=True),
+            relative=(moved / size).nan_to_num(1e12).clamp(1e-12, 1e12),
+            towards_model=(along / (moved * size)).nan_to_num(0, 0, 0),
+            shared=shared.nan_to_num(0),
+            samples=whole.nan_to_num(0),
+        )
+
+    weights = torch.cat([part.values(own).cpu().float() for part, own in samples[0]])
+    return Measures(*map(torch.cat, zip(*batch.blocks(of), strict=True))), weights

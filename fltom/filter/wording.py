@@ -1,0 +1,31 @@
+"""Each kind of evidence in words."""
+
+from collections.abc import Sequence
+
+from fltom.core.intention import Evidence
+
+_SENTENCES = {
+    "length": "its update is {times} times the median length",
+    "direction": "its update has a cosine of {own:z.2f} to the others' sum, the cohort's {usual:z.2f}",
+    "likeness": "its update has a cosine of {own:z.2f} to the nearest other, the cohort's {usual:z.2f}",
+    "labels": "on class `{0}` it moves predictions to `{1}` by {own:z.{digits}f}, the cohort by {usual:z.{digits}f}",
+    "outputs": "its model changes the answer on {own:.0%} of the probes, the cohort's on {usual:.0%}",
+    "shift": "its model shifts an output by {own:+z.2f} of its spread, the cohort's by {usual:+z.2f}",
+    "buffers": "its buffers moved {times} times as far as the median",
+    "claim": "its claim is off by {times} times the belief that its weights give, the cohort's by {usual:.1f}",
+    "trigger": "its first layer learned one fine pattern with {times} times the usual energy, the cohort's {usual:.1f}",
+}
+
+
+def worded(kind: str, own: float, usual: float, classes: Sequence[int] = (), names: Sequence[str] = ()) -> Evidence:
+    """
+    >>> worded("length", 6.14, 1).text
+    'its update is 6.1 times the median length'
+    >>> worded("labels", 0.312, 0.02, (1, 0), ["pullover", "coat"]).text
+    'on class `coat` it moves predictions to `pullover` by 0.31, the cohort by 0.02'
+    """
+    shown = ("none" if it < 0 else names[it] if it < len(names) else it for it in classes)
+    times = f"{own:,.0f}" if 10 <= own < 1e6 else f"{own:.2g}"
+    digits = next((it for it in range(2, 6) if abs(own) >= 10 ** (1 - it)), 6)
+    text = _SENTENCES[kind].format(*shown, own=own, usual=usual, times=times, digits=digits)
+    return Evidence(kind, text, own, usual, None, tuple(classes))

@@ -1,0 +1,101 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import REPOSITORY, isolated, logged, rejected, same_state, scaled
+from nvflare.apis.event_type import EventType
+from nvflare.apis.fl_context import FLContext
+from nvflare.app_common.abstract.fl_model import FLModel, ParamsType
+from nvflare.app_common.abstract.model import make_model_learnable
+from nvflare.app_common.app_constant import AppConstants
+from nvflare.app_common.app_event_type import AppEventType
+
+from fltom import FLToMFilter
+from fltom.nvflare import FLToMAggregator
+
+
+def started(world, **options):
+    np.save("proxy.npy", world.proxy.numpy())
+    aggregator = FLToMAggregator(world.model, "proxy.npy", options)
+    aggregator.handle_event(EventType.START_RUN, FLContext())
+    return aggregator
+
+
+def one_round(aggregator, state, uploads, kind=ParamsType.FULL, convert=torch.Tensor.numpy, steps=None):
+    def converted(tensors):
+        return {name: convert(it) if isinstance(it, torch.Tensor) else it for name, it in tensors.items()}
+
+    context = FLContext()
+    context.set_prop(AppConstants.GLOBAL_MODEL, make_model_learnable(converted(state), {}))
+    aggregator.handle_event(AppEventType.ROUND_STARTED, context)
+    aggregator.reset_stats()
+    for site, upload in uploads.items():
+        params = {name: it - state[name] for name, it in upload.items()} if kind == ParamsType.DIFF else upload
+        meta = {"client_name": site, "NUM_STEPS_CURRENT_ROUND": (steps or {}).get(site, 5)}
+        aggregator.accept_model(FLModel(kind, converted(params), metrics={"loss": float(site == "site-0")}, meta=meta))
+    return aggregator.aggregate_model()
+
+
+def tensors(result):
+    return {name: torch.as_tensor(it) for name, it in result.params.items()}
+
+
+@pytest.mark.parametrize(
+    ("kind", "convert"),
+    [(ParamsType.FULL, torch.Tensor.numpy), (ParamsType.DIFF, torch.Tensor.numpy), (ParamsType.DIFF, torch.clone)],
+)
+def test_full_uploads_and_differences_give_the_librarys_model(world, uploads, guard, kind, convert):
+    uploads["site-0"], aggregator = scaled(world, uploads["site-0"], -10), started(world)
+    result = one_round(aggregator, world.state, uploads, kind, convert, steps={"site-1": 1e9})
+    weights = dict.fromkeys(uploads, 5) | {"site-1": 10}
+    assert rejected(aggregator.verdicts) == {"site-0"} and result.metrics == {"loss": 0, "fltom_rejected": 1}
+    assert result.params_type == ParamsType.FULL and type(result.params["0.bias"]) is type(convert(torch.ones(1)))
+    same_state(tensors(result), guard.aggregate(world.state, uploads, aggregator.verdicts, weights=weights), atol=1e-6)
+
+
+def test_a_malformed_upload_rejects_that_site_alone(world, uploads):
+    uploads["site-0"]["0.bias"], uploads["site-1"]["0.bias"], uploads["site-2"]["more"] = (
+        "text",
+        torch.ones(1),
+        torch.ones(1),
+    )
+    one_round(
+        aggregator := started(world), world.state, uploads, steps={"site-3": "many", "site-4": -1, "site-5": 10**400}
+    )
+    assert rejected(aggregator.verdicts) == {"site-0", "site-1", "site-2"}
+
+
+def test_it_goes_on_after_a_restart(world, uploads):
+    files = {"state_file": Path("state"), "log": "log"}
+    first = tensors(one_round(unbroken := started(world), world.state, uploads))
+    one_round(unbroken, first, uploads)
+    one_round(started(world, **files), world.state, uploads)
+    for _ in range(2):  # the first of the two is killed before its model is saved
+        one_round(restarted := started(world, **files), first, uploads)
+    assert restarted.verdicts == unbroken.verdicts and [it["round"] for it in logged("log")] == [1] * 10 + [2] * 10
+    assert isinstance(restarted.guard, FLToMFilter)
+
+
+def test_what_could_not_travel_in_a_job_is_refused_at_once(world):
+    with pytest.raises(ValueError, match=r"path of a \.npy file"):
+        FLToMAggregator(world.model, world.proxy)
+    with pytest.raises(ValueError, match="no option 'monitr'"):
+        FLToMAggregator(world.model, "proxy.npy", {"monitr": True})
+
+
+def test_a_real_simulation_on_loopback_drops_the_attacker():
+    random = np.random.default_rng(0)
+    for site in "abc":
+        rows = random.normal(size=(200, 14))
+        rows[:, 13] = rows[:, :3].sum(1) > 0
+        np.savetxt(f"processed.{site}.data", rows, delimiter=",")
+    flags = [".", "--out", "out", "--attacker", "a", "--rounds", "2", "--differences"]
+    command = [*isolated(), "timeout", "300", sys.executable, REPOSITORY / "examples/nvflare/job.py", *flags]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]
+    assert [it["admitted"] for it in logged("out/audit.jsonl")] == [False, True, True] * 2
+    assert json.loads(result.stdout.splitlines()[-1])["accuracy"] > 0.75
