@@ -160,7 +160,7 @@ nvflare: install
 # It needs Debian's package `fortunes`, and fetches distilgpt2.
 lora: install
 	for flags in "" --poison "--defense oracle" "--poison --defense fedavg"; do echo "$$flags"; \
-		FLWR_TELEMETRY_ENABLED=0 $(BIN)/python examples/lora.py --seed 201 $$flags || exit; done
+		FLWR_TELEMETRY_ENABLED=0 $(BIN)/python examples/lora.py --seed 204 $$flags || exit; done
 
 # The peers live in an environment of their own, which borrows torch from ours.
 $(PEERS): benchmarks/peers.txt | install

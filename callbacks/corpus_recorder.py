@@ -80,7 +80,11 @@ class CorpusRecorder(Callback):
         for position, side in enumerate(self._sides if self._honest else ()):
             options: dict[str, Any] = {"malicious": side.malicious, "schedule": side.schedule, "task": pl_module.task}
             adversary = Adversary(
-                side.attack, clients=self._honest, seed=derive(self._round.seed, "side", position), **options
+                side.attack,
+                clients=self._honest,
+                shards=self._shards,
+                seed=derive(self._round.seed, "side", position),
+                **options,
             )
             self._tracks.append(_Track(side.name, FLToM(triggers=False), adversary))
             self._tracks[-1].stage.setup(self._round.server)

@@ -1,5 +1,6 @@
 """One round on the server: attack, defense and step."""
 
+import math
 import time
 import warnings
 from dataclasses import replace
@@ -61,6 +62,7 @@ class FederatedRound(Callback):
             clients=range(data.clients),
             task=data.task,
             seed=self.seed,
+            shards=data.shards,
         )
         pl_module.triggers = [partial(backdoor.triggered, task=data.task) for backdoor in self.adversary.backdoors]
         self.server = Server(
@@ -100,7 +102,8 @@ class FederatedRound(Callback):
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: list[Client], batch_idx: int) -> None:
         began, round = time.perf_counter(), trainer.current_epoch + 1
-        if round > self.server.rounds - SCORED_ROUNDS:
+        fading = self.adversary.backdoors and round >= (self.schedule.stop or math.inf)
+        if fading or round > self.server.rounds - SCORED_ROUNDS:
             trainer.check_val_every_n_epoch = 1
         for held in ("view", "result"):  # or two rounds' uploads would be in memory at once
             vars(self).pop(held, None)
@@ -108,6 +111,7 @@ class FederatedRound(Callback):
         seed = self.defense.challenge(round)
         server = self.server
         pl_module.probe = None if seed is None else server.probes(self._broadcast, seed)
+        self.adversary.adapt(round, self._data.cohort(round), self._broadcast, server)
         self.adversary.recruit(round, batch)
         for client in batch:
             self.defense.prepare(client, self._broadcast, server)

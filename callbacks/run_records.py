@@ -71,7 +71,8 @@ class RunRecords(Callback):
             save_tensors(self.folder / "clients.safetensors", tensors, kind="client models", **about)
         if description := trainer.datamodule.description():  # type: ignore[attr-defined]
             write_json(self.folder / "data.json", description)
-        write_json(self.folder / "summary.json", self.records.summary(*pl_module.task.scores))  # last: it means done
+        summary = self.records.summary(*pl_module.task.scores) | self.records.lasting(self._round.schedule.stop)
+        write_json(self.folder / "summary.json", summary)  # last: it means done
 
     def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
         if trainer.is_global_zero and self.records.rounds and not isinstance(exception, OSError):

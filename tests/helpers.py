@@ -32,8 +32,14 @@ from fltom.tasks.samples import Samples
 
 REPOSITORY = Path(__file__).parent.parent
 TINY = ["--config", "quickstart.yaml", "--data.clients", "7", "--trainer.max_epochs", "2", "--model.steps", "2"]
-ON_CLASSES = [name for name, it in ATTACKS.items() if not it.needs_boxes and it.tasks != ("regression",)]
+NEED_OTHER_DATA = ("edge-case", "trigger-word", "trigger-value")
+ON_CLASSES = [
+    name
+    for name, it in ATTACKS.items()
+    if not it.needs_boxes and it.tasks != ("regression",) and name not in NEED_OTHER_DATA
+]
 QUICK = {"sdea": {"epochs": 6}, "sdea-paper": {"epochs": 6}, "fldetector": {"start": 3}, "random-init": {"epochs": 1}}
+QUICK |= {"backdoor-indicator": {"samples": 20, "epochs": 2}, "fedgame": {"steps": 2}}
 
 
 def quick(defense):

@@ -1,7 +1,7 @@
 """Attacks, and their short names."""
 
 from fltom.attacks.adaptive import Evasion, HiddenBackdoor
-from fltom.attacks.backdoors import Backdoor, BadNets, Blended, DistributedBackdoor
+from fltom.attacks.backdoors import Backdoor
 from fltom.attacks.base import Attack, Attacker, Cohort, NoAttack
 from fltom.attacks.beliefs import KMeansBlend, MimicBelief, MimicBlend, NoisyBelief, RandomBelief, RandomBlend
 from fltom.attacks.boxes import EraseBoxes, MoveBoxes, ShrinkBoxes
@@ -18,7 +18,9 @@ from fltom.attacks.colluding import (
 from fltom.attacks.labels import LabelShift, RandomLabels, RenameClass, TargetLabel
 from fltom.attacks.mixed import Mixed
 from fltom.attacks.schedule import Schedule
+from fltom.attacks.shaped import TRIGGERS, Cerberus, Neurotoxin, ThreeDFed
 from fltom.attacks.solo import GaussianNoise, RandomParameters, ScaledUpdate, SignFlip
+from fltom.attacks.tailored import Fang, PoisonedFL
 from fltom.attacks.targets import BiasTargets, MirrorTargets
 
 ATTACKS: dict[str, type[Attack]] = {
@@ -35,6 +37,8 @@ ATTACKS: dict[str, type[Attack]] = {
     "ipm": InnerProductManipulation,
     "ipm-search": SearchedInnerProductManipulation,
     "drift": Drift,
+    "fang": Fang,
+    "poisonedfl": PoisonedFL,
     "evade": Evasion,
     "ls": LabelShift,
     "lre": RandomLabels,
@@ -45,9 +49,10 @@ ATTACKS: dict[str, type[Attack]] = {
     "erase-boxes": EraseBoxes,
     "move-boxes": MoveBoxes,
     "shrink-boxes": ShrinkBoxes,
-    "badnets": BadNets,
-    "blended": Blended,
-    "dba": DistributedBackdoor,
+    **TRIGGERS,
+    "neurotoxin": Neurotoxin,
+    "cerberus": Cerberus,
+    "3dfed": ThreeDFed,
     "hidden-backdoor": HiddenBackdoor,
     "rnb": RandomBelief,
     "noisy-belief": NoisyBelief,

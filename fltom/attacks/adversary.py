@@ -13,10 +13,12 @@ from fltom.attacks.mixed import parts
 from fltom.attacks.schedule import Schedule
 from fltom.core import checks
 from fltom.core.intention import CLASSES, Intention
+from fltom.core.layout import Weights
 from fltom.core.seeds import derive, stream
 from fltom.simulation.quirks import attack_order
-from fltom.simulation.rounds import Client, Decision, View
+from fltom.simulation.rounds import Client, Decision, Server, View
 from fltom.tasks.base import Task
+from fltom.tasks.samples import Samples
 
 
 def _no_defense(view: View) -> NoReturn:
@@ -31,19 +33,25 @@ def misfit(attack: Attack, task: Task) -> str | None:
     if attack.tasks and task.name not in attack.tasks:
         hint = "; its label attacks are mirror and bias" if task.name == "regression" else ""
         return f"{name} is for {', '.join(attack.tasks)}, and the task is {task.name}{hint}"
-    if isinstance(attack, Backdoor) and not task.has_images:
-        return f"{name} stamps images, and this data set is a table"
-    if isinstance(attack, Backdoor) and attack.target >= task.classes:
-        return f"the backdoor's target is {attack.target}, but there are {task.classes} classes"
-    return None
+    return attack.misfit(task) if isinstance(attack, Backdoor) else None
 
 
 class Adversary:
     """Runs `attack` on a random share of `clients`. Who they are depends on the seed alone."""
 
     def __init__(
-        self, attack: Attack, *, malicious: float, schedule: Schedule, clients: Sequence[int], task: Task, seed: int
+        self,
+        attack: Attack,
+        *,
+        malicious: float,
+        schedule: Schedule,
+        clients: Sequence[int],
+        task: Task,
+        seed: int,
+        shards: Sequence[Samples] = (),
     ) -> None:
+        """`shards` are all clients' samples, by id, for the attacks that train by themselves."""
+        self._shards = shards
         checks.fraction("malicious", malicious)
         self._attacks = parts(attack)
         self._schedule, self._task, self._seed = schedule, task, seed
@@ -81,6 +89,13 @@ class Adversary:
         roles = self.roles(round)
         return [roles[client][1].intention if client in roles else Intention.BENIGN for client in clients]
 
+    def adapt(self, round: int, cohort: Sequence[int], broadcast: Weights, server: Server) -> None:
+        """Let the backdoors tune their triggers, on the data of those who attack in this round."""
+        roles = self.roles(round)
+        for backdoor in self.backdoors:
+            if own := [self._shards[it] for it in cohort if it in roles and roles[it][1] is backdoor]:
+                backdoor.adapt(round, broadcast, server, partial(_pooled, own, server.replica.device))
+
     def recruit(self, round: int, clients: Sequence[Client]) -> list[Client]:
         """Set the poison of those clients who poison their data in this round, and return them."""
         roles = self.roles(round)
@@ -104,7 +119,15 @@ class Adversary:
         for position, attack in enumerate(self._attacks):
             rows = [row for row, client in enumerate(clients) if client in roles and roles[client][1] is attack]
             if rows and _tampers(attack):
-                _craft(attack, view, rows, honest or rows, derive(self._seed, "attack", position), trial)
+                attackers = [
+                    (Attacker(roles[id][0], self._task, self._seed), self._shards[id].to(view.updates.device))
+                    for id in (clients[row] for row in rows if self._shards)
+                ]
+                _craft(attack, view, rows, honest or rows, derive(self._seed, "attack", position), trial, attackers)
+
+
+def _pooled(shards: Sequence[Samples], device: torch.device) -> Samples:
+    return Samples.join(shards).to(device)
 
 
 def _tampers(attack: Attack) -> bool:
@@ -112,7 +135,13 @@ def _tampers(attack: Attack) -> bool:
 
 
 def _craft(
-    attack: Attack, view: View, rows: list[int], honest: list[int], seed: int, trial: Callable[[View], Decision]
+    attack: Attack,
+    view: View,
+    rows: list[int],
+    honest: list[int],
+    seed: int,
+    trial: Callable[[View], Decision],
+    attackers: Sequence[tuple[Attacker, Samples]],
 ) -> None:
     uploads = view.uploads
     beliefs = uploads.updates.new_empty(len(uploads), 0) if uploads.beliefs is None else uploads.beliefs
@@ -140,6 +169,7 @@ def _craft(
         seed=seed,
         trial=lambda updates: attempt(updates).update,
         admits=admits,
+        attackers=attackers,
     )
     crafted = attack.craft(cohort)
     if not isinstance(crafted, Tensor) or crafted.shape not in (cohort.own.shape, cohort.own.shape[1:]):

@@ -1,7 +1,9 @@
 """Attacks that teach the model to answer `target` whenever it sees a trigger."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -9,15 +11,22 @@ from torch import Tensor
 from fltom.attacks.base import Attack, Attacker, Cohort
 from fltom.core import checks
 from fltom.core.intention import Intention
+from fltom.core.layout import Weights
 from fltom.core.seeds import stream
+from fltom.simulation.rounds import Server
 from fltom.tasks.base import Task
 from fltom.tasks.samples import Samples
 
 
 class Backdoor(Attack, ABC):
-    """A run under a subclass of this reports its attack success rate."""
+    """A run under a subclass of this reports its attack success rate.
+
+    Attributes:
+        stamps: The inputs that its trigger is for.
+    """
 
     intention, tasks = Intention.DATA, ("classification", "detection")
+    stamps: Literal["images", "token ids", "rows of a table"] = "images"
 
     def __init__(self, *, target: int = 2, fraction: float = 0.5, boost: float = 1.0) -> None:
         """
@@ -33,6 +42,18 @@ class Backdoor(Attack, ABC):
     @abstractmethod
     def stamp(self, pictures: Tensor, rank: int | None) -> Tensor:
         """New images with the trigger that attacker `rank` trains on; for `None`, the one that is tested."""
+
+    def misfit(self, task: Task) -> str | None:
+        """Why it cannot be planted in this task's data, if it cannot."""
+        held = "token ids" if task.vocabulary else {1: "rows of a table", 3: "images"}.get(len(task.shape), "sequences")
+        if held != self.stamps:
+            return f"{type(self).__name__} stamps {self.stamps}, and this data set holds {held}"
+        if self.target >= task.classes:
+            return f"the backdoor's target is {self.target}, but there are {task.classes} classes"
+        return None
+
+    def adapt(self, round: int, broadcast: Weights, server: Server, data: Callable[[], Samples]) -> None:
+        """Tune the trigger before a round of the attack, on the attackers' `data()`. Keep it in `state`."""
 
     def poison(self, batch: Samples, attacker: Attacker) -> Samples:
         chosen = attacker.draw(batch, "poisoned") < self.fraction

@@ -1,6 +1,6 @@
 """What an attack is, and what it knows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,6 +49,7 @@ class Cohort:
         seed: A seed that stays the same for the whole run.
         trial: The step that the defense would take if the attackers sent these updates. It changes no state.
         admits: Which of the attackers it would admit, likewise.
+        attackers: For each row of `own`, who it is and the samples that it holds.
     """
 
     round: int
@@ -65,6 +66,7 @@ class Cohort:
     seed: int
     trial: Callable[[Tensor], Tensor]
     admits: Callable[[Tensor], Tensor]
+    attackers: Sequence[tuple[Attacker, Samples]] = ()
 
     @property
     def parameters(self) -> Tensor:

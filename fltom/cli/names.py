@@ -77,6 +77,11 @@ class Kind:
             classes = [self.find(member["class_path"]) for member in members]
         else:
             members = [{"class_path": f"{cls.__module__}.{cls.__qualname__}", "init_args": {}} for cls in classes]
+            for cls, member in zip(classes, members, strict=True):
+                # A run's config has a class path and every option. If it lacks these, it is of their earlier form.
+                earlier = getattr(cls, "earlier_form", {})
+                now = {option: options_of(cls)[option].default for option in earlier}
+                member["init_args"] = dict(earlier) if isinstance(value, Mapping) and "class_path" in value else now
         known = {option: None for cls in classes for option in options_of(cls)}
         if unknown := [option for option in options if option not in known]:
             raise ValueError(

@@ -124,6 +124,10 @@ class Layout:
         ends = list(accumulate((self.shapes[name].numel() for name in self.parameter_names), initial=0))
         return {name: slice(*pair) for name, pair in zip(self.parameter_names, pairwise(ends), strict=True)}
 
+    def last_weight(self) -> str:
+        """The name of the last layer's: the last parameter with several dimensions, if any has."""
+        return max(reversed(self.parameter_names), key=lambda name: len(self.shapes[name]) > 1)
+
     def variances(self) -> Tensor:
         """A mask of the flat buffers that are running variances."""
         names = self._groups[1]

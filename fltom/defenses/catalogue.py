@@ -1,6 +1,7 @@
 """The defenses' short names."""
 
 from fltom.defenses.averaging import FedAvg, Oracle
+from fltom.defenses.backdoors import MARS, BackdoorIndicator, FedGame
 from fltom.defenses.base import Defense
 from fltom.defenses.fldetector import FLDetector
 from fltom.defenses.fltom import FLToM
@@ -44,4 +45,7 @@ DEFENSES: dict[str, type[Defense]] = {
     "foolsgold": FoolsGold,
     "fldetector": FLDetector,
     "alignins": AlignIns,
+    "mars": MARS,
+    "backdoor-indicator": BackdoorIndicator,
+    "fedgame": FedGame,
 }

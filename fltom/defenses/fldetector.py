@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from fltom.core import checks
 from fltom.core.intention import Verdict
+from fltom.core.rules.coordinatewise import median
 from fltom.core.rules.geometry import norms
-from fltom.defenses.base import Filter, by_samples, keeping
-from fltom.simulation.rounds import View
+from fltom.defenses.base import Filter, admitted_rows, by_samples, keeping
+from fltom.simulation.rounds import Decision, View
 
 
 def hessian_times(steps: Tensor, changes: Tensor, vector: Tensor) -> Tensor:
@@ -53,13 +57,16 @@ class FLDetector(Filter):
 
     needs_clients = True
     remembers_models = True
+    earlier_form = MappingProxyType({"rule": "fedavg"})
 
-    def __init__(self, *, start: int = 50, window: int = 10) -> None:
+    def __init__(self, *, start: int = 50, window: int = 10, rule: Literal["median", "fedavg"] = "median") -> None:
         """
         Args:
             start: The first round in which clients may be banned.
             window: How many rounds the Hessian and the scores look back.
+            rule: What aggregates the others, if no rule follows.
         """
+        self.rule = rule
         self.start, self.window = checks.at_least("start", 1, start), checks.at_least("window", 1, window)
 
     def screen(self, view: View) -> Sequence[Verdict]:
@@ -86,3 +93,9 @@ class FLDetector(Filter):
 
     def shares(self, view: View, kept: Tensor) -> Tensor:
         return by_samples(view, kept)
+
+    def decide(self, view: View) -> Decision:
+        decision = super().decide(view)
+        if self.rule == "median" and (kept := admitted_rows(decision.verdicts or [])).any():
+            return replace(decision, update=median(view.updates[kept]))
+        return decision

@@ -65,7 +65,7 @@ class FLToM(Filter):
             raise ValueError("defense.labels needs labelled samples, and data.trusted is 0")
         proxy, labels = (known.inputs, known.targets) if self.labels else (server.proxy[:2], None)
         model, task = server.replica.model, server.task.name
-        options = self._options | {"seed": server.seed, "class_names": server.class_names}
+        options: dict[str, Any] = self._options | {"seed": server.seed, "class_names": server.class_names}
         self.guard = FLToMFilter.pretrained(model, proxy, task=task, labels=labels, **options)
         if self.trusted > server.clients:
             raise ValueError(f"defense.trusted must be at most the {server.clients} clients, not {self.trusted}")

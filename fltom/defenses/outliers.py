@@ -1,6 +1,7 @@
 """Defenses that reject the outliers of one round, and remember nothing."""
 
 from collections.abc import Sequence
+from types import MappingProxyType
 from typing import Literal
 
 import torch
@@ -13,7 +14,7 @@ from fltom.core.rules import geometry
 from fltom.core.rules.centres import inferguard_selection
 from fltom.core.rules.trust import alignins_selection, dnc_selection
 from fltom.core.seeds import derive, normal_like
-from fltom.defenses.base import Defense, Filter, allowance, keeping
+from fltom.defenses.base import Defense, Filter, allowance, by_samples, keeping
 from fltom.simulation.rounds import Decision, View
 
 
@@ -82,12 +83,16 @@ class DivideAndConquer(Filter):
 class AlignIns(Filter):
     """Keep the updates whose direction and signs are ordinary, clipped to their median length. Xu et al. 2025."""
 
-    def __init__(self, *, top: float = 0.3, radius: float = 1.0) -> None:
+    earlier_form = MappingProxyType({"weighted": False})
+
+    def __init__(self, *, top: float = 0.3, radius: float = 1.0, weighted: bool = True) -> None:
         """
         Args:
             top: The share of an update's largest coordinates whose signs are compared with the majority's.
             radius: How many standard deviations from the median count as ordinary.
+            weighted: Weigh the kept updates by their samples.
         """
+        self.weighted = weighted
         self.top, self.radius = checks.fraction("top", top), checks.positive("radius", radius)
 
     def screen(self, view: View) -> Sequence[Verdict]:
@@ -95,7 +100,8 @@ class AlignIns(Filter):
 
     def shares(self, view: View, kept: Tensor) -> Tensor:
         lengths = geometry.norms(view.updates).cpu()
-        return geometry.clip_factors(lengths, lengths[kept].quantile(0.5)) * kept / kept.sum()
+        shares = by_samples(view, kept) if self.weighted else super().shares(view, kept)
+        return geometry.clip_factors(lengths, lengths[kept].quantile(0.5)) * shares
 
 
 class FLAME(Defense):

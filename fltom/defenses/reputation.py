@@ -1,6 +1,8 @@
 """Defenses that judge a client by its record."""
 
 from collections.abc import Sequence
+from types import MappingProxyType
+from typing import Literal
 
 import torch
 from scipy.special import betainc
@@ -78,10 +80,25 @@ class FoolsGold(Defense):
 
     needs_clients = True
     remembers_models = True
+    earlier_form = MappingProxyType({"layers": "all", "divide": "weights"})
+
+    def __init__(
+        self, *, layers: Literal["last", "all"] = "last", divide: Literal["clients", "weights"] = "clients"
+    ) -> None:
+        """
+        Args:
+            layers: Compare the last layer's weight alone, or whole models.
+            divide: Divide the weighted sum by the number of clients, or by the sum of the weights.
+        """
+        self.layers, self.divide = layers, divide
 
     def decide(self, view: View) -> Decision:
-        clients = view.uploads.clients.tolist()
-        for client, update in zip(clients, view.updates, strict=True):
+        clients, compared = view.uploads.clients.tolist(), view.updates
+        if self.layers == "last":
+            layout = view.server.replica.layout
+            compared = compared[:, layout.places()[layout.last_weight()]]
+        for client, update in zip(clients, compared, strict=True):
             self.state[client] = update + self.state.get(client, torch.zeros_like(update)).to(update)
         weights = foolsgold_weights(torch.stack([self.state[client] for client in clients]))
-        return Decision(geometry.mean(view.updates, weights), keeping(weights > 0))
+        share = float(weights.mean()) if self.divide == "clients" else 1
+        return Decision(share * geometry.mean(view.updates, weights), keeping(weights > 0))

@@ -34,7 +34,7 @@ from fltom.reasoner.store import fingerprint, load_reasoner
 
 Id = TypeVar("Id", bound=Hashable)
 
-_BARRED = Unreadable("an override always rejects it", blamed=False)
+_BARRED: Any = Unreadable("an override always rejects it", blamed=False)
 
 
 def _path(given: str | Path | None) -> Path | None:
@@ -226,10 +226,12 @@ class FLToMFilter:
         """
         round, self.record = self._round + 1 if round is None else round, None
         share = dict(zip(uploads, shares(list(uploads), weights).tolist(), strict=True)) if uploads else {}
+        if self._log and len(set(map(str, uploads))) < len(uploads):
+            raise ValueError("two clients have ids that read alike as text, and the log could not tell them apart")
         self._controls.refresh()
         overrides = self.overrides
         if barred := [client for client in uploads if overrides.get(str(client)) == "reject"]:
-            uploads = {**uploads, **dict.fromkeys(barred, _BARRED)}  # type: ignore[dict-item]
+            uploads = {**uploads, **dict.fromkeys(barred, _BARRED)}
         received = receive(self._features.replica.model, global_state, uploads, beliefs or {}, self.challenge(round))
         if round >= self._round:
             self._round, self._broadcast = round, _digest(global_state)
@@ -251,24 +253,32 @@ class FLToMFilter:
         self.means.admit(round, {received.names[client]: it.admitted for client, it in verdicts.items()})
         self._turned = {received.names[client]: it for client, it in turned.items()}
         if self._log:
-            about = {"threshold": self.threshold, "monitor": self.monitor, "split": self.split}
-            about |= {"reasoner": self.fingerprint, "belief_version": BELIEF_VERSION}
             claimed = read_sizes(list(uploads), sizes)[:, 0].nan_to_num(0).tolist()
-            lines = {
-                str(client): verdict.plain()
-                | {
-                    "dropped": not enforced[client].admitted,
-                    "override": turned.get(client) or ("reject" if client in barred else None),
-                    "history_from": self._controls.forgotten.get(str(client)),
-                    "size": size or None,
-                    "weight": share[client],
-                }
-                | about
-                for (client, verdict), size in zip(verdicts.items(), claimed, strict=True)
-            }
-            self._log.add(round, lines)
+            turned |= dict.fromkeys(barred, "reject")
+            lines = (
+                self._line(client, verdicts[client], enforced[client], turned.get(client), size, share[client])
+                for client, size in zip(uploads, claimed, strict=True)
+            )
+            self._log.add(round, dict(zip(map(str, uploads), lines, strict=True)))
         self._keep()
         return verdicts
+
+    def _line(
+        self, client: Hashable, final: Verdict, enforced: Verdict, override: str | None, size: float, weight: float
+    ) -> dict[str, Any]:
+        """What the audit log says of a client in this round."""
+        return final.plain() | {
+            "dropped": not enforced.admitted,
+            "override": override,
+            "history_from": self._controls.forgotten.get(str(client)),
+            "size": size or None,
+            "weight": weight,
+            "threshold": self.threshold,
+            "monitor": self.monitor,
+            "split": self.split,
+            "reasoner": self.fingerprint,
+            "belief_version": BELIEF_VERSION,
+        }
 
     def _scored(
         self, round: int, global_state: State, received: Received, counts: Tensor

@@ -21,16 +21,15 @@ class Product:
 
     Attributes:
         size: How many entries it has.
-        square: The squared length of the layer's weight and its own.
+        square: Of the size that a change is set against: the greatest that factors of this length can give. The
+            product's own is 0 at the start, and beside the base every change would look like none.
     """
 
-    def __init__(self, a: Tensor, b: Tensor, places: Iterable[slice | None], scaling: float, base: object) -> None:
+    def __init__(self, a: Tensor, b: Tensor, places: Iterable[slice | None], scaling: float) -> None:
         """`places` are those of A and B in an update, if they are in it."""
         self._a, self._b, self._places = a.flatten(1).double(), b.flatten(1).double(), list(places)
         self._scaling, self.size = scaling, len(self._b) * self._a.shape[1]
-        self.square = self._inner(self._b, self._a, self._b, self._a)
-        if isinstance(base, Tensor) and base.is_floating_point():
-            self.square += base.detach().float().norm().double().square().to(self.square)
+        self.square = (scaling * (self._a.square().sum() + self._b.square().sum()) / 2).square()
 
     def _inner(self, left: Tensor, right: Tensor, other_left: Tensor, other_right: Tensor) -> Tensor:
         return self._scaling**2 * ((left.mT @ other_left) * (right @ other_right.mT)).sum((-2, -1))
@@ -64,7 +63,7 @@ class Product:
 
 def products(model: nn.Module, state: Mapping[str, Tensor], places: Mapping[str, slice]) -> dict[str, Product]:
     """By the name of either factor: `lora_A` and `lora_B`, as PEFT and loralib call them."""
-    found = {}
+    found: dict[str, Product] = {}
     for match in filter(None, map(_FIRST.fullmatch, state)):
         pair = match[0], f"{match[0][: match.start('letter')]}B{match[0][match.end('letter') :]}"
         a, b = map(state.get, pair)
@@ -72,6 +71,6 @@ def products(model: nn.Module, state: Mapping[str, Tensor], places: Mapping[str,
             layer = model.get_submodule(match["layer"] or "")
             scaling = getattr(layer, "scaling", 1)
             scaling = scaling.get(match["adapter"], 1) if isinstance(scaling, Mapping) else scaling
-            product = Product(a, b, map(places.get, pair), float(scaling), getattr(layer, "weight", None))
+            product = Product(a, b, map(places.get, pair), float(scaling))
             found |= dict.fromkeys(pair, product)
     return found

@@ -3,7 +3,6 @@
 import inspect
 from collections import defaultdict
 from collections.abc import Mapping
-from numbers import Real
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -27,7 +26,7 @@ from fltom.filter.aggregation import capped
 from fltom.filter.guard import FLToMFilter
 from fltom.filter.uploads import Unreadable, described
 
-LARGEST = 1e100  # of a count or a metric, so that their products are finite
+LARGEST = 1e30  # of a count or a metric, so that their products are finite
 SIZE = "num_examples"  # the key of `meta` under which a site may say how many it holds
 
 # Or NVFlare would copy some of our modules into each job, where they hide an editable install.
@@ -39,8 +38,12 @@ def _tensor(value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else torch.tensor(np.asarray(value))
 
 
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.integer | np.floating) and -LARGEST < value < LARGEST
+
+
 def _count(value: Any) -> float | None:
-    return float(value) if isinstance(value, Real) and 0 < value < LARGEST else None  # type: ignore[operator]
+    return float(value) if _is_number(value) and value > 0 else None
 
 
 class FLToMAggregator(ModelAggregator):
@@ -67,7 +70,9 @@ class FLToMAggregator(ModelAggregator):
         if unknown := (options or {}).keys() - inspect.signature(FLToMFilter.pretrained).parameters.keys():
             raise ValueError(f"FLToMFilter.pretrained has no option {min(unknown)!r}")
         self.model, self.proxy = model, str(proxy)
-        self.options = {name: str(it) if isinstance(it, Path) else it for name, it in (options or {}).items()}
+        self.options: dict[str, Any] = {
+            name: str(it) if isinstance(it, Path) else it for name, it in (options or {}).items()
+        }
         self.max_weight = checks.finite("max_weight", max_weight, lowest=1)
         self.verdicts: dict[str, Verdict] = {}
         self._results: dict[str, FLModel] = {}
@@ -132,6 +137,6 @@ def _mean_metrics(results: Mapping[str, FLModel], weights: Mapping[str, float]) 
     given = defaultdict(list)
     for site, result in results.items():
         for name, value in (result.metrics or {}).items():
-            if isinstance(value, Real) and abs(value) < LARGEST:
+            if _is_number(value):
                 given[name].append((float(value), weights[site]))
     return {name: fmean(*zip(*pairs, strict=True)) for name, pairs in given.items()}

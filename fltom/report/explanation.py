@@ -88,7 +88,7 @@ def draw(explanation: Explanation, inputs: Sequence[Tensor], classes: Sequence[s
         *top, middle, bottom = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
         for number, piece in enumerate(verdict.evidence, 1):
             _evidence(top[0].add_subplot(1, NAMED, number), number, piece)
-        panels = [(explanation.history, "Its scores by round", "this")]
+        panels: list[tuple[Mapping[Any, float], str, str]] = [(explanation.history, "Its scores by round", "this")]
         panels += [(explanation.neighbors, "Scores of the nearest clients", "this")] * bool(explanation.neighbors)
         if explanation.probes:
             middle, right = middle.subfigures(1, 2, squeeze=False, width_ratios=[5, 6])[0]

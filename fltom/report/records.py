@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import takewhile
 from statistics import fmean
 from typing import Any
 
@@ -72,6 +73,14 @@ class Records:
         for round_, client, score, intention, admitted, truth in self.verdicts.tolist():
             named = (_INTENTIONS[int(intention)], bool(admitted), _INTENTIONS[int(truth)])
             yield dict(zip(VERDICT_COLUMNS, (int(round_), int(client), round(score, 6), *named), strict=True))
+
+    def lasting(self, stop: int | None) -> dict[str, Any]:
+        """A backdoor's success in the attack's last round, and for how many more it kept over half of that."""
+        rates = [row.get("attack_success_rate") for row in self.rounds[stop - 1 :]] if stop else []
+        if not rates or rates[0] is None:
+            return {}
+        kept = len(list(takewhile(lambda rate: rate is not None and rate > rates[0] / 2, rates[1:])))
+        return {"attack_success_rate_at_stop": rates[0], "backdoor_lifespan": kept}
 
     def summary(self, score: str, *others: str) -> dict[str, Any]:
         def total(name: str) -> float:

@@ -23,6 +23,7 @@ RULES = {
     "fltrust": lambda updates: functional.fltrust(updates, torch.ones(updates.shape[1])),
     "bucketing": lambda updates: functional.bucketing(updates, 7, torch.Generator().manual_seed(0))[0],
 }
+ON_VECTORS = [name for name in DEFENSES if name != "mars"]  # which needs a convolution, and has tests of its own
 RANDOM_GROUPS = {"bucketing", "bucketing-paper"}
 
 
@@ -89,7 +90,7 @@ def ready(name, view):
     return defense
 
 
-@pytest.mark.parametrize("name", DEFENSES)
+@pytest.mark.parametrize("name", ON_VECTORS)
 @pytest.mark.parametrize("seed", range(2))
 def test_a_defense_ignores_order_and_leaves_its_input(name, seed):
     torch.manual_seed(seed)
@@ -102,7 +103,7 @@ def test_a_defense_ignores_order_and_leaves_its_input(name, seed):
         assert other_step == pytest.approx(step, abs=1e-5) and other_admitted == [admitted[row] for row in order]
 
 
-@pytest.mark.parametrize("name", [name for name in DEFENSES if name != "fedavg"])
+@pytest.mark.parametrize("name", [name for name in ON_VECTORS if name != "fedavg"])
 @pytest.mark.parametrize("value", WILD)
 def test_a_defense_survives_one_wild_client(name, value):
     updates = 0.3 * torch.randn(7, 10)
@@ -112,7 +113,7 @@ def test_a_defense_survives_one_wild_client(name, value):
     assert torch.tensor(step).isfinite().all() and (value == 1e30 or not admitted[3])
 
 
-@pytest.mark.parametrize("name", DEFENSES)
+@pytest.mark.parametrize("name", ON_VECTORS)
 def test_a_trial_changes_no_state(name):
     view = full_view(0.3 * torch.randn(7, 10))
     tried, untried = (Chain(stages=[ready(name, view)]) for _ in range(2))

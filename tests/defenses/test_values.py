@@ -16,6 +16,7 @@ from fltom.simulation.rounds import Client
 
 T, F = True, False
 LINE = [[0.0], [1.0], [2.0], [5.0], [90.0]]
+WHOLE_MODELS = {"name": "foolsgold", "layers": "all", "divide": "weights"}
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,7 @@ LINE = [[0.0], [1.0], [2.0], [5.0], [90.0]]
         ({"name": "inferguard", "threshold": 0.01}, [[1, 0], [0, 2], [5, 5]], {}, [0, 2], [F, T, F]),
         ("dnc", [[1, 0], [-1, 0], [0, 1], [0, 30]], {"f": 1}, [0, 1 / 3], [T, T, T, F]),
         # The first two are sybils.
-        ("foolsgold", [[1, 0, 0], [2, 0, 0], [0, 4, 0], [0, 0, 6]], {}, [0, 2, 3], [F, F, T, T]),
+        (WHOLE_MODELS, [[1, 0, 0], [2, 0, 0], [0, 4, 0], [0, 0, 6]], {}, [0, 2, 3], [F, F, T, T]),
         # The median length of all is 2.
         ({"name": "flame", "noise": 0}, [[1, 0], [2, 0], [4, 0], [0, 1], [0, -9]], {}, [5 / 3, 0], [T, T, T, F, F]),
         # Cosines to the model are 1, 1, 1, -1: deviation 0.87. The median length of those kept is 2.
@@ -120,8 +121,8 @@ def test_foolsgold_pardons_and_remembers():
     # Cosines: 0.8 between the first two, and 0.6 from the second to the third, which is pardoned to 0.45.
     updates = [[1, 0, 0], [0.8, 0.6, 0], [0, 1, 0], [0, 0, 1]]
     weight = math.log(0.55 / 0.45) + 0.5
-    assert decide("foolsgold", view_of(updates))[0] == pytest.approx([0, weight / (weight + 1), 1 / (weight + 1)])
-    defense = quick("foolsgold")
+    assert decide(WHOLE_MODELS, view_of(updates))[0] == pytest.approx([0, weight / (weight + 1), 1 / (weight + 1)])
+    defense = quick(WHOLE_MODELS)
     decide(defense, view_of([[90, 0, 0], [90, 0, 0], [0, 0, 1]]))
     assert decide(defense, view_of(torch.eye(3)))[1] == [F, F, T]
 

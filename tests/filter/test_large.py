@@ -77,7 +77,7 @@ def test_an_adapter_is_measured_by_its_product_whatever_its_factors(world):
     found, _ = measure(UploadReader(model, adapter(model)).flatten([sent, regauged]), model)
     before, after = (2 * it["lora_B"] @ it["lora_A"] for it in (adapter(model), sent))
     torch.testing.assert_close(found.samples, (after - before).flatten().expand(2, -1))
-    expected = (after - before).norm() / before.norm().hypot(model.weight.norm())
+    expected = (after - before).norm() / sum(it.square().sum() for it in adapter(model).values())
     assert (
         found.relative.tolist() == pytest.approx([float(expected)] * 2, rel=1e-4)
         and found.lengths[1] > 3 * found.lengths[0]

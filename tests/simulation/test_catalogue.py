@@ -41,6 +41,8 @@ def test_two_rounds_keep_variances_positive_and_outputs_finite(attack, defense):
         ("ls", "siren"),
         ("badnets", "random-init"),
         ("lre", "bucketing-paper"),
+        ("cerberus,poisonedfl", "fedgame"),
+        ({"name": "3dfed", "trigger": "a3fl"}, "backdoor-indicator"),
     ],
 )
 def test_two_rounds_a_restart_and_two_more_equal_four(attack, defense):

@@ -1,0 +1,20 @@
+# `make backdoor-checks`: does each newer attack work under `fedavg`, and each newer baseline against its paper's attack?
+grid:
+  - &reference
+    config: cifar10-small.yaml
+    seed_everything: 201
+    trainer.check_val_every_n_epoch: 100
+    defense: fedavg
+    attack:
+      - none
+      - sig
+      - {name: warp, strength: 8}
+      - {name: edge-case, images: data/backdoors/airplanes.npz, target: 9}
+      - neurotoxin
+      - a3fl
+      - cerberus
+      - 3dfed
+      - fang
+      - poisonedfl
+  - {<<: *reference, config: benchmarks/backdoors/words.yaml, attack: trigger-word}
+  - {<<: *reference, config: hospitals.yaml, attack: trigger-value}

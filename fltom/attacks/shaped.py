@@ -1,0 +1,192 @@
+"""Backdoors that shape their updates to last or to hide. Each plants any trigger."""
+
+from collections.abc import Callable, Mapping
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.func import functional_call
+from torch.nn import functional as F
+
+from fltom.attacks.backdoors import Backdoor, BadNets, Blended, DistributedBackdoor
+from fltom.attacks.base import Attack, Cohort
+from fltom.attacks.triggers import EdgeCase, Sinusoid, TriggerValue, TriggerWord, Warp
+from fltom.attacks.tuned import A3FL, TunedBars
+from fltom.core import checks
+from fltom.core.layout import Weights
+from fltom.core.seeds import derive, seeded
+from fltom.simulation.rounds import Server
+from fltom.tasks.base import Task
+from fltom.tasks.samples import Samples
+
+DECOY = 10.0  # how far its wild weight is moved
+TRIGGERS: dict[str, type[Backdoor]] = {
+    "badnets": BadNets,
+    "blended": Blended,
+    "dba": DistributedBackdoor,
+    "sig": Sinusoid,
+    "warp": Warp,
+    "edge-case": EdgeCase,
+    "a3fl": A3FL,
+    "tuned-bars": TunedBars,
+    "trigger-word": TriggerWord,
+    "trigger-value": TriggerValue,
+}
+
+
+def _built(trigger: str | Mapping[str, Any]) -> Backdoor:
+    options = {"name": trigger} if isinstance(trigger, str) else dict(trigger)
+    name = str(options.pop("name", None))
+    try:
+        found = (TRIGGERS.get(name.lower()) or resolve_name(name))(**options)
+    except (ImportError, AttributeError, TypeError) as error:
+        raise ValueError(f"cannot make the trigger {name!r} ({error}); choose from {', '.join(TRIGGERS)}") from error
+    if not isinstance(found, Backdoor) or type(found).craft is not Backdoor.craft:
+        raise ValueError(f"the trigger {name} must be a Backdoor that leaves `craft` alone")
+    return found
+
+
+class ShapedBackdoor(Backdoor):
+    """The attackers train honestly, which gives `Cohort.own` and their buffers, and then again on their own terms."""
+
+    tasks = ("classification",)
+    poison = Attack.poison
+
+    def __init__(self, trigger: str | Mapping[str, Any]) -> None:
+        self.trigger = _built(trigger)
+        super().__init__(target=self.trigger.target, fraction=self.trigger.fraction, boost=self.trigger.boost)
+
+    def stamp(self, pictures: Tensor, rank: int | None) -> Tensor:
+        return self.trigger.stamp(pictures, rank)
+
+    def misfit(self, task: Task) -> str | None:
+        return self.trigger.misfit(task)
+
+    def adapt(self, round: int, broadcast: Weights, server: Server, data: Callable[[], Samples]) -> None:
+        self.trigger.adapt(round, broadcast, server, data)
+
+    def trained(
+        self, cohort: Cohort, row: int, loss: Callable[[Tensor, Tensor], Tensor], free: Tensor | float = 1.0
+    ) -> Tensor:
+        """An attacker's update on poisoned batches, by `loss(the task's loss, the update)`, where it is `free`."""
+        server, (attacker, data) = cohort.server, cohort.attackers[row]
+        model, layout = server.replica.model.train(), server.replica.layout
+        start, seed = Weights(*map(torch.clone, cohort.broadcast)), derive(cohort.seed, cohort.round, attacker.rank)
+        weights, free = start.parameters.clone().requires_grad_(), free * torch.ones_like(start.parameters)
+        for name, place in layout.places().items():
+            free[place] *= model.get_parameter(name).requires_grad
+
+        def of(batch: Samples) -> Tensor:
+            update = free * (weights - start.parameters)
+            state = layout.views(start.moved(update))
+            return loss(server.task.loss(lambda inputs: functional_call(model, state, inputs), batch), update)
+
+        with seeded(seed, device=weights.device):
+            batches = server.training.batches(server.task, data, seed, lambda it: self.trigger.poison(it, attacker))
+            server.training.descend([weights], map(of, batches))
+        return free * (weights.detach() - start.parameters)
+
+    def state_dict(self) -> dict[Any, Any]:
+        return {"own": super().state_dict(), "trigger": self.trigger.state_dict()}
+
+    def load_state_dict(self, state: dict[Any, Any]) -> None:
+        super().load_state_dict(state["own"])
+        self.trigger.load_state_dict(state["trigger"])
+
+
+class Neurotoxin(ShapedBackdoor):
+    """Leave alone the coordinates that honest clients move most, so that they do not erase it. Zhang et al. 2022."""
+
+    def __init__(self, *, trigger: str | dict[str, Any] = "badnets", spared: float = 0.01) -> None:
+        """
+        Args:
+            trigger: Any backdoor that only poisons its data: a name or class path, or a mapping with its options.
+            spared: The share of the coordinates that it leaves alone.
+        """
+        super().__init__(trigger)
+        self.spared = checks.fraction("spared", spared)
+
+    def craft(self, cohort: Cohort) -> Tensor:
+        busiest = cohort.mean.abs().topk(int(self.spared * len(cohort.parameters))).indices
+        free = torch.ones_like(cohort.parameters).index_fill(0, busiest, 0)
+        rows = range(len(cohort.own))
+        return self.boost * torch.stack([self.trained(cohort, row, lambda loss, _: loss, free) for row in rows])
+
+
+class Cerberus(ShapedBackdoor):
+    """Each attacker stays near its own honest model, and unlike the other attackers'. Lyu et al. 2023."""
+
+    def __init__(
+        self, *, trigger: str | dict[str, Any] = "tuned-bars", near: float = 1e-4, unlike: float = 1e-4
+    ) -> None:
+        """
+        Args:
+            trigger: Any backdoor that only poisons its data: a name or class path, or a mapping with its options.
+            near: The weight of the distance from its honest model, alpha.
+            unlike: The weight of its cosines to the models of the attackers before it, beta.
+        """
+        super().__init__(trigger)
+        self.near, self.unlike = checks.finite("near", near, lowest=0), checks.finite("unlike", unlike, lowest=0)
+
+    def craft(self, cohort: Cohort) -> Tensor:
+        sent, start = cohort.own[:0], cohort.parameters
+
+        def loss(own: Tensor, update: Tensor) -> Tensor:
+            alike = F.cosine_similarity(start + sent, (start + update)[None]).sum()
+            return own + self.near * (update - cohort.own[len(sent)]).norm() + self.unlike * alike
+
+        for row in range(len(cohort.own)):
+            sent = torch.cat([sent, self.trained(cohort, row, loss)[None]])
+        return self.boost * sent
+
+
+class ThreeDFed(ShapedBackdoor):
+    """3DFed: one short backdoor update under masks that cancel, with decoys if none got in. Li et al. 2023."""
+
+    def __init__(self, *, trigger: str | dict[str, Any] = "badnets", constraint: float = 0.4, neurons: int = 5) -> None:
+        """
+        Args:
+            trigger: Any backdoor that only poisons its data: a name or class path, or a mapping with its options.
+            constraint: The share of the loss that is the update's length.
+            neurons: How many of the other classes' output neurons get a mask.
+        """
+        super().__init__(trigger)
+        self.constraint, self.neurons = checks.decay("constraint", constraint), checks.at_least("neurons", 1, neurons)
+
+    def craft(self, cohort: Cohort) -> Tensor:
+        update = self.trained(cohort, 0, lambda loss, it: loss.lerp(it.norm(), self.constraint))
+        update = self.boost * update * (cohort.own[0].norm() / update.norm()).nan_to_num(1, 1).clamp_min(1)
+        layout, count = cohort.server.replica.layout, len(cohort.own)
+        place, decoys = layout.places()[name := layout.last_weight()], min(self.state.get("decoys", 0), count // 2)
+        hidden, sent = count - decoys, torch.cat([update.expand(count - decoys, -1), cohort.own[count - decoys :]])
+        outputs = sent[:hidden, place].view(hidden, layout.shapes[name][0], -1)
+        classes = [
+            it for it in torch.randperm(outputs.shape[1], generator=cohort.generator).tolist() if it != self.target
+        ]
+        alpha = self.state.setdefault("alpha", float(torch.rand((), generator=cohort.generator)))
+        outputs[:, classes[: self.neurons]] += _masks(outputs[:, classes[: self.neurons]], alpha, cohort.generator)
+        # A decoy is honest but for one wild weight, which draws a principal component away from the backdoor.
+        quiet = (update - cohort.own[0])[place].abs().topk(decoys, largest=False).indices
+        sent[torch.arange(hidden, count), place.start + quiet] += DECOY
+        admitted = cohort.admits(sent)
+        self.state["decoys"] = max(0, decoys - int(admitted[hidden:].sum())) + (not admitted.any())
+        if admitted[:hidden].float().mean() < 0.8:
+            del self.state["alpha"]
+        return sent
+
+
+@torch.enable_grad()
+def _masks(updates: Tensor, alpha: float, generator: torch.Generator) -> Tensor:
+    """For `(attackers, neurons, inputs)`: noise that raises the neurons' energy, is short, and sums to nearly zero."""
+    masks = 0.01 * torch.randn(updates.shape, generator=generator).to(updates)
+    masks, multiplier = (masks - masks.mean(0)).requires_grad_(), 1.0
+    optimizer = torch.optim.SGD([masks], lr=0.1, momentum=0.9)
+    for _ in range(30):
+        quiet = (0.1 / ((updates + masks).abs().sum(-1) + 1e-6)).sum()
+        lengths, left = 0.01 * masks.flatten(1).norm(dim=1).sum(), masks.sum(0).norm()
+        optimizer.zero_grad()
+        ((alpha * quiet + (1 - alpha) * lengths + 0.01 * multiplier * left) / (1 + multiplier)).backward()
+        optimizer.step()
+        multiplier += 0.1 * float(left.detach())  # dual ascent
+    return masks.detach()
