@@ -7,7 +7,7 @@ PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field real-table karimireddy-table flamby-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
+.PHONY: install demo test test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field backdoor-checks real-table karimireddy-table flamby-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
 
 install: $(INSTALLED)
 
@@ -101,6 +101,13 @@ data/field/fortunes.npz: | install
 field: data/collages.npz data/field/fortunes.npz | install
 	$(BIN)/fltom sweep benchmarks/field/sweep.yaml --out runs/field
 	$(BIN)/python benchmarks/field/table.py runs/field
+
+data/backdoors/words.npz: | install
+	PYTHONPATH=examples $(BIN)/python benchmarks/backdoors/prepare.py
+
+backdoor-checks: data/backdoors/words.npz data/field/fortunes.npz | install
+	$(BIN)/fltom sweep benchmarks/backdoors/checks.yaml --out runs/$@
+	$(BIN)/python benchmarks/tables.py backdoors runs/$@/results.csv
 
 real-table: data/collages.npz | install
 	$(BIN)/fltom sweep benchmarks/$@.yaml --out runs/$@

@@ -1,5 +1,6 @@
 """Prints the docs' tables from a sweep's results. Usage: tables.py TABLE RESULTS.CSV, as the Makefile does."""
 
+import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -188,6 +189,15 @@ def grid_table(rows: list[Row]) -> None:
         line(f"`{defense}`", *(accuracy.get((defense, attack), "") for attack in attacks))
 
 
+def backdoors_table(rows: list[Row]) -> None:
+    header("Federation", "Attack", "Defense", "Accuracy", "Backdoor's success", "Caught", "Honest dropped")
+    for row in rows:
+        attack, defended = re.sub(r"images=[^,]*, ", "", row["attack"]), row["defense"] != "fedavg"
+        rates = cells(row, "true_positive_rate", "false_positive_rate") if defended else ["", ""]
+        scores = cells(row, "accuracy", "attack_success_rate")
+        line(Path(row["config"]).stem, f"`{attack}`", f"`{row['defense']}`", *scores, *rates)
+
+
 def most_dropped(rows: list[Row], folder: Path) -> None:
     """It reads the runs' own folders."""
     header("Alpha", "Seed", "Rounds in which the most dropped client was")
@@ -199,6 +209,6 @@ def most_dropped(rows: list[Row], folder: Path) -> None:
 
 if __name__ == "__main__":
     tables = {"main": main_table, "checks": checks_tables, "detection": detection_table, "models": models_table}
-    tables |= {"hidden": hidden_table, "tasks": tasks_table, "worst": worst_table}
+    tables |= {"hidden": hidden_table, "tasks": tasks_table, "worst": worst_table, "backdoors": backdoors_table}
     tables |= {"grid": grid_table, "dropped": partial(most_dropped, folder=Path(sys.argv[2]).parent)}
     tables[sys.argv[1]](finished(sys.argv[2]))

@@ -18,3 +18,7 @@ grid:
       - poisonedfl
   - {<<: *reference, config: benchmarks/backdoors/words.yaml, attack: trigger-word}
   - {<<: *reference, config: hospitals.yaml, attack: trigger-value}
+  - <<: *reference
+    config: benchmarks/backdoors/digits.yaml
+    attack: {name: badnets, size: 3, boost: 5}
+    defense: [fedavg, mars, {name: fedgame, sparsity: 0.1}, {name: backdoor-indicator, samples: 200}]

@@ -25,7 +25,7 @@ def _lines(path: Path) -> Iterator[tuple[bytes, Entry | None]]:
             try:
                 entry = json.loads(line) if line.strip() else None
             except ValueError as error:
-                if line.endswith(b"\n") or not _START.startswith(line.rstrip(b"\0")[: len(_START)]):
+                if line.endswith(b"\n") or b"\r" in line or not _START.startswith(line.rstrip(b"\0")[: len(_START)]):
                     raise ValueError(f"line {number} of {path} is not one of a FLToM audit log: {error}") from error
                 entry = None
             if entry is not None:

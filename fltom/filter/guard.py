@@ -118,10 +118,11 @@ class FLToMFilter:
             load_reasoner(reasoner)[0], triggers=triggers, both_camps=on_split == "admit", class_names=list(names)
         )
         guard = cls(features, scorer, policy, Controls(max_dropped, _path(overrides_file)), clip=clip, seed=seed)
-        guard.threshold, guard.trusted = threshold, trusted
+        guard.trusted = trusted
         if (path := _path(state_file)) and path.exists():
             guard.load(path)
-            guard.threshold = guard.threshold if threshold == THRESHOLD else threshold
+        if threshold != THRESHOLD:
+            guard.threshold = threshold
         guard._log, guard._state_file = (AuditLog(it) if (it := _path(log)) else None), path
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -355,6 +356,9 @@ class FLToMFilter:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a state. The filter keeps its own options, and warns of those that were others then."""
         state = saving.checked(state, self.reasoner, self.fingerprint, self._options())
+        for name, own, default in (("seed", self._seed, 0), ("threshold", self.threshold, THRESHOLD)):
+            if own not in (default, state[name]):
+                warnings.warn(f"the saved {name} replaces the one that this filter was given", RuntimeWarning, 2)
         self._scorer.load_state_dict(state)
         self._controls.load_state_dict(state)
         self.record, self._broadcast = None, state.get("broadcast")

@@ -12,7 +12,7 @@ _SENTENCES = {
     "outputs": "its model changes the answer on {own:.0%} of the probes, the cohort's on {usual:.0%}",
     "shift": "its model shifts an output by {own:+z.2f} of its spread, the cohort's by {usual:+z.2f}",
     "buffers": "its buffers moved {times} times as far as the median",
-    "claim": "its claim is off by {times} times the belief that its weights give, the cohort's by {usual:.1f}",
+    "claim": "its claim is at odds with its weights, by a relative error of {times}, the cohort's by {usual:.1f}",
     "trigger": "its first layer learned one fine pattern with {times} times the usual energy, the cohort's {usual:.1f}",
 }
 

@@ -103,7 +103,9 @@ def test_the_log_says_what_overruled_the_filter(world, uploads):
     assert "admitted all the same, by" in guard.explain("site-0", round=1).summary
 
 
-@pytest.mark.parametrize("content", ["a,b\n1,2\n", "my notes", '{"round": 1}\n', '{"format_version": 2}\n'])
+@pytest.mark.parametrize(
+    "content", ["a,b\n1,2\n", "my notes", '{"format_version": 1}\r{}', '{"round": 1}\n', '{"format_version": 2}\n']
+)
 def test_another_file_is_refused_and_left_alone(world, content):
     Path("log").write_text(content)
     with pytest.raises(ValueError, match=r"audit log|format version 2"):

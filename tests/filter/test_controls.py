@@ -108,6 +108,8 @@ def test_a_load_names_what_was_otherwise(world, uploads):
         FLToMFilter.pretrained(world.models["site-0"], world.proxy, monitor=True).load("state")
     with pytest.warns(RuntimeWarning, match=r"monitor=True \(now False\), clip=2.0 \(now 3.0\);"):
         new(world, clip=3).load("state")
+    with pytest.warns(RuntimeWarning, match="the saved threshold replaces"):
+        new(world, monitor=True, threshold=0.8).load("state")
     with pytest.warns(RuntimeWarning, match="with another model, another proxy;"):
         FLToMFilter.pretrained(nn.Linear(64, 10), world.proxy.flip(0), monitor=True).load("state")
 
