@@ -93,7 +93,7 @@ def test_a_real_simulation_on_loopback_drops_the_attacker():
         rows = random.normal(size=(200, 14))
         rows[:, 13] = rows[:, :3].sum(1) > 0
         np.savetxt(f"processed.{site}.data", rows, delimiter=",")
-    flags = [".", "--out", "out", "--attacker", "a", "--rounds", "2", "--differences"]
+    flags = [".", "--out", "out", "--attacker", "a", "--rounds", "2", "--seed", "2", "--differences"]
     command = [*isolated(), "timeout", "300", sys.executable, REPOSITORY / "examples/nvflare/job.py", *flags]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]

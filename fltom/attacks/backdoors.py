@@ -25,7 +25,8 @@ class Backdoor(Attack, ABC):
         stamps: The inputs that its trigger is for.
     """
 
-    intention, tasks = Intention.DATA, ("classification", "detection")
+    intention = Intention.DATA
+    tasks: tuple[str, ...] = ("classification", "detection")
     stamps: Literal["images", "token ids", "rows of a table"] = "images"
 
     def __init__(self, *, target: int = 2, fraction: float = 0.5, boost: float = 1.0) -> None:

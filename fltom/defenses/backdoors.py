@@ -68,7 +68,8 @@ class MARS(Filter):
         layout, rows = view.server.replica.layout, range(len(view.uploads))
         energies = torch.stack([self.energies(layout.views(view.uploads.weights(it, view.broadcast))) for it in rows])
         # Of equally many values, the Wasserstein distance is the mean distance between the sorted ones.
-        distances = torch.cdist(*[energies.sort().values] * 2, p=1) / energies.shape[1]
+        ordered = energies.sort().values
+        distances = torch.cdist(ordered, ordered, p=1) / energies.shape[1]
         kept = torch.ones(len(rows), dtype=torch.bool)
         if distances.any():
             first = torch.from_numpy(KMeans(2, n_init=10, random_state=0).fit_predict(distances.numpy()) == 0)

@@ -39,7 +39,7 @@ def _tensor(value: Any) -> Tensor:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.integer | np.floating) and -LARGEST < value < LARGEST
+    return isinstance(value, int | float | np.integer | np.floating) and bool(-LARGEST < value < LARGEST)
 
 
 def _count(value: Any) -> float | None:

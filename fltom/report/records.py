@@ -76,7 +76,7 @@ class Records:
 
     def lasting(self, stop: int | None) -> dict[str, Any]:
         """A backdoor's success in the attack's last round, and for how many more it kept over half of that."""
-        rates = [row.get("attack_success_rate") for row in self.rounds[stop - 1 :]] if stop else []
+        rates: list[Any] = [row.get("attack_success_rate") for row in self.rounds[stop - 1 :]] if stop else []
         if not rates or rates[0] is None:
             return {}
         kept = len(list(takewhile(lambda rate: rate is not None and rate > rates[0] / 2, rates[1:])))

@@ -110,7 +110,7 @@ def test_another_file_is_refused_and_left_alone(world, content):
     Path("log").write_text(content)
     with pytest.raises(ValueError, match=r"audit log|format version 2"):
         FLToMFilter.pretrained(world.model, world.proxy, log="log")
-    assert Path("log").read_text() == content
+    assert Path("log").read_bytes() == content.encode()
 
 
 def test_a_log_that_an_editor_saved_goes_on(world, uploads, unbroken):
