@@ -108,6 +108,8 @@ data/backdoors/words.npz: | install
 backdoor-checks: data/backdoors/words.npz data/field/fortunes.npz | install
 	$(BIN)/fltom sweep benchmarks/backdoors/checks.yaml --out runs/$@
 	$(BIN)/python benchmarks/tables.py backdoors runs/$@/results.csv
+	$(BIN)/fltom sweep benchmarks/backdoors/fltom.yaml --out runs/backdoors-fltom
+	$(BIN)/python benchmarks/tables.py backdoors runs/backdoors-fltom/results.csv
 
 real-table: data/collages.npz | install
 	$(BIN)/fltom sweep benchmarks/$@.yaml --out runs/$@
