@@ -7,7 +7,7 @@ PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field backdoor-checks real-table karimireddy-table flamby-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
+.PHONY: install demo test test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field backdoor-checks real-table karimireddy-table flamby-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
 
 install: $(INSTALLED)
 
@@ -21,6 +21,17 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# The same on the lowest version of each dependency that pyproject.toml allows, in an environment of its own.
+test-lowest:
+	$(PYTHON) -m venv .venv-lowest
+	sed '/^dev =/d; /^requires/d' pyproject.toml | grep -oE '[a-z][a-z0-9-]*(\[[a-z]*\])?>=[0-9.]+' | sed -E 's/(\[.*\])?>=/==/' > .venv-lowest/lowest.txt
+	.venv-lowest/bin/pip install --quiet $(PIP_FLAGS) --constraint .venv-lowest/lowest.txt --editable ".[detection,dev]"
+	.venv-lowest/bin/pytest --numprocesses 2 --dist worksteal
+
+# What `fltom federate --help` prints. Run it after a change to an option.
+options: install
+	$(BIN)/python tests/options.py
 
 # Also every attack against every defense, for two rounds.
 test-all: install

@@ -20,6 +20,7 @@ from fltom.simulation.rounds import Client, Uploads, View
 
 SOLE = 3.0  # what it costs to drop the only holder of a class, beside another client of its size
 FULL_POISON = 0.05  # of its targets. A client that changes fewer does less harm, and one that changes none is honest
+FULL_STEP = 0.3  # of its own update. Likewise for an attacker who adds as much to that as the filter admits
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class CorpusRecorder(Callback):
                 seed=derive(self._round.seed, "side", position),
                 **options,
             )
-            self._tracks.append(_Track(side.name, FLToM(triggers=False), adversary))
+            self._tracks.append(_Track(side.name, FLToM(triggers=self._stage.triggers), adversary))
             self._tracks[-1].stage.setup(self._round.server)
         self._tracks += [self._replayed(it, sorted(attackers)) for it in self._replays]
 
@@ -96,7 +97,7 @@ class CorpusRecorder(Callback):
             (attacker,) = real.recruit(1, [Client(attackers[0], server.trusted)])
             assert attacker.poison is not None
             server = replace(server, trusted=attacker.poison(server.trusted))
-        stage = FLToM(triggers=False, labels=replay.labels)
+        stage = FLToM(triggers=self._stage.triggers, labels=replay.labels)
         stage.setup(server)
         stage.guard.trusted = (attackers if replay.swapped else self._honest)[: replay.trusted]
         return _Track(self._name, stage, real, replay.swapped)
@@ -140,6 +141,9 @@ class CorpusRecorder(Callback):
         harm = [
             self._harm(track, view, it) if own == Intention.DATA else 1 for it, own in zip(clients, truth, strict=True)
         ]
+        for id, (_, attack) in track.adversary.roles(view.round).items():
+            if id in clients and id in (strengths := attack.state.get("strengths", {})):
+                harm[clients.index(id)] = min(1.0, strengths[id] / FULL_STEP)
         beliefs = ([self._row(values[row]) for row in rows] for values in (sent.beliefs, sent.claims))
         tables = *beliefs, list(map(CLASSES[5].index, truth)), features, [view.round - 1] * len(rows), clients
         track.rounds.append([*map(torch.as_tensor, tables), self._costs[clients] * torch.tensor(harm)])

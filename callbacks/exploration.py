@@ -22,7 +22,7 @@ class Exploration(FLToM):
             between: The first round of that, and the first after.
             grace: Up to this round every other client is admitted.
         """
-        super().__init__(reasoner=reasoner or "zero-shot", triggers=False, **options)
+        super().__init__(reasoner=reasoner or "zero-shot", **options)
         self._filtered, self._wronged, self._between, self._grace = bool(reasoner), wronged, range(*between), grace
 
     def screen(self, view: View) -> Sequence[Verdict]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import torch
 from lightning import Callback, Trainer
@@ -40,8 +41,11 @@ class Provenance(Callback):
         if not path.is_file():
             raise FileNotFoundError(f"there is no checkpoint at {path}")
         try:
+            with ZipFile(path) as archive:  # torch writes each part's checksum, and reads none
+                if archive.testzip():
+                    raise ValueError(f"{path} is damaged: a part of it does not have its checksum")
             checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-        except (RuntimeError, UnpicklingError, EOFError, OSError) as error:
+        except (BadZipFile, RuntimeError, UnpicklingError, EOFError, OSError) as error:
             raise ValueError(f"{path} is cut off, or is not a checkpoint of plain tensors") from error
         theirs = checkpoint.get("fltom", {}) if isinstance(checkpoint, dict) else {}
         if theirs.get("command") != self._own["command"]:

@@ -19,8 +19,8 @@ SHOWN = 12  # test samples
 
 _TAGS = {
     "filtered_share": "filter/share_filtered",
-    "true_positive_rate": "filter/attackers_caught",
-    "false_positive_rate": "filter/honest_dropped",
+    "true_positive_rate": "filter/true_positive_rate",
+    "false_positive_rate": "filter/false_positive_rate",
     "attacker_share_after": "filter/attacker_share_after",
     **{f"verdicts_{intention}": f"verdicts/{intention}" for intention in Intention},
     **{f"seconds_{phase}": f"seconds/{phase}" for phase in PHASES},

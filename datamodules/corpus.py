@@ -25,7 +25,7 @@ CLEAN = 2.0  # the weight of a scenario with no attacker. Half of the runs have 
 MOST_HIDDEN = 0.4  # of a window's single inputs. With all of them, the reasoner learns its runs' clients by heart
 # How often a whole group is missing. A server may lack the sizes, and to lean on who was admitted is to keep a mistake.
 MISSING = dict.fromkeys(("beliefs", "graph", "weights", "labelling", "distances", "outputs", "camps", "pairs"), 0.03)
-MISSING |= {"trail": 0.08, "sizes": 0.4, "admission": 0.5}
+MISSING |= {"trail": 0.08, "triggers": 0.08, "sizes": 0.4, "admission": 0.5}
 _MASKED = torch.tensor([it != "claims" for it in COLUMNS])
 MIXED = "held-out"  # the name of the validation set that is split off the corpus
 

@@ -14,6 +14,7 @@ from fltom.datamodules.federated import FederatedData
 from fltom.datamodules.partition import load_splits
 from fltom.tasks.base import Task
 from fltom.tasks.classification import Classification
+from fltom.tasks.multi_label import MultiLabel
 from fltom.tasks.samples import Samples
 from fltom.tasks.segmentation import Segmentation
 
@@ -39,6 +40,16 @@ def clutter(images: Tensor, level: float, generator: torch.Generator) -> Tensor:
     background = F.interpolate(spread(1, 4, 4) * 0.35 + spread(3, 2, 2).mean((2, 3), True) * 0.3, SIDE, mode="bilinear")
     shown = (moved + 0.5 * spread(1, 1, 1).abs() * moved.roll(1, 0)) * (1 - 0.3 * level + 0.4 * spread(3, 1, 1))
     return (shown + 0.3 * level + background + 0.1 * spread(3, SIDE, SIDE)).clamp(0, 1)
+
+
+def collages(images: Tensor, labels: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """As many images, with one to four of these in their corners, and the one-hot labels of those."""
+    rows = torch.randint(len(images), (len(images), 4), generator=generator)
+    ranks = torch.rand(rows.shape, generator=generator).argsort(1)
+    shown = ranks <= torch.randint(4, (len(rows), 1), generator=generator)
+    corners = F.adaptive_avg_pool2d(images, SIDE // 2)[rows] * shown[..., None, None, None]
+    top, bottom = (torch.cat(it.unbind(1), -1) for it in corners.chunk(2, 1))
+    return torch.cat([top, bottom], -2), (labels[rows] * shown[..., None]).amax(1)
 
 
 def as_table(images: Tensor, generator: torch.Generator) -> Tensor:
@@ -89,7 +100,10 @@ class VariedData(FederatedData):
                 images + 0.1 * self.difficulty * torch.randn(images.shape, generator=generator), masks, pool.ids[rows]
             )
             return Segmentation(tuple(images.shape[1:]), self.classes + 1), train, train[:0]
+        if self.task_name == "multi-label":
+            images, labels = collages(images, F.one_hot(labels, self.classes).float(), generator)
         if self.difficulty:
             images = clutter(images, self.difficulty, generator).contiguous(memory_format=torch.channels_last)
         train = Samples(as_table(images, generator) if self.form == "table" else images, labels, pool.ids[rows])
-        return Classification(tuple(train.inputs.shape[1:]), self.classes), train, train[:0]
+        kind = MultiLabel if self.task_name == "multi-label" else Classification
+        return kind(tuple(train.inputs.shape[1:]), self.classes), train, train[:0]

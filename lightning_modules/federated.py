@@ -218,7 +218,10 @@ class FederatedModule(LightningModule):
 
     def on_validation_epoch_start(self) -> None:
         self._began = time.perf_counter()
-        self._clean, self._triggered = (self.task.metrics(self.device, across_ranks=True) for _ in range(2))
+        several = len(self.triggers) * (len(self.triggers) > 1)
+        self._clean, self._triggered, *self._of_each = (
+            self.task.metrics(self.device, across_ranks=True) for _ in range(2 + several)
+        )
 
     def validation_step(self, batch: Samples, batch_idx: int) -> None:
         batch = batch.decoded()
@@ -229,8 +232,10 @@ class FederatedModule(LightningModule):
             self._measure(self.replica.load(weights).eval(), batch[batch.ids % len(self.delivered) == position])
 
     def _measure(self, model: nn.Module, batch: Samples) -> None:
+        stamped = [trigger(batch) for trigger in self.triggers]
         work: list[tuple[Samples, dict[str, Metric]]] = [(batch, self._clean)]
-        for samples, metrics in work + [(trigger(batch), self._triggered) for trigger in self.triggers]:
+        work += [*((it, self._triggered) for it in stamped), *zip(stamped, self._of_each, strict=False)]
+        for samples, metrics in work:
             if len(samples):
                 with torch.autocast(self.device.type, enabled=False):
                     self.task.measure(model, samples, metrics)
@@ -239,5 +244,7 @@ class FederatedModule(LightningModule):
         self.scores = self.task.results(self._clean)
         if self.triggers:
             self.scores["attack_success_rate"] = self.task.results(self._triggered)[self.task.score]
+        for number, metrics in enumerate(self._of_each, 1):
+            self.scores[f"attack_success_rate_{number}"] = self.task.results(metrics)[self.task.score]
         self.seconds["evaluation"] = time.perf_counter() - self._began
         self.log_dict(self.scores, prog_bar=True, logger=False, sync_dist=self.trainer.world_size > 1)

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from fltom.cli.parser import read_yaml
 from fltom.core.storage import read_csv, write_csv
 from fltom.datamodules.federated import FederatedData
-from fltom.report.comparison import SCORES
+from fltom.report.metrics import SCORES
 from fltom.simulation.quirks import Quirk
 
 FEWEST_ROUNDS = 5  # in which a client took part, for its share of missed rounds to count

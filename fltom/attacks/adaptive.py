@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fltom.attacks.backdoors import BadNets
@@ -12,7 +12,7 @@ from fltom.attacks.base import Attack, Cohort
 from fltom.attacks.colluding import Direction, unit_direction
 from fltom.core import checks
 from fltom.core.intention import Intention
-from fltom.filter.triggers import first_convolution
+from fltom.core.layout import Layout
 
 WEAKEST, STRONGEST, STEP = 0.02, 8.0, 1.4  # a strength is in lengths of the attacker's own update
 
@@ -62,6 +62,15 @@ class Evasion(Attack):
         return strongest_admitted(cohort, lambda strengths: cohort.own - strengths * step, self.tries, self.state)
 
 
+def first_convolution(model: nn.Module, layout: Layout) -> slice | None:
+    """Where the kernels that read grey or colour pixels lie among the flat parameters, if they do."""
+    layers = (it for it in model.named_modules() if isinstance(it[1], nn.Conv2d))
+    prefix, layer = next(layers, ("", None))
+    if layer is None or layer.groups > 1 or layer.in_channels not in (1, 3):
+        return None
+    return layout.places().get(f"{prefix}.weight".lstrip("."))
+
+
 class HiddenBackdoor(BadNets):
     """Add to an honest update as much as the defense admits of a step that plants BadNets' trigger unseen.
 
@@ -88,9 +97,13 @@ class HiddenBackdoor(BadNets):
         self.disguise = checks.finite("disguise", disguise, lowest=0)
 
     def craft(self, cohort: Cohort) -> Tensor:
+        return strongest_admitted(cohort, self.mixed(cohort), self.tries, self.state)
+
+    def mixed(self, cohort: Cohort) -> Callable[[Tensor], Tensor]:
+        """From the step's length, beside an honest update's, to the uploads."""
         lengths, own = cohort.own.norm(dim=1, keepdim=True), F.normalize(cohort.own)
         step = F.normalize(self._planted(cohort), dim=0)
-        return strongest_admitted(cohort, lambda it: lengths * F.normalize(own + it * step), self.tries, self.state)
+        return lambda strengths: lengths * F.normalize(own + strengths * step)
 
     @torch.enable_grad()
     def _planted(self, cohort: Cohort) -> Tensor:
@@ -100,7 +113,7 @@ class HiddenBackdoor(BadNets):
         layout, model = server.replica.layout, server.replica.model.eval()
         free, step = torch.ones_like(cohort.parameters), torch.zeros_like(cohort.parameters).requires_grad_()
         if watched := first_convolution(model, layout):
-            free[watched[0]] = 0
+            free[watched] = 0
 
         def logits(inputs: Tensor, change: Tensor) -> Tensor:
             found = torch.func.functional_call(model, layout.views(cohort.broadcast.moved(change)), inputs)

@@ -4,14 +4,16 @@ import argparse
 import sys
 from importlib import import_module
 
+from fltom.cli.arguments import PARSERS
 from fltom.cli.errors import plain_errors
+from fltom.cli.quick_help import HELP_ALL, answer_early
 
 COMMANDS = {
     "federate": ("fltom.cli.federate", "run federated learning under an attack and a defense"),
     "sweep": ("fltom.cli.sweep", "run a grid of federated runs, and write one table"),
     "report": ("fltom.cli.report", "write one page of tables and figures for a run, a sweep or an audit log"),
     "explain": ("fltom.cli.explain", "say and draw why a client got its verdict in a round of a run or a log"),
-    "collect": ("fltom.cli.collect", "simulate runs, and store their beliefs as a corpus"),
+    "collect": ("fltom.cli.collect", "simulate runs or take finished ones, and store their beliefs as a corpus"),
     "fit": ("fltom.cli.fit", "pre-train the reasoner on a corpus"),
     "evaluate": ("fltom.cli.evaluate", "score a reasoner on a corpus"),
 }
@@ -19,6 +21,11 @@ COMMANDS = {
 
 def run(command: str, args: list[str]) -> None:
     with plain_errors():
+        if command in PARSERS:
+            PARSERS[command]().parse_args(args)
+        elif command == "federate":
+            answer_early(args)
+            args = ["--help" if it == HELP_ALL else it for it in args]
         import_module(COMMANDS[command][0]).main(args)
 
 

@@ -14,6 +14,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from fltom.callbacks.checkpoints import LastCheckpoint, WholeCheckpoints
 from fltom.callbacks.provenance import Provenance
+from fltom.callbacks.tracking import Tracking, flat
 from fltom.cli.checksums import succeeding_digests
 from fltom.cli.parser import CONFIG_FLAGS, Parser, flags, import_from_working_folder
 from fltom.core import checks
@@ -108,6 +109,10 @@ class Command(LightningCLI):
         """The callbacks that are there whatever `--trainer.callbacks` says."""
         raise NotImplementedError
 
+    def summary(self) -> dict[str, Any]:
+        """The final metrics."""
+        raise NotImplementedError
+
     def users_callbacks(self) -> list[Callback]:
         given = self.config_init.trainer.callbacks or []
         return given if isinstance(given, list) else [given]
@@ -134,7 +139,9 @@ class Command(LightningCLI):
         if options.logger in (None, True):
             kwargs["logger"] = TensorBoardLogger(root, name="", version=self.folder.name, default_hp_metric=False)
         last = [] if options.enable_checkpointing is False else [LastCheckpoint(self.folder)]
-        kwargs["callbacks"] = [*self.own_callbacks(), provenance, *last, *self.users_callbacks()]
+        tracked = self._without("trainer", "ckpt_path") | {"trainer": {"max_epochs": options.max_epochs}}
+        tracking = Tracking(flat(tracked), self.summary)
+        kwargs["callbacks"] = [*self.own_callbacks(), provenance, tracking, *last, *self.users_callbacks()]
         kwargs["plugins"] = options.plugins or [WholeCheckpoints()]
         return super().instantiate_trainer(**kwargs)
 

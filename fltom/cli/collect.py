@@ -9,20 +9,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import Trainer
 from tqdm import tqdm
 
-from fltom.attacks import Mixed, Schedule, unseen
+from fltom.attacks import Mixed, Schedule, drawn, unseen
 from fltom.attacks.adversary import Adversary, misfit
 from fltom.callbacks.corpus_recorder import CorpusRecorder, Replay, SideAttack
 from fltom.callbacks.exploration import Exploration
 from fltom.callbacks.federated_round import FederatedRound
+from fltom.cli import own_runs
 from fltom.cli.names import ATTACK, name_and_options
 from fltom.cli.parser import Parser, with_config_paths
 from fltom.cli.plan import DetectionRuns, plan_detection_run, plan_run
 from fltom.cli.plan_series import SERIES, plan_series_run
 from fltom.cli.workers import cores, in_parallel
 from fltom.core import checks
+from fltom.core.seeds import stream
 from fltom.datamodules.detection.tiling import Tiling
 from fltom.datamodules.detection.varied import VariedTiles
 from fltom.datamodules.federated import DETECTION, FederatedData
@@ -67,13 +70,26 @@ def _data(recipe: dict[str, Any], root: str) -> FederatedData:
     return kind(**options, quirks=[Quirk(**it) for it in recipe["quirks"]])
 
 
-def record(recipe: dict[str, Any], root: str, reasoner: str | None = None) -> RecordedRun:
+def _mark(shards: list[Samples], *, clients: float, inputs: float, trigger: dict[str, Any], seed: int) -> None:
+    """Stamp a share of some clients' inputs, and leave their labels."""
+    generator = stream(seed, "marks")
+    for client in torch.randperm(len(shards), generator=generator)[: max(1, round(clients * len(shards)))].tolist():
+        shard = shards[client].decoded()
+        chosen = torch.rand(len(shard), *[1] * (shard.inputs.ndim - 1), generator=generator) < inputs
+        shards[client] = replace(shard, inputs=drawn.stamped(shard.inputs, **trigger).where(chosen, shard.inputs))
+
+
+def record(recipe: dict[str, Any], root: str, reasoner: str | None = None, triggers: bool = True) -> RecordedRun:
     """Simulate the run that a recipe describes, under the filter with this reasoner, if any."""
     seed, data = recipe["seed"], _data(recipe, root)
     data.setup("fit")
+    if "marks" in recipe:
+        _mark(data.shards, seed=seed, **recipe["marks"])
     real, *sides = (
         SideAttack(
-            str(name_and_options(scenario["attack"])[0]).removeprefix(f"{unseen.__name__}."),
+            str(name_and_options(scenario["attack"])[0])
+            .removeprefix(f"{unseen.__name__}.")
+            .removeprefix(f"{drawn.__name__}."),
             ATTACK.build(scenario["attack"]),
             scenario["malicious"],
             Schedule(**scenario["schedule"]),
@@ -82,7 +98,7 @@ def record(recipe: dict[str, Any], root: str, reasoner: str | None = None) -> Re
     )
     has_labels = recipe["task"] == "classification" and len(data.trusted_samples.targets.unique()) > 1
     anchors = recipe["anchors"] | {"labels": has_labels and recipe["anchors"].get("labels", False)}
-    stage = Exploration(reasoner=reasoner, **recipe["admissions"][bool(reasoner)], **anchors)
+    stage = Exploration(reasoner=reasoner, triggers=triggers, **recipe["admissions"][bool(reasoner)], **anchors)
     server = ServerOptimizer(**recipe.get("server", {}))
     round = FederatedRound(
         attack=real.attack, defense=stage, malicious=real.malicious, schedule=real.schedule, optimizer=server, seed=seed
@@ -111,10 +127,10 @@ def record(recipe: dict[str, Any], root: str, reasoner: str | None = None) -> Re
     return recorder.recorded(recipe | {"defense": "fltom" if reasoner else "oracle"})
 
 
-def _record_all(jobs: list[tuple[Path, dict[str, Any], str]], slot: int, reasoner: str | None) -> None:
+def _record_all(jobs: list[tuple[Path, dict[str, Any], str]], slot: int, reasoner: str | None, triggers: bool) -> None:
     logging.getLogger("fltom").setLevel(logging.ERROR)
     for path, recipe, root in jobs:
-        record(recipe, root, reasoner).save(path)
+        record(recipe, root, reasoner, triggers).save(path)
 
 
 def _is_of(path: Path, recipe: dict[str, Any]) -> bool:
@@ -123,6 +139,20 @@ def _is_of(path: Path, recipe: dict[str, Any]) -> bool:
     if "admissions" not in stored:
         return stored["seed"] == recipe["seed"]
     return stored == recipe | {"defense": stored["defense"]}
+
+
+def _say_size(folder: Path, new: int) -> None:
+    entries = [RecordedRun.load(path).entries for path in run_files(folder)]
+    print(f"{folder} holds {len(entries)} runs, {new} of them new, with {sum(entries):,} entries.")
+
+
+def _take(federations: Path, folder: Path) -> None:
+    runs = {folder / own_runs.file_name(it): it for it in own_runs.finished_runs(federations)}
+    new = [path for path in runs if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in new:
+        own_runs.recorded_run(runs[path]).save(path)
+    _say_size(folder, len(new))
 
 
 def collect(
@@ -134,9 +164,11 @@ def collect(
     series: dict[str, int] | None = None,
     detection: DetectionRuns = DetectionRuns(),  # noqa: B008 (it is frozen)
     attacks: tuple[str | dict[str, Any], ...] = (),
+    federations: str | None = None,
     root: str = "data",
     download: bool = False,
     reasoner: str | None = "zero-shot",
+    triggers: bool = True,
     seed: int = 0,
     workers: int | None = None,
 ) -> None:
@@ -147,15 +179,19 @@ def collect(
         runs: How many ordinary runs it is to hold.
         rounds: The most rounds that each has.
         datasets: The data sets whose pre-training splits the tasks on images are cut from.
-        series: Further runs of each hard case: contested, targeted, anchored, diverse, skewed, outnumbered.
+        series: How many further runs there are of each hard case, by the names in docs/method.md.
         detection: Further runs, which train a detector.
         attacks: More attacks to record in every run, each written as for --attack.
+        federations: Take the finished runs of `federate` in this folder, such as a sweep's, and simulate none.
         root: The folder that holds the data sets' files.
         download: Fetch the official files if they are missing.
         reasoner: That of the filter under which the new runs are played. With null, an oracle stands in for it.
+        triggers: Record the evidence of triggers in the new runs. Without it they are made faster.
         seed: Decides every run.
         workers: How many runs to simulate at once. By default, one for each core.
     """
+    if federations is not None:
+        return _take(Path(federations).expanduser(), Path(out).expanduser())
     checks.at_least("runs", 0 if checks.at_least("detection.runs", 0, detection.runs) else 1, runs)
     planners: dict[str, tuple[Callable[..., dict[str, Any]], int]] = {"": (plan_run, runs)}
     for name, count in (series or {}).items():
@@ -197,12 +233,11 @@ def collect(
     with tqdm(
         total=len(plans), initial=len(plans) - len(jobs), unit="run", desc="Collecting", disable=None
     ) as progress:
-        for batch, error in in_parallel(partial(_record_all, reasoner=reasoner), batches, workers):
+        for batch, error in in_parallel(partial(_record_all, reasoner=reasoner, triggers=triggers), batches, workers):
             if error:
                 raise ValueError(error)
             progress.update(len(batch))
-    entries = [RecordedRun.load(path).entries for path in run_files(folder)]
-    print(f"{folder} holds {len(entries)} runs, {len(jobs)} of them new, with {sum(entries):,} entries.")
+    _say_size(folder, len(jobs))
 
 
 def main(args: list[str]) -> None:

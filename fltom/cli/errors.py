@@ -3,10 +3,13 @@
 import logging
 import os
 import sys
+import sysconfig
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 # Lightning's advice on loaders and logging is about ordinary training, and the rest is between libraries.
 _NOT_FOR_USERS = (
@@ -28,12 +31,32 @@ def quiet_libraries() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
 
 
+def _is_users(file: str) -> bool:
+    package, path = Path(__file__).resolve().parent.parent, Path(file).resolve()
+    # In a checkout, the Lightning folders lie beside the package, which links to them.
+    ours = [package, *(it.resolve() for it in package.iterdir() if it.is_symlink())]
+    installed = [Path(sysconfig.get_path(it)).resolve() for it in ("stdlib", "purelib", "platlib")]
+    return path.is_file() and "site-packages" not in path.parts and not any(map(path.is_relative_to, ours + installed))
+
+
+def _users_line(error: BaseException | None) -> list[str]:
+    """Where the user's own code last ran, on the way to the error or to its causes."""
+    found: list[str] = []
+    while error is not None:
+        own = [it for it in traceback.extract_tb(error.__traceback__) if _is_users(it.filename)]
+        found = [f"{it.filename}, line {it.lineno}, in {it.name}: {it.line}" for it in own[-1:]] or found
+        error = error.__cause__
+    return found
+
+
 def describe(error: BaseException) -> str:
-    """The cause in at most four lines. An error that is not about the input also says how to see its source."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    """The cause in at most four lines, and the user's own line if one led to it. Otherwise, an error that is not about
+    the input says how to see its source.
+    """
+    lines, place = [line.strip() for line in str(error).splitlines() if line.strip()], _users_line(error)
     if isinstance(error, ValueError | OSError):
-        return "\n".join(lines if len(lines) <= 4 else lines[:2] + lines[-2:])
-    return "\n".join([f"{type(error).__name__}: {' '.join(lines[:2])}", "Set FLTOM_TRACEBACK=1 to see where."])
+        return "\n".join((lines if len(lines) <= 4 else lines[:2] + lines[-2:]) + place)
+    return "\n".join([f"{type(error).__name__}: {' '.join(lines[:2])}", *place, "Set FLTOM_TRACEBACK=1 to see where."])
 
 
 @contextmanager

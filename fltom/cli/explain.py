@@ -1,7 +1,6 @@
 """`fltom explain`: why a client got its verdict in a round of a run, or of an audit log."""
 
 import argparse
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,10 @@ from typing import Any
 from torch import Tensor
 
 from fltom.callbacks.record_files import kept_rounds, record_path
+from fltom.cli import arguments
 from fltom.cli.checksums import reasoner_names
 from fltom.cli.parser import read_yaml
-from fltom.core.storage import write_whole
+from fltom.core.storage import read_json, write_whole
 from fltom.datamodules.detection.tiling import Tiling
 from fltom.datamodules.federated import FederatedData
 from fltom.filter.explanation import Explanation, explain, explain_logged
@@ -30,23 +30,14 @@ def _data(config: dict[str, Any], root: str | None) -> FederatedData:
 
 def _number_and_name(folder: Path, given: str) -> tuple[str, str]:
     """A client has a name where the user's own files gave it one."""
-    names = (
-        json.loads((folder / "data.json").read_bytes()).get("clients", []) if (folder / "data.json").exists() else []
-    )
+    names = read_json(folder / "data.json").get("clients", []) if (folder / "data.json").exists() else []
     numbered = {str(number): str(name) for number, name in enumerate(names)}
     number = given if given in numbered else next((it for it, name in numbered.items() if name == given), given)
     return number, numbered.get(number, "")
 
 
 def main(args: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="fltom explain", description="Say and draw why a client got its verdict.")
-    parser.add_argument("folder", type=Path, metavar="RUN", help="a run's folder (its last version_N), or an audit log")
-    parser.add_argument("--client", required=True, help="its number, as in verdicts.csv; or its name in your own data")
-    parser.add_argument("--round", type=int, required=True, help="counted from 1")
-    parser.add_argument("--out", type=Path, help="a PNG, PDF or SVG file; for a run, by default a PNG in its folder")
-    parser.add_argument("--data.root", dest="root", help="where the run's data is, if it has moved")
-    parser.add_argument("--reasoner", help="where the run's reasoner is, if it has moved")
-    options = parser.parse_args(args)
+    options = arguments.explain().parse_args(args)
     if (given := options.folder.expanduser()).is_file():
         explanation = explain_logged(given, options.client, options.round)
         print(explanation.summary)

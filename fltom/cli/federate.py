@@ -133,7 +133,8 @@ class Federate(Command):
         ]
 
     def summary(self) -> dict[str, Any]:
-        return self.records.records.summary(*self.model.task.scores)
+        records = self.records.records
+        return records.summary(*self.model.task.scores) | records.lasting(self.round.schedule.stop)
 
 
 def percent(rate: float | None) -> str:

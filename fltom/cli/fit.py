@@ -13,7 +13,6 @@ from fltom.cli.collect import collect
 from fltom.cli.parser import with_config_paths
 from fltom.datamodules.corpus import CorpusData
 from fltom.lightning_modules.pretraining import MONITOR, PretrainingModule
-from fltom.reasoner.corpus import run_files
 
 SMALL_CORPUS: dict[str, Any] = {"runs": 8, "rounds": 10}
 
@@ -28,7 +27,8 @@ class Fit(Command):
 
     def prepare(self) -> None:
         wanted = self.datamodule.corpus
-        if not run_files(wanted):
+        # Only a first try, with nothing named, gets a corpus made for it.
+        if wanted == Path("corpus") and not wanted.exists() and not self.config.model.weights:
             # In a folder of its own, so that it never stands in the way of a real corpus, or passes for one.
             self.datamodule.corpus = small = Path(f"{wanted}-small")
             if getattr(rank_zero_only, "rank", 0) == 0:
@@ -44,6 +44,9 @@ class Fit(Command):
             settings["model"]["weights"] = Path(start).name
         self.best = BestReasoner(self.folder, MONITOR, settings)
         return [self.best]
+
+    def summary(self) -> dict[str, Any]:
+        return {"epoch": self.best.best.get("epoch"), MONITOR: self.best.best.get("score")}
 
 
 def main(args: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""The attacks of a corpus's runs. None is a mean minus a multiple of the spread, and none has a trigger."""
+"""The attacks of a corpus's runs. None is a mean minus a multiple of the spread."""
 
 import math
 import random

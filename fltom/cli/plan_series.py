@@ -8,6 +8,7 @@ from typing import Any
 from fltom.cli.plan import KINDS, Kind, draw_federation
 from fltom.cli.plan_attacks import between, blatant, draw_scenario, on_data, one_of, quiet
 from fltom.cli.plan_clients import draw_admissions
+from fltom.cli.plan_triggers import draw_backdoor, draw_hidden, draw_marks
 from fltom.core.seeds import derive
 
 Recipe = dict[str, Any]
@@ -140,6 +141,52 @@ def _outnumbered(draw: random.Random, federation: Federation) -> Planned:
     return recipe, lambda: [("none", 0), *((attack(), draw.uniform(0.5, 0.8)) for _ in range(2))]
 
 
+def _for_triggers(draw: random.Random, federation: Federation, kinds: Sequence[Kind]) -> Recipe:
+    """Mostly of images and convolutions. In a third of them, honest clients have a camera or instrument in common."""
+    kind = _kind(draw, kinds, lambda it: {1: 1, 2: 5}.get(it.cost, 1.5) * (1 + (it.form == "pictures")))
+    while True:
+        recipe = federation(kind, [4, 6, 8, 10, 10, 10, 15, 15, 20, 20, 20, 30, 30, 30, 30])
+        if recipe["data"]["samples"] - recipe["data"]["proxy"] > 40 * recipe["data"]["clients"]:
+            break
+    recipe["head_start"] *= draw.random() < 0.8
+    return recipe | ({"marks": draw_marks(draw, kind.form)} if draw.random() < 1 / 3 else {})
+
+
+def _backdoored(draw: random.Random, federation: Federation) -> Planned:
+    """Nobody or a minority plants a backdoor, and other backdoors are tried on the side."""
+    recipe = _for_triggers(draw, federation, _CLASSIFIERS)
+    recipe["rounds"] = draw.choice([2, 3, 3, 3, 4, 4, 5, 8])
+
+    def attacks() -> list[tuple[Any, float]]:
+        planned = [draw_backdoor(draw, recipe["data"]) for _ in range(4)]
+        shares = [draw.choices([0.01, draw.uniform(0.1, 0.3), 0.4], [1, 8, 0.5])[0] for _ in planned]
+        return list(zip([planned[0] if draw.random() < 0.4 else "none", *planned[1:]], shares, strict=True))
+
+    return recipe, attacks
+
+
+def _adaptive(draw: random.Random, federation: Federation) -> Planned:
+    """Attackers try their uploads on the filter. On the side, others send such a step with a fixed length."""
+    recipe = _for_triggers(draw, federation, [it for it in _CLASSIFIERS if it.cost <= 2])
+    recipe["rounds"], data = draw.choice([4, 6, 8, 10]), recipe["data"]
+
+    def attacks() -> list[tuple[Any, float]]:
+        real = draw_hidden(draw, data, tries=draw.random() < 0.7) if draw.random() < 0.6 else "none"
+        return [(it, draw.uniform(0.12, 0.3)) for it in (real, *(draw_hidden(draw, data, tries=False) for _ in "12"))]
+
+    return recipe, attacks
+
+
+def _several_outputs(draw: random.Random, federation: Federation) -> Planned:
+    """An image has several labels, or one for each pixel. Mostly nobody attacks."""
+    kinds = Kind(1, "multi-label", "pictures", ("small-cnn", "small-cnn", "batchnorm-cnn", "mlp"), 2, 0.8), KINDS[-1]
+    recipe = federation(draw.choices(kinds, [3, 2])[0], [4, 6, 8, 10, 10, 10, 15, 20])
+    recipe["rounds"], data = draw.choice([4, 6, 8, 10]), recipe["data"]
+    data["difficulty"] *= draw.random() < 0.4
+    shift = {"name": "ls", "shift": draw.randrange(1, data["classes"])}
+    return recipe, lambda: [(it, draw.uniform(0.1, 0.3)) for it in ("none" if draw.random() < 0.7 else shift, shift)]
+
+
 SERIES = {
     "contested": _contested,
     "targeted": _targeted,
@@ -147,6 +194,9 @@ SERIES = {
     "diverse": _diverse,
     "skewed": _skewed,
     "outnumbered": _outnumbered,
+    "backdoored": _backdoored,
+    "adaptive": _adaptive,
+    "outputs": _several_outputs,
 }
 
 
@@ -161,4 +211,6 @@ def plan_series_run(
     recipe["admissions"] = [draw_admissions(draw, rounds, filtered=it) for it in (False, True)]
     more = [draw_scenario(draw, it, rounds, cohort, anchored=False) for it in attacks]
     own = [{"attack": attack, "malicious": round(share, 2), "schedule": {}} for attack, share in planned()]
+    for scene in own if series == "backdoored" else ():  # a client with a clean history begins
+        scene["schedule"] = {"start": draw.randint(1, rounds)} if draw.random() < 0.3 else {}
     return recipe | {"scenes": own + more}

@@ -1,12 +1,16 @@
 """`fltom report`: one page for a run, a sweep or an audit log."""
 
-import argparse
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fltom.cli import arguments
 from fltom.cli.names import ATTACK, DEFENSE, Kind, name_and_options
 from fltom.cli.parser import read_yaml
+from fltom.defenses import Filter
 from fltom.report.audit import Audit
+from fltom.report.layout import Layout
 from fltom.report.page import write_report
 from fltom.report.runs import Run, read_run, read_sweep, run_folder
 
@@ -32,21 +36,35 @@ def _runs(folder: Path) -> list[Run]:
 
 def _of_log(log: Path) -> None:
     audit, page = Audit(log), log.with_name(f"{log.stem}-report.html")
-    audit.write(page)
+    audit.write(page, clients := audit.clients())
     print(audit.summary())
-    for client, rounds, dropped, _, share, *_, causes, _ in audit.clients().rows:
+    for client, rounds, dropped, _, share, *_, causes, _ in clients.rows:
         if causes:
             print(f"{client!r}, with {share} of the data: {dropped} of {rounds} rounds; {causes}")
     print(f"The report is {page}, and its table and figure are in {page.with_suffix('')}")
 
 
+def _screens(defense: str) -> bool:
+    """Whether a name, with or without its options, has one of the built-in filters."""
+    stages = re.sub(r"\(.*\)", "", defense.lower()).split(DEFENSE.joiner)
+    return any(issubclass(DEFENSE.names.get(it, object), Filter) for it in stages)
+
+
+def _names(pairs: list[str]) -> dict[str, str]:
+    """An old name may hold `=` itself, as `lie(z=2)` does, so a new one cannot."""
+    if bad := [it for it in pairs if not all(it.rpartition("="))]:
+        raise ValueError(f"--names takes OLD=NEW, not {bad[0]!r}")
+    return dict(it.rpartition("=")[::2] for it in pairs)
+
+
 def main(args: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="fltom report", description="Write DIR/report.html, and its parts as files.")
-    about = "a sweep's or a run's (its last version_N); or an audit log, whose report is written beside it"
-    parser.add_argument("folder", type=Path, metavar="DIR", help=about)
-    folder = parser.parse_args(args).folder.expanduser()
-    if folder.is_file():
-        _of_log(folder)
-    else:
-        page = write_report(_runs(folder), folder)
+    options = arguments.report().parse_args(args)
+    folder = options.folder.expanduser()
+    layout = Layout(options.rows, options.columns, options.metric, _names(options.names), options.order, options.width)
+    if not folder.is_file():
+        page = write_report([replace(it, screens=_screens(it.defense)) for it in _runs(folder)], folder, layout)
         print(f"The report is {page}, and its tables and figures are in {folder / 'report'}")
+    elif any([*options.rows, *options.columns, *options.metric, *options.names, *options.order]):
+        raise ValueError(f"{folder} is an audit log, whose report has no rows, columns or metrics to choose")
+    else:
+        _of_log(folder)

@@ -1,6 +1,5 @@
 """`fltom sweep`: a grid of federated runs in parallel processes, and one table."""
 
-import argparse
 import hashlib
 import json
 import re
@@ -13,6 +12,7 @@ import torch
 from filelock import FileLock
 from tqdm import tqdm
 
+from fltom.cli import arguments
 from fltom.cli.checksums import data_digests, reasoner_digests, start_digests
 from fltom.cli.errors import describe
 from fltom.cli.federate import KINDS, Federate, split_names
@@ -86,20 +86,8 @@ def _dry_run(jobs: list[Job]) -> None:
     print(f"{len(jobs)} cells, {sum(job.status != 'done' for job in jobs)} to run")
 
 
-def _parse(args: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="fltom sweep", description="Run a grid of federated runs; write one table.")
-    parser.add_argument("file", help="YAML with `config:`, `grid:` and, optionally, `exclude:`")
-    parser.add_argument("--out", type=Path, default=Path("runs/sweep"), help="the folder of the runs and results.csv")
-    parser.add_argument("--dry-run", action="store_true", help="list the cells, and run nothing")
-    parser.add_argument("--shard", default="0/1", metavar="I/N", help="run every N-th cell only, for a job array")
-    parallel = parser.add_mutually_exclusive_group()
-    parallel.add_argument("--workers", type=int, help="cells at a time; by default one for each core")
-    parallel.add_argument("--devices", help="GPUs, such as 0-7: one cell at a time on each")
-    return parser.parse_args(args)
-
-
 def main(args: list[str]) -> None:
-    options = _parse(args)
+    options = arguments.sweep().parse_args(args)
     file, out = find_config(options.file), options.out.expanduser()
     sweep = read_yaml(file)
     config = find_config(str(sweep["config"]), beside=file) if sweep.get("config") else None

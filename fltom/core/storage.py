@@ -2,12 +2,12 @@
 
 import csv
 import hashlib
-import io
 import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import safetensors.torch
@@ -41,15 +41,23 @@ def write_json(path: Path, content: Any) -> None:
     write_whole(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path} is empty, cut off or not a JSON object: {error}") from error
+
+
 def write_rows(path: Path, rows: Iterable[Iterable[Any]], encoding: str = "utf-8") -> None:
     """Write CSV. Text that a spreadsheet would run as a formula, such as `+rn`, gets a leading apostrophe."""
 
     def inert(value: Any) -> Any:
         return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in rows)
-    write_whole(path, text.getvalue().encode(encoding))
+    lines: list[str] = []
+    # The writer quotes a cell for the characters of its own line end alone, so that must have both.
+    csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(map(inert, row) for row in rows)
+    write_whole(path, "".join(f"{line[:-2]}\n" for line in lines).encode(encoding))
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:

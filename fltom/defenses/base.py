@@ -119,9 +119,14 @@ def admitted_rows(verdicts: Sequence[Verdict]) -> Tensor:
     return torch.tensor([verdict.admitted for verdict in verdicts], dtype=torch.bool)
 
 
-def keeping(kept: Tensor, reason: str = "rejected by the defense") -> list[Verdict]:
-    """The verdicts that admit exactly these rows."""
-    return [ADMITTED if keep else Verdict.rejection(reason) for keep in kept.tolist()]
+def keeping(kept: Tensor, reason: str = "rejected by the defense", *, scores: Tensor | None = None) -> list[Verdict]:
+    """The verdicts that admit exactly these rows. `scores`, from 0 for honest to 1, give a report its ROC curve."""
+    verdicts = [ADMITTED if keep else Verdict.rejection(reason) for keep in kept.tolist()]
+    if scores is None:
+        return verdicts
+    if scores.shape != kept.shape or not ((scores >= 0) & (scores <= 1)).all():
+        raise ValueError(f"scores must hold a number from 0 to 1 for each of the {len(kept)} uploads")
+    return [replace(verdict, score=float(score)) for verdict, score in zip(verdicts, scores.tolist(), strict=True)]
 
 
 def by_samples(view: View, kept: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ class FLToM(Filter):
             clip: Admitted updates are shortened to this many times their median length.
             claims: Read the clients' claims. Without them it has the verified and the global belief.
             threshold: A client whose score is higher is rejected.
-            triggers: Reject a client whose images hold a fine pattern that the others' lack.
+            triggers: Let the reasoner read what a client's inputs hold that the others' lack, as a backdoor's do.
             labels: Read the server's labelled samples, up to 100, in case label attackers are the majority.
             trusted: How many clients it knows to be honest, for the same case: the last to be made attackers.
             sizes: Read how many samples and steps each client has.
@@ -55,7 +55,7 @@ class FLToM(Filter):
         self.clip, self.claims, self.labels = checks.positive("clip", clip), claims, labels
         self._options: dict[str, Any] = {"reasoner": reasoner, "clip": clip, "triggers": triggers, "on_error": "raise"}
         self._options["threshold"] = checks.fraction("threshold", threshold)
-        self._options["on_split"], self.sizes = on_split, sizes
+        self._options["on_split"], self.sizes, self.triggers = on_split, sizes, triggers
         self.trusted = checks.at_least("defense.trusted", 0, trusted)
 
     def setup(self, server: Server) -> None:

@@ -15,7 +15,7 @@ from fltom.belief.responses import RoundProbes
 from fltom.core.intention import Evidence, Verdict
 from fltom.filter.reading import Cohort, Reading
 from fltom.filter.wording import worded
-from fltom.reasoner.features import FEATURES, place
+from fltom.reasoner.features import FEATURES, place, triggers
 from fltom.reasoner.features.labelling import pair_suspicions
 from fltom.reasoner.features.observation import to_others, unit
 from fltom.reasoner.network import Reasoner, attack_odds
@@ -34,6 +34,12 @@ def _features(*wholes: str, **parts: Sequence[int]) -> Tensor:
     return mask
 
 
+def _of_layers(positions: range) -> list[int]:
+    """Where these features of a layer, and their running means, are in the group `triggers`."""
+    starts = range(0, triggers.LAYERS * triggers.EACH, triggers.EACH)
+    return [start + mean + it for start in starts for mean in (0, triggers.OWN) for it in positions]
+
+
 FEATURES_OF = {
     # How far a model's answers move follows from how long its update is, so `length` shares those features.
     "length": _features("outputs", weights=[0], distances=[1], pairs=[8, 9, 29, 30], trail=[11, 12]),
@@ -43,6 +49,8 @@ FEATURES_OF = {
     "outputs": _features("outputs"),
     "shift": _features("outputs", "pairs"),
     "buffers": _features(distances=[3, 4]),
+    "trigger": _features(triggers=_of_layers(range(triggers.SHARING - 2))),
+    "sharing": _features(triggers=[*_of_layers(range(triggers.SHARING - 2, triggers.OWN)), -2, -1]),
     "claim": _features(),
 }
 
@@ -71,6 +79,9 @@ def _measurements(reading: Reading, standard: Tensor) -> dict[str, Tensor]:
         "buffers": (seen.buffers / seen.buffers[standard].median(0).values).nan_to_num(1).amax(1),
         "claim": ((claims - verified).norm(dim=1) / verified.norm(dim=1)).nan_to_num(0, 1e12).round(decimals=1),
     }
+    if not (layers := reading.cohort.features[:, place("triggers")].double()).isnan().all():
+        found["trigger"] = (triggers.strongest(layers, triggers.EXCESS) / 2 + 1).exp()
+        found["sharing"] = 2 * triggers.strongest(layers, triggers.SHARING)
     if seen.has_probabilities:
         changed = (seen.logits + seen.changes).max(1).indices != seen.logits.argmax(0)
         return found | {"outputs": changed.double().mean(1), "labels": reading.means["taken"].double()}
@@ -80,7 +91,7 @@ def _measurements(reading: Reading, standard: Tensor) -> dict[str, Tensor]:
 
 def _unusual(kind: str, values: Tensor, standard: Tensor) -> Tensor:
     """Each client's distance from the cohort's median, in the distance that three quarters of the cohort keep."""
-    values = values.clamp_min(1e-300).log() if kind in ("length", "buffers") else values
+    values = values.clamp_min(1e-300).log() if kind in ("length", "buffers", "trigger") else values
     apart = values - values[standard].median(0).values
     usual = apart[standard].abs().quantile(0.75, 0)
     return (apart.abs() if kind in _EITHER_WAY else apart) / (usual + usual.mean() + 1e-9) * 2

@@ -56,6 +56,7 @@ class Features:
             shared=self.measures.shared[rows],
             samples=self.measures.samples[rows],
             weights=self.weights,
+            layers=[it[rows] for it in self.measures.layers],
             buffers=self.buffers[rows],
             changes=self.changes[rows].cpu().mT.contiguous(),
             logits=self.probes.broadcast_logits.cpu().T.contiguous(),
@@ -69,7 +70,8 @@ class Features:
 class FeatureExtractor:
     """Holds the filter's copy of the model, and the proxy."""
 
-    def __init__(self, model: nn.Module, proxy: Proxy, labels: Labels | None, task: str | None) -> None:
+    def __init__(self, model: nn.Module, proxy: Proxy, labels: Labels | None, task: str | None, triggers: bool) -> None:
+        self.triggers = triggers
         self.replica, self._proxy = Replica(model, frugal=True), read_proxy(proxy)
         weights, self._kind = self.replica.read(), kind_of(self.replica.model, self._proxy, task)
         probes = RoundProbes(self._kind, self.replica, self._proxy, weights, 0)  # a proxy that does not fit fails now
@@ -94,7 +96,7 @@ class FeatureExtractor:
         else:
             probes = RoundProbes(self._kind, self.replica, self._proxy, batch.broadcast, seed)
             responses, faults = probes.responses_or_faults(len(names), batch.weights)
-        measures, weights = measure(batch, self.replica.model)
+        measures, weights = measure(batch, self.replica.model, seed if self.triggers else None)
         verified = responses.beliefs.cpu()
         claims = verified.clone()
         for row, claim in received.claims.items():

@@ -98,7 +98,7 @@ class FLToMFilter:
             clip: Admitted updates are shortened to this many times their median length.
             seed: Decides each round's probes.
             threshold: A client whose score is higher is rejected.
-            triggers: Reject a client whose images hold a fine pattern that the others' lack.
+            triggers: Let the reasoner read what a client's inputs hold that the others' lack, as a backdoor's do.
             monitor: Score and log, but admit every upload that can be averaged, and change none.
             on_all_rejected: `keep` the model and warn, `admit` the well-formed uploads and warn, or `raise`.
             on_error: The same choice, for when screening itself fails.
@@ -111,12 +111,13 @@ class FLToMFilter:
                 from it.
         """
         policy = Policy(monitor=monitor, on_all_rejected=on_all_rejected, on_error=on_error, on_split=on_split)
-        features, names = FeatureExtractor(model, proxy, labels, task), [] if class_names is None else class_names
+        features, names = (
+            FeatureExtractor(model, proxy, labels, task, triggers),
+            [] if class_names is None else class_names,
+        )
         if isinstance(names, str | Mapping):
             raise ValueError("class_names must be a list, with a name for each class in the order of the outputs")
-        scorer = Scorer(
-            load_reasoner(reasoner)[0], triggers=triggers, both_camps=on_split == "admit", class_names=list(names)
-        )
+        scorer = Scorer(load_reasoner(reasoner)[0], both_camps=on_split == "admit", class_names=list(names))
         guard = cls(features, scorer, policy, Controls(max_dropped, _path(overrides_file)), clip=clip, seed=seed)
         guard.trusted = trusted
         if (path := _path(state_file)) and path.exists():
@@ -344,7 +345,7 @@ class FLToMFilter:
         return admitted.copies() if self.monitor or not admitted.uploads else admitted.cleaned(weights, self._clip)
 
     def _options(self) -> dict[str, Any]:
-        given = {"clip": float(self._clip), "triggers": self._scorer.triggers}
+        given = {"clip": float(self._clip), "triggers": self._features.triggers}
         return asdict(self._policy) | given | {"trusted": sorted(map(str, self._trusted))} | self._fixed
 
     def state_dict(self) -> dict[str, Any]:

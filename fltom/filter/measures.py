@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from fltom.core.rules.geometry import dots, finite_rows, norms
 from fltom.filter.batch import Batch
 from fltom.filter.duplicates import sample_of
+from fltom.filter.layers import watched_layers
 from fltom.filter.lora import Product, products
-from fltom.filter.triggers import first_convolution
 from fltom.reasoner.features.observation import columns
 
 
@@ -23,18 +23,17 @@ class Measures(NamedTuple):
     Attributes:
         lengths: Of the updates as they are averaged.
         evenly: Evenly spaced coordinates, by which duplicates are found.
-        kernels: `(rows, kernels, colours, height, width)`: the first convolution's; or nothing for each row.
         relative: See `Observation.lengths`, and likewise the rest.
     """
 
     finite: Tensor
     lengths: Tensor
     evenly: Tensor
-    kernels: Tensor
     relative: Tensor
     towards_model: Tensor
     shared: Tensor
     samples: Tensor
+    layers: Sequence[Tensor] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,29 +98,34 @@ def _sampled(parts: Sequence[_Part]) -> list[tuple[_Part, Tensor]]:
     return found
 
 
-def measure(batch: Batch, model: nn.Module) -> tuple[Measures, Tensor]:
-    """The measures, and `Observation.weights`. `model` holds the global state wherever the batch has nothing."""
+def measure(batch: Batch, model: nn.Module, seed: int | None) -> tuple[Measures, Tensor]:
+    """The measures, and `Observation.weights`. `model` holds the global state wherever the batch has nothing.
+
+    `seed` decides the layers' sketches. With none there are none.
+    """
     parts, common = _parts(batch, model)
-    samples = _sampled(parts), _sampled(common)
+    samples = [_sampled(parts)] + [_sampled(common)] * (common != parts)
     size = torch.stack([part.square.cpu() for part in common]).sum().sqrt().clamp_min(1e-12)
-    place, shape = first_convolution(model, batch.layout) or (slice(0), (0,))
+    layers = [] if seed is None else watched_layers(batch, model)
     has_adapters = any(isinstance(part, Product) for part in parts)
 
     def of(updates: Tensor, _: slice) -> Measures:
         lengths = norms(updates).cpu()
         moved = torch.stack([it.squares(updates).cpu() for it in parts]).sum(0).sqrt() if has_adapters else lengths
         along = torch.stack([part.dots(updates).cpu() for part in common]).sum(0)
-        whole, shared = (torch.cat([part.moves(updates, own).cpu().float() for part, own in it], 1) for it in samples)
+        moves = [torch.cat([part.moves(updates, own).cpu().float() for part, own in it], 1) for it in samples]
         return Measures(
             finite=finite_rows(updates).cpu(),
             lengths=lengths,
             evenly=sample_of(updates),
-            kernels=updates[:, place].unflatten(1, shape).to("cpu", copy=True),
             relative=(moved / size).nan_to_num(1e12).clamp(1e-12, 1e12),
             towards_model=(along / (moved * size)).nan_to_num(0, 0, 0),
-            shared=shared.nan_to_num(0),
-            samples=whole.nan_to_num(0),
+            shared=moves[-1].nan_to_num(0),
+            samples=moves[0].nan_to_num(0),
+            layers=[it.sketch(updates, seed or 0) for it in layers],
         )
 
     weights = torch.cat([part.values(own).cpu().float() for part, own in samples[0]])
-    return Measures(*map(torch.cat, zip(*batch.blocks(of), strict=True))), weights
+    *fields, sketches = zip(*batch.blocks(of), strict=True)
+    found = Measures(*map(torch.cat, fields))
+    return found._replace(layers=list(map(torch.cat, zip(*sketches, strict=True)))), weights

@@ -17,7 +17,6 @@ from fltom.filter.features import Features
 from fltom.filter.reading import by_row, groups_of, read, recorded
 from fltom.filter.record import RoundRecord
 from fltom.filter.small_cohorts import FEWEST, StepCheck
-from fltom.filter.triggers import triggered
 from fltom.reasoner.features.running import RunningMeans
 from fltom.reasoner.memory import Memory
 from fltom.reasoner.network import THRESHOLD, Reasoner, attack_odds, conclude
@@ -47,9 +46,9 @@ class Scorer:
         split: Whether the last round's cohort had two camps that label differently, and no anchor.
     """
 
-    def __init__(self, reasoner: Reasoner, *, triggers: bool, both_camps: bool, class_names: Sequence[str]) -> None:
+    def __init__(self, reasoner: Reasoner, *, both_camps: bool, class_names: Sequence[str]) -> None:
         self.reasoner, self.threshold, self.split = reasoner, THRESHOLD, False
-        self.triggers, self._both_camps, self._class_names = triggers, both_camps, class_names
+        self._both_camps, self._class_names = both_camps, class_names
         self.memory, self.means, self._steps = Memory(), RunningMeans(), StepCheck()
         self._intentions = CLASSES[reasoner.classes]
         self._byzantine = self._intentions[1]
@@ -121,22 +120,17 @@ class Scorer:
         return self._remember(round, found, sets, states, scored, odd) | scored, record
 
     def _overruled(self, found: Features, verdicts: dict[int, Verdict], trusted: Container[str]) -> dict[int, Verdict]:
-        """The rejections by the hard bound on length, and for triggers."""
-        # A majority of suspects is no standard: beside random parameters, every honest update looks like a trigger.
+        """The rejections by the hard bound on length."""
+        # A majority of suspects is no standard: beside it, an honest update may be the one that is far.
         cleared = [row for row, verdict in verdicts.items() if verdict.admitted]
         cohort = cleared if 0 < 2 * len(cleared) <= len(verdicts) else list(verdicts)
         far = far_parameters(found.measures.lengths, cohort) | far_buffers(found.buffers, cohort)
-        stamped = triggered(found.measures.kernels, cohort) if self.triggers else {}
         changed = {}
         for row, verdict in verdicts.items():
             if found.names[row] in trusted:
                 continue
             if not verdict.flagged and row in far:
                 changed[row] = Verdict(False, self._byzantine, 1.0, "it is beyond the hard bound", (far[row],))
-            elif row in stamped and verdict.intention in (Intention.BENIGN, self._poisoner):
-                changed[row] = Verdict(
-                    False, self._poisoner, 1.0, "it looks like a backdoor's trigger", (stamped[row],)
-                )
             elif row in far and self.split and self._both_camps:
                 changed[row] = verdict
         return changed

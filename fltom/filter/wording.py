@@ -13,7 +13,8 @@ _SENTENCES = {
     "shift": "its model shifts an output by {own:+z.2f} of its spread, the cohort's by {usual:+z.2f}",
     "buffers": "its buffers moved {times} times as far as the median",
     "claim": "its claim is at odds with its weights, by a relative error of {times}, the cohort's by {usual:.1f}",
-    "trigger": "its first layer learned one fine pattern with {times} times the usual energy, the cohort's {usual:.1f}",
+    "trigger": "a layer learned one pattern of inputs with {times} times the usual energy, the cohort's {usual:.1f}",
+    "sharing": "it shares patterns of inputs with a few others at {own:z.1f} deviations, the cohort at {usual:z.1f}",
 }
 
 

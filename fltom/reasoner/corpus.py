@@ -1,7 +1,7 @@
 """The corpus of beliefs: one file for each simulated run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,7 @@ class Scenario:
     ) -> "Scenario":
         """From `(rounds, clients, ...)` tables."""
         rounds, clients = torch.ones_like(truth).nonzero(as_tuple=True)
-        tables = (it.flatten(0, 1) for it in (verified, claimed, truth, widened(features)))
+        tables = (it.flatten(0, 1) for it in (verified, claimed, truth, features))
         return cls(attack, *tables, rounds, clients, torch.ones(len(rounds)))  # type: ignore[call-arg]
 
 
@@ -103,6 +103,7 @@ class RecordedRun:
             make(attack, *(tensors.pop(key) for table in _TABLES if (key := f"{i}/{table}") in tensors))
             for i, attack in enumerate(about["scenes"])
         ]
+        scenarios = [replace(it, features=widened(it.features)) for it in scenarios]
         return cls(**tensors, scenarios=scenarios, recipe=about["recipe"])
 
 

@@ -1,7 +1,6 @@
 """The report of an audit log: who was dropped or would have been, how often, why, and with how much of the data."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -121,16 +120,16 @@ class Audit:
         figure.legend(loc="outside upper center", ncols=2, frameon=False)
         return figure
 
-    def write(self, page: Path) -> None:
+    def write(self, page: Path, clients: Table) -> None:
         """The page, and its parts in a folder of the same name."""
         about = (
             f"{self.summary()} A reason says what an upload looks like, and not what its sender meant. "
             "A share of the data goes by the sizes that clients claim, or by their weights if they claim none."
         )
         write_page(
-            page, f"FLToM audit: {page.stem}", about, self._parts(), "td:nth-last-child(-n+2) { text-align: left; }"
+            page,
+            f"FLToM audit: {page.stem}",
+            about,
+            [clients, Chart("dropped", "Data dropped, by round", self.chart())],
+            "td:nth-last-child(-n+2) { text-align: left; }",
         )
-
-    def _parts(self) -> Iterator[Table | Chart]:
-        yield self.clients()
-        yield Chart("dropped", "Data dropped, by round", self.chart())

@@ -1,101 +1,165 @@
-"""The report's figures. Their colours can be told apart by colour-blind readers."""
+"""The report's figures. Lines differ in dashes and markers too, so that they can be told apart in grey."""
 
-import itertools
 import math
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import auc, roc_curve
 
 from fltom.core.intention import Intention
-from fltom.report.comparison import GAP, Comparison
+from fltom.report.comparison import Comparison
+from fltom.report.metrics import GAP, Metric
 from fltom.report.plots import score_map
 from fltom.report.records import PHASES
 from fltom.report.runs import Run
 
-STYLE = {"text.parse_math": False, "svg.fonttype": "none", "pdf.fonttype": 42, "font.size": 9}
+STYLE = {"text.parse_math": False, "svg.fonttype": "none", "pdf.fonttype": 42, "font.size": 8, "axes.titlesize": 8}
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")  # Okabe and Ito's
 DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
+MARKERS, HATCHES = "os^DvP", ("", "////", "....", "xxxx", "\\\\\\\\")
 WORST_SHOWN = 10  # points from oracle, where the heat map's colours end
+CHARACTER, LINE = 0.065, 0.16  # inches, in the style's font
 
 
-def _wrapped(name: str) -> str:
-    return textwrap.fill(name, 30, break_long_words=False)
+def _wrapped(name: str, inches: float = 1.5) -> str:
+    return textwrap.fill(name, max(8, int(inches / CHARACTER)))
 
 
-def _curve(axes: Axes, runs: Sequence[Run], name: str, **style: object) -> None:
+def _style(position: int) -> dict[str, Any]:
+    kinds = {"color": COLOURS, "linestyle": DASHES, "marker": MARKERS}
+    return {key: it[position % len(it)] for key, it in kinds.items()} | {"markersize": 3, "linewidth": 1}
+
+
+def _figure(width: float, height: float) -> Figure:
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def _legend(figure: Figure, handles: Sequence[Artist], names: Sequence[str], title: str = "") -> None:
+    """Below the figure, which grows by its height."""
+    names, (width, height) = [_wrapped(it, 2.4) for it in names], figure.get_size_inches()
+    longest = max(len(line) for name in names for line in name.splitlines())
+    columns = max(1, min(len(names), int(width / (0.55 + CHARACTER * longest))))
+    lines = math.ceil(sum(len(name.splitlines()) for name in names) / columns) + bool(title)
+    figure.set_size_inches(width, height + LINE * (lines + 1))
+    options = {"frameon": False, "columnspacing": 1, "handlelength": 2.8, "handletextpad": 0.5}
+    figure.legend(handles, names, loc="outside lower center", ncols=columns, title=title or None, **options)
+
+
+def _curve(axes: Axes, runs: Sequence[Run], metric: Metric, position: int) -> None:
     by_round = defaultdict(list)
-    for row in (row for run in runs for row in run.rounds if name in row):
-        by_round[row["round"]].append(100 * row[name])
-    rounds = sorted(by_round)
+    for row in (row for run in runs for row in run.rounds if metric.name in row):
+        by_round[row["round"]].append(metric.scale * row[metric.name])
+    rounds, style = sorted(by_round), _style(position)
     means, spreads = (
         np.array([of(by_round[it]) for it in rounds]) for of in (fmean, lambda it: np.std(it, ddof=len(it) > 1))
     )
-    axes.plot(rounds, means, marker="." if len(rounds) < 10 else "", **style)  # type: ignore[arg-type]
-    axes.fill_between(rounds, means - spreads, means + spreads, color=style["color"], alpha=0.2, linewidth=0)
+    every = max(1, len(rounds) // 4)
+    axes.plot(rounds, means, markevery=(position % every, every), **style)
+    axes.fill_between(rounds, means - spreads, means + spreads, color=style["color"], alpha=0.15, linewidth=0)
 
 
-def curves(comparison: Comparison, name: str, label: str) -> Figure | None:
-    """A panel for each attack, and in it a line for each defense, with the standard deviation over seeds."""
-    measured = {run.scenario for run in comparison.runs if any(name in row for row in run.rounds)}
-    scenarios = [it for it in comparison.scenarios if it in measured]
-    if not scenarios:
+def band(comparison: Comparison) -> str:
+    """What the band around a curve is."""
+    return "" if comparison.seeds() == "one seed" else f"Bands: ± 1 standard deviation over {comparison.seeds()}"
+
+
+def curves(comparison: Comparison, metric: Metric) -> Figure | None:
+    """A panel for each row of the tables, and in it a line for each column."""
+    cells, width = comparison.cells, comparison.layout.width
+    measured = {row for (row, _), runs in cells.items() if any(metric.name in it for run in runs for it in run.rounds)}
+    if not (shown := [it for it in comparison.rows if it in measured]):
         return None
-    columns, styles = min(3, len(scenarios)), itertools.cycle(itertools.product(DASHES, COLOURS))
-    rows, legend_rows = math.ceil(len(scenarios) / columns), math.ceil(len(comparison.defenses) / 4)
-    figure = Figure(figsize=(10, 2.8 * rows + 0.25 * legend_rows), layout="constrained")
-    panels = [figure.add_subplot(rows, columns, 1 + at) for at in range(len(scenarios))]
-    for defense, (dashes, colour) in zip(comparison.defenses, styles, strict=False):
-        for scenario, axes in zip(scenarios, panels, strict=True):
-            _curve(axes, comparison.cells.get((scenario, defense), []), name, color=colour, linestyle=dashes)
-    for scenario, axes in zip(scenarios, panels, strict=True):
-        axes.set(title=_wrapped(scenario), xlabel="Round", ylabel=f"{label}, %")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    columns = min(len(shown), max(2, int(width / 2.2)))
+    rows = math.ceil(len(shown) / columns)
+    figure = _figure(width, 0.3 + rows * (0.35 + min(2.2, 0.65 * width / columns)))
+    for at, row in enumerate(shown):
+        axes = figure.add_subplot(rows, columns, 1 + at)
+        for position, column in enumerate(comparison.columns):
+            _curve(axes, cells.get((row, column), []), metric, position)
+        axes.set_title(_wrapped(row, width / columns - 0.4))
+        axes.set_xlabel("Round" if at >= len(shown) - columns else "")
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         axes.grid(alpha=0.25)
-    names = list(map(_wrapped, comparison.defenses))
-    figure.legend(panels[0].lines, names, loc="outside lower center", ncols=4, frameon=False)
+    figure.supylabel(metric.title, fontsize=8)
+    _legend(figure, figure.axes[0].lines, comparison.columns, band(comparison))
     return figure
 
 
-def heat_map(comparison: Comparison) -> Figure:
-    """Defenses down and attacks across, since there are mostly more defenses."""
-    scenarios, defenses = comparison.scenarios, comparison.defenses
-    gaps = np.array([[fmean(comparison.values(it, own, GAP) or [math.nan]) for it in scenarios] for own in defenses])
-    figure = Figure(figsize=(max(7, 3 + 0.6 * len(scenarios)), 2.6 + 0.3 * len(defenses)), layout="constrained")
-    axes = figure.subplots()
-    image = axes.imshow(gaps, cmap="PuOr", vmin=-WORST_SHOWN, vmax=WORST_SHOWN, aspect="auto", interpolation="none")
-    for (row, column), gap in np.ndenumerate(gaps):
-        shown = comparison.shown(scenarios[column], defenses[row], GAP)
-        text = shown.replace(" ", "\n") if math.isnan(gap) else f"{gap:z.1f}" + "*" * shown.endswith(")")
-        axes.text(column, row, text, ha="center", va="center", color="white" if abs(gap) > 6 else "black")
+def heat_map(comparison: Comparison, metric: Metric) -> Figure:
+    """The tables' columns go down, since there are mostly more defenses than attacks."""
+    across, down, width = comparison.rows, comparison.columns, comparison.layout.width
+    runs = [[comparison.cells.get((it, own), []) for it in across] for own in down]
+    means = np.array([[fmean(comparison.values(it, metric) or [math.nan]) for it in own] for own in runs])
+    names = [_wrapped(it, width / 3) for it in down]
+    figure = _figure(width, 1.5 + sum(0.08 + LINE * len(it.splitlines()) for it in names))
+    axes, relative = figure.subplots(), metric.name == GAP
+    scale: dict[str, Any] = {"cmap": "PuOr", "vmin": -WORST_SHOWN, "vmax": WORST_SHOWN} if relative else {}
+    image = axes.imshow(means, aspect="auto", interpolation="none", **scale or {"cmap": "cividis"})
+    size = min(8.0, 15 * width / len(across))
+    for (row, column), mean in np.ndenumerate(means):
+        shown = comparison.shown(runs[row][column], metric)
+        text = shown.replace(" ", "\n") if math.isnan(mean) else metric.text(mean) + "*" * shown.endswith(")")
+        dark = not math.isnan(mean) and np.dot(image.to_rgba(np.array([mean]))[0, :3], [0.3, 0.59, 0.11]) < 0.5
+        axes.text(column, row, text, ha="center", va="center", color="white" if dark else "black", fontsize=size)
     axes.set_facecolor("#ccc")  # of the cells without a figure
     if any(it.get_text().endswith("*") for it in axes.texts):
-        axes.set_title("* some seeds are missing", loc="right", fontsize=9)
-    axes.set_xticks(range(len(scenarios)), map(_wrapped, scenarios), rotation=35, ha="right", rotation_mode="anchor")
-    axes.set_yticks(range(len(defenses)), map(_wrapped, defenses))
-    figure.colorbar(image, label="Points from oracle", extend="both")
+        axes.set_title("* some seeds are missing", loc="right")
+    axes.set_xticks(range(len(across)), map(_wrapped, across), rotation=35, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(down)), names)
+    label = "Points from oracle" if relative else metric.title
+    figure.colorbar(image, label=label, extend="both" if relative else "neither", location="top", aspect=30)
     return figure
 
 
-def phases(seconds: dict[str, list[float]]) -> Figure:
-    figure = Figure(figsize=(9, 1.3 + 0.3 * len(seconds)), layout="constrained")
+def roc(comparison: Comparison) -> Figure | None:
+    """Over all of each defense's uploads. One that only admits or rejects is a point."""
+    figure = _figure(width := min(comparison.layout.width, 4.5), 0.8 * width)
+    axes, names = figure.subplots(), []
+    for position, (defense, runs) in enumerate(comparison.defenses.items()):
+        rows = [row for run in runs for row in run.verdicts()]
+        attacks, scores = [it["truth"] != Intention.BENIGN for it in rows], [float(it["score"]) for it in rows]
+        if len(set(attacks)) < 2 or runs[0].defense.lower() == "oracle":
+            continue
+        if set(scores) - {0, 1}:
+            dropped, caught, _ = roc_curve(attacks, scores)
+            axes.plot(100 * dropped, 100 * caught, markevery=0.25, clip_on=False, **_style(position))
+            names.append(f"{defense}, AUC {auc(dropped, caught):.3f}")
+        elif comparison.rejects(runs[0]):
+            rejected = np.array([it["admitted"] == "False" for it in rows])
+            point = (100 * rejected[np.array(attacks) == it].mean() for it in (False, True))
+            axes.plot(*point, clip_on=False, **_style(position) | {"linestyle": "", "markersize": 5})
+            names.append(defense)
+    if not names:
+        return None
+    axes.set(xlabel="Honest dropped, %", ylabel="Attackers caught, %", xlim=(0, 100), ylim=(0, 100))
+    axes.grid(alpha=0.25)
+    _legend(figure, axes.lines, names)
+    return figure
+
+
+def phases(seconds: dict[str, list[float]], width: float) -> Figure:
+    names = [_wrapped(it, width / 3) for it in seconds]
+    figure = _figure(width, 0.6 + sum(0.08 + LINE * len(it.splitlines()) for it in names))
     axes, lengths = figure.subplots(), np.array(list(seconds.values())).T
-    for phase, colour, length, end in zip(PHASES, COLOURS, lengths, lengths.cumsum(0), strict=False):
-        axes.barh(range(len(seconds)), length, left=end - length, color=colour, label=phase, edgecolor="white")
-    axes.set_yticks(range(len(seconds)), map(_wrapped, seconds))
+    for colour, hatch, length, end in zip(COLOURS, HATCHES, lengths, lengths.cumsum(0), strict=False):
+        axes.barh(range(len(seconds)), length, left=end - length, color=colour, hatch=hatch, edgecolor="white")
+    axes.set_yticks(range(len(seconds)), names)
     axes.set_xlabel("Seconds in a round")
     axes.invert_yaxis()
-    figure.legend(loc="outside upper center", ncols=len(PHASES), frameon=False)
+    _legend(figure, axes.containers, PHASES)  # type: ignore[arg-type]
     return figure
 
 
-def verdict_map(verdicts: Sequence[dict[str, str]]) -> Figure:
+def verdict_map(verdicts: Sequence[dict[str, str]], width: float) -> Figure:
     rows = [
         [
             int(row["round"]),
@@ -107,4 +171,4 @@ def verdict_map(verdicts: Sequence[dict[str, str]]) -> Figure:
         ]
         for row in verdicts
     ]
-    return score_map(torch.tensor(rows))
+    return score_map(torch.tensor(rows), width)

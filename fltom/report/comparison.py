@@ -1,32 +1,52 @@
-"""The figures that compare runs: over seeds, and against `oracle`. All are in percent, or in points."""
+"""The figures that compare runs: over seeds, and against `oracle`."""
 
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
 from fltom.core.intention import Intention
+from fltom.report.layout import Layout
+from fltom.report.metrics import GAP, SCORES, USUAL, VERDICT_RATES, Metric
 from fltom.report.records import PHASES
 from fltom.report.runs import Run, grouped
-from fltom.report.tables import Table
+from fltom.report.tables import DASH, Table
 
-SCORES = {"accuracy": "Accuracy", "map50": "mAP@0.5", "f1": "Macro F1", "r2": "R²", "miou": "Mean IoU"}
-RATES = {
-    "attack_success_rate": "Backdoor success",
-    "true_positive_rate": "Attackers caught",
-    "false_positive_rate": "Honest dropped",
-}
-GAP = "gap"
+
+def _is_oracle(run: Run) -> bool:
+    return run.defense.lower() == "oracle"
 
 
 class Comparison:
-    """`cells` holds the runs by scenario and defense, one for each seed."""
+    """`cells` holds the runs by row and column, one for each seed."""
 
-    def __init__(self, runs: Sequence[Run]) -> None:
-        self.runs = runs
-        self.cells = grouped(runs, lambda run: (run.scenario, run.defense))
-        self.scenarios = list(dict.fromkeys(run.scenario for run in runs))
-        self.defenses = list(dict.fromkeys(run.defense for run in runs))
+    def __init__(self, runs: Sequence[Run], layout: Layout) -> None:
+        self.runs, self.layout = runs, layout
         self._alike = grouped(runs, lambda run: (run.setting, run.seed, run.attack.lower() == "none"))
+        held = [GAP, *dict.fromkeys(name for run in runs for name in run.summary)]
+        held = [name for name in held if name not in ("format_version", "rounds") and self.has(name)]
+        if unknown := [name for name in layout.metrics if name not in held]:
+            hint = "; gap needs runs of the defense oracle" * (unknown[0] == GAP)
+            raise ValueError(f"no run has the metric {unknown[0]!r}; they have {', '.join(held) or 'none'}{hint}")
+        layout.check(runs, held)
+        self.metrics = [self.metric(name) for name in layout.metrics or USUAL]
+        self._down, across = layout.keys(runs)
+        self.rows, self.columns = (layout.labels(runs, keys) for keys in (self._down, across))
+        self.cells = grouped(runs, lambda run: (layout.label(run, self._down), layout.label(run, across)))
+        self.defenses, self.scenarios = self._by(["defense"]), self._by(self._others([*self._down, *across]))
+        self._rejecting = {
+            run.defense for run in runs if run.screens or any(run.summary.get(name) for name in VERDICT_RATES)
+        }
+
+    @staticmethod
+    def _others(keys: Sequence[str]) -> list[str]:
+        return sorted((key for key in keys if key != "defense"), key=lambda key: key != "attack")
+
+    def _by(self, keys: Sequence[str]) -> dict[str, list[Run]]:
+        found = grouped(self.runs, lambda run: self.layout.label(run, keys))
+        return {label: found[label] for label in self.layout.labels(self.runs, keys)}
+
+    def metric(self, name: str) -> Metric:
+        return Metric.named(name, self.layout.names.get(name))
 
     def _yardstick(self, run: Run) -> Run | None:
         """`oracle` averages the same clients under every attack, and with no attacker it is `fedavg`."""
@@ -36,53 +56,91 @@ class Comparison:
         found = [it for it in alike if it.defense.lower() in names and it.status == "done"]
         return max(found, key=lambda it: it.attack == run.attack, default=None)
 
-    def _value(self, run: Run, name: str) -> float | None:
+    def value(self, run: Run, name: str) -> float | None:
+        """As it is stored: a share, and no percentage."""
         if name != GAP:
             return run.summary.get(name)
         yardstick = self._yardstick(run)
         shared = [score for score in SCORES if yardstick and score in run.summary and score in yardstick.summary]
         return run.summary[shared[0]] - yardstick.summary[shared[0]] if yardstick and shared else None
 
-    def values(self, scenario: str, defense: str, name: str) -> list[float]:
-        found = (self._value(run, name) for run in self.cells.get((scenario, defense), []))
-        return [100 * value for value in found if value is not None]
+    def values(self, runs: Sequence[Run], metric: Metric) -> list[float]:
+        if metric.name in VERDICT_RATES and not any(map(self.rejects, runs)):
+            return []
+        return [metric.scale * value for run in runs if (value := self.value(run, metric.name)) is not None]
 
-    def shown(self, scenario: str, defense: str, name: str) -> str:
+    def rejects(self, run: Run) -> bool:
+        """Whether its defense is a filter, or rejected anyone in any run."""
+        return run.defense in self._rejecting
+
+    def shown(self, runs: Sequence[Run], metric: Metric) -> str:
         """The mean and the standard deviation over seeds, or what is missing."""
-        runs, values = self.cells.get((scenario, defense), []), self.values(scenario, defense, name)
-        missing = [run.status for run in runs if run.status != "done"]
+        values, missing = self.values(runs, metric), [run.status for run in runs if run.status != "done"]
         if not values:
-            return missing[0] if missing else "no oracle" if runs and name == GAP else ""
-        text = f"{fmean(values):z.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
+            never = runs and metric.name in VERDICT_RATES and not self.rejects(runs[0])
+            return missing[0] if missing else "no oracle" if runs and metric.name == GAP else DASH if never else ""
+        text = metric.text(fmean(values)) + (f" ± {metric.text(stdev(values))}" if len(values) > 1 else "")
         return text + (f" ({len(values)} of {len(runs)})" if len(values) < len(runs) else "")
 
     def has(self, name: str) -> bool:
         runs = (run for run in self.runs if name != GAP or self._yardstick(run) is not run)
-        return any(self._value(run, name) is not None for run in runs)
+        return any(self.value(run, name) is not None for run in runs)
 
-    def table(self, name: str, title: str) -> Table:
-        rows = [[it, *(self.shown(it, defense, name) for defense in self.defenses)] for it in self.scenarios]
-        return Table(name.replace("_", "-"), title, ["Attack", *self.defenses], rows)
+    def seeds(self) -> str:
+        """How many there are in a cell, in words."""
+        counts = [count for runs in self.cells.values() if (count := sum(it.status == "done" for it in runs))] or [0]
+        fewest, most = min(counts), max(counts)
+        return "one seed" if most == 1 else f"{most} seeds" if fewest == most else f"{fewest} to {most} seeds"
+
+    def over_seeds(self) -> str:
+        seeds = self.seeds()
+        return "From one seed." if seeds == "one seed" else f"Mean ± standard deviation over {seeds}."
+
+    def _best(self, metric: Metric) -> set[tuple[int, int]]:
+        """The row and column of each scenario's best defense, and of those that read the same. `oracle` is none."""
+        means = {
+            (down, across): metric.sign * float(metric.text(fmean(values)))
+            for down, row in enumerate(self.rows)
+            for across, column in enumerate(self.columns, 1)
+            if (values := self.values(runs := self.cells.get((row, column), []), metric)) and not _is_oracle(runs[0])
+        }
+        rivals: dict[tuple[str, str], dict[tuple[int, int], float]] = {}
+        for (down, across), mean in means.items():
+            run = self.cells[self.rows[down], self.columns[across - 1]][0]
+            rivals.setdefault((run.attack, run.setting), {})[down, across] = mean
+        return {at for own in rivals.values() if len(own) > 1 for at, it in own.items() if it == max(own.values())}
+
+    def table(self, metric: Metric) -> Table:
+        rows = [[row, *(self.shown(self.cells.get((row, it), []), metric) for it in self.columns)] for row in self.rows]
+        first = self._down[0] if self._down else ""
+        corner = self.layout.names.get(first, first.capitalize() if first in ("attack", "defense") else "Setting")
+        best, notes = self._best(metric), [self.over_seeds()]
+        notes += ["The best defense is in bold, the oracle aside."] * bool(best)
+        notes += ["A dash marks a rule that rejects nobody."] * any(DASH in row[1:] for row in rows)
+        return Table(metric.stem, metric.title, [corner, *self.columns], rows, " ".join(notes), best)
 
     def worst_cases(self) -> Table:
-        found = []
-        for defense in self.defenses:
-            gaps = {it: fmean(values) for it in self.scenarios if (values := self.values(it, defense, GAP))}
-            if gaps and defense.lower() != "oracle":
-                worst = min(gaps, key=gaps.__getitem__)
-                met = f"{len(gaps)} of {len(self.scenarios)}"
-                found.append((-gaps[worst], [defense, self.shown(worst, defense, GAP), worst, met]))
+        found, gap = [], self.metric(GAP)
+        for defense, runs in self.defenses.items():
+            own = {
+                name: [it for it in alike if it.defense == runs[0].defense] for name, alike in self.scenarios.items()
+            }
+            gaps = {name: fmean(values) for name, alike in own.items() if (values := self.values(alike, gap))}
+            if gaps and not _is_oracle(runs[0]):
+                worst, met = min(gaps, key=gaps.__getitem__), f"{len(gaps)} of {len(own)}"
+                found.append((-gaps[worst], [defense, self.shown(own[worst], gap), worst, met]))
         header = ["Defense", "Points from oracle", "Under", "Attacks compared"]
-        return Table("worst-case", "Each defense's worst case", header, [row for _, row in sorted(found)])
+        rows = [row for _, row in sorted(found)]
+        return Table("worst-case", "Each defense's worst case", header, rows, self.over_seeds())
 
-    def gaps(self) -> Table:
+    def missing(self) -> Table:
         rows = [[it.scenario, it.defense, it.seed, it.status, it.error] for it in self.runs if it.status != "done"]
         return Table("missing", "Runs that are missing", ["Attack", "Defense", "Seed", "Status", "Error"], rows)
 
     def seconds(self) -> dict[str, list[float]]:
         """By defense, the mean seconds of a round in each phase."""
         found = {}
-        for defense, runs in grouped(self.runs, lambda run: run.defense).items():
+        for defense, runs in self.defenses.items():
             if rounds := [row for run in runs for row in run.rounds]:
                 found[defense] = [fmean(row[f"seconds_{phase}"] for row in rounds) for phase in PHASES]
         return found
@@ -90,10 +148,10 @@ class Comparison:
     def confusions(self) -> dict[str, Table]:
         """By defense, for those that name intentions. An entry is one client in one round."""
         found: dict[str, Table] = {}
-        for defense, runs in grouped(self.runs, lambda run: run.defense).items():
+        for defense, runs in self.defenses.items():
             counts = Counter((row["truth"], row["intention"]) for run in runs for row in run.verdicts())
             truths, verdicts = ([it for it in Intention if any(pair[at] == it for pair in counts)] for at in (0, 1))
-            names_them = set(verdicts) - {Intention.BENIGN, Intention.MALICIOUS} and defense.lower() != "oracle"
+            names_them = set(verdicts) - {Intention.BENIGN, Intention.MALICIOUS} and not _is_oracle(runs[0])
             if names_them or (counts and len(self.defenses) == 1):
                 rows = [[truth, *(str(counts[truth, verdict]) for verdict in verdicts)] for truth in truths]
                 title = f"Intentions as {defense} saw them, in clients x rounds"

@@ -12,10 +12,13 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from fltom.core.storage import write_whole
-from fltom.report import charts
-from fltom.report.comparison import GAP, RATES, SCORES, Comparison
+from fltom.report import charts, latex
+from fltom.report.comparison import Comparison
+from fltom.report.layout import Layout
+from fltom.report.metrics import GAP, VERDICT_RATES
 from fltom.report.runs import Run
 from fltom.report.tables import Table
+from fltom.report.tidy import write_tidy
 
 MOST_MAPS = 12
 _SECTION = re.compile(r'<section id="([\w-]+)">')
@@ -33,31 +36,46 @@ class Chart(NamedTuple):
     name: str
     title: str
     figure: Figure | None
+    note: str = ""
+
+
+def _overview(comparison: Comparison) -> Iterator[Table | Chart]:
+    """In points from `oracle` if there is one, unless another metric is asked for first."""
+    first = next((it for it in comparison.metrics if comparison.has(it.name)), None)
+    if first and len(comparison.defenses) > 1:
+        title = "Attack against defense, relative to oracle" if first.name == GAP else f"{first.label} at a glance"
+        note = "" if comparison.seeds() == "one seed" else f"Mean over {comparison.seeds()}."
+        yield Chart("heat-map", title, charts.heat_map(comparison, first), note)
+    if comparison.has(GAP) and len(comparison.defenses) > 1:
+        yield comparison.worst_cases()
 
 
 def _parts(comparison: Comparison) -> Iterator[Table | Chart]:
-    if comparison.has(GAP) and len(comparison.defenses) > 1:
-        yield Chart("heat-map", "Attack against defense, relative to oracle", charts.heat_map(comparison))
-        yield comparison.worst_cases()
-        yield comparison.table(GAP, "Points from the oracle of the same seed")
-    for name, label in (SCORES | RATES).items():
-        if comparison.has(name):
-            yield comparison.table(name, f"{label}, %")
-        if name in (*SCORES, "attack_success_rate"):
-            yield Chart(
-                f"{name.replace('_', '-')}-by-round", f"{label} by round", charts.curves(comparison, name, label)
-            )
+    yield from _overview(comparison)
+    width, band = comparison.layout.width, charts.band(comparison)
+    for metric in comparison.metrics:
+        if comparison.has(metric.name):
+            yield comparison.table(metric)
+        if metric.name not in VERDICT_RATES:
+            note = f"Lines are means. {band}." if band else "From one seed."
+            yield Chart(f"{metric.stem}-by-round", f"{metric.label} by round", charts.curves(comparison, metric), note)
+    note = "Over all uploads of all runs. A defense that gives no scores is a point."
+    yield Chart("roc", "ROC curves", charts.roc(comparison), note)
     confusions = comparison.confusions()
     yield from confusions.values()
-    finished = ([it for it in runs if it.folder] for (_, own), runs in comparison.cells.items() if own in confusions)
-    shown = [runs[0] for runs in finished if runs]
-    for number, run in enumerate(shown[:MOST_MAPS], 1):
+    shown = [
+        (defense, scenario, own[0])
+        for scenario, alike in comparison.scenarios.items()
+        for defense in confusions
+        if (own := [it for it in alike if it.folder and it.defense == comparison.defenses[defense][0].defense])
+    ]
+    for number, (defense, scenario, run) in enumerate(shown[:MOST_MAPS], 1):
         if verdicts := run.verdicts():
-            title = f"Verdicts of {run.defense} under {run.scenario}" + (run.seed and f", seed {run.seed}")
-            yield Chart(f"verdicts-{number}", title, charts.verdict_map(verdicts))
+            title = f"Verdicts of {defense} under {scenario}" + (run.seed and f", seed {run.seed}")
+            yield Chart(f"verdicts-{number}", title, charts.verdict_map(verdicts, width))
     if seconds := comparison.seconds():
-        yield Chart("time", "Time by phase", charts.phases(seconds))
-    yield comparison.gaps()
+        yield Chart("time", "Time by phase", charts.phases(seconds, width))
+    yield comparison.missing()
 
 
 def _saved(figure: Figure, format: str) -> bytes:
@@ -73,23 +91,27 @@ def _section(part: Table | Chart, files: Path) -> str:
         body = part.html()
     elif isinstance(part, Chart) and part.figure:
         write_whole(files / f"{part.name}.pdf", _saved(part.figure, "pdf"))
+        caption, inches = f"{part.title}. {part.note}", float(part.figure.get_figwidth())
+        in_paper = latex.figure(part.name, caption, f"{files.name}/{part.name}.pdf", inches)
+        write_whole(files / f"{part.name}-float.tex", in_paper)
         plot = base64.b64encode(_saved(part.figure, "svg")).decode()
-        body = f'<img alt="{escape(part.title)}" src="data:image/svg+xml;base64,{plot}">'
+        body = f'<img alt="{escape(part.title)}" width="{140 * inches:.0f}" src="data:image/svg+xml;base64,{plot}">'
     else:
         return ""
-    return f'<section id="{part.name}"><h2>{escape(part.title)}</h2>{body}</section>\n'
+    note = part.note and f"<p>{escape(part.note)}</p>"
+    return f'<section id="{part.name}"><h2>{escape(part.title)}</h2>{note}{body}</section>\n'
 
 
 def _remove_outdated(page: Path, sections: str, files: Path) -> None:
     """The files of the parts that an earlier report had and this one lacks. Other files are the user's."""
     earlier = page.read_text("utf-8") if page.exists() else ""
     for name in set(_SECTION.findall(earlier)) - set(_SECTION.findall(sections)):
-        for suffix in ("csv", "md", "tex", "pdf"):
-            (files / f"{name}.{suffix}").unlink(missing_ok=True)
+        for suffix in (".csv", ".md", ".tex", ".pdf", "-float.tex"):
+            (files / f"{name}{suffix}").unlink(missing_ok=True)
 
 
-def write_page(page: Path, title: str, about: str, parts: Iterable[Table | Chart], style: str = "") -> None:
-    """Write a page, and each table and figure in the folder of its name. `about` is HTML."""
+def write_page(page: Path, title: str, about: str, parts: Iterable[Table | Chart], style: str = "") -> list[str]:
+    """Write a page, and each table and figure in the folder of its name; and return their names. `about` is HTML."""
     files, title = page.with_suffix(""), escape(title)
     files.mkdir(exist_ok=True)
     with matplotlib.rc_context(charts.STYLE):  # type: ignore[arg-type]
@@ -103,10 +125,12 @@ def write_page(page: Path, title: str, about: str, parts: Iterable[Table | Chart
 {sections}</html>
 """
     write_whole(page, content)
+    return _SECTION.findall(sections)
 
 
-def write_report(runs: Sequence[Run], folder: Path) -> Path:
+def write_report(runs: Sequence[Run], folder: Path, layout: Layout) -> Path:
     """Write `report.html` in the folder, and each table and figure in `report/` beside it."""
+    comparison = Comparison(runs, layout)
     own = runs[0].folder if len(runs) == 1 else None
     source = (
         f" The run is {escape(own.resolve().name)}, whose <code>config.yaml</code> has its settings." if own else ""
@@ -115,7 +139,8 @@ def write_report(runs: Sequence[Run], folder: Path) -> Path:
     missing = ' The rest are <a href="#missing">listed at the end</a>.' if finished < len(runs) else ""
     about = f"""Runs finished: {finished} of {len(runs)}.{source}{missing}
 A score is the mean of a run's last five rounds, and a rate covers all rounds.
-Figures are the mean ± the standard deviation over seeds.
 <code>oracle</code> averages exactly the honest clients."""
-    write_page(folder / "report.html", f"FLToM report: {folder.resolve().name}", about, _parts(Comparison(runs)))
+    names = write_page(folder / "report.html", f"FLToM report: {folder.resolve().name}", about, _parts(comparison))
+    write_whole(folder / "report/all.tex", latex.document(f"report/{it}-float" for it in names if it != "missing"))
+    write_tidy(comparison, folder / "report")
     return folder / "report.html"

@@ -6,21 +6,23 @@ from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 
-def score_map(verdicts: Tensor) -> Figure:
+def score_map(verdicts: Tensor, width: float = 9) -> Figure:
     """Score by client and round, from `Records.verdicts`. A client who was not sampled is left white."""
     rounds, clients, scores, _, admitted, truth = verdicts.numpy().T
     grid = np.full((int(clients.max()) + 1, int(rounds.max())), np.nan)
     grid[clients.astype(int), rounds.astype(int) - 1] = scores
-    figure = Figure(figsize=(9, 4.5), layout="constrained")
+    figure = Figure(figsize=(width, max(2.8, width / 2)), layout="constrained")
     axes = figure.subplots()
     extent = (0.5, grid.shape[1] + 0.5, len(grid) - 0.5, -0.5)
     image = axes.imshow(grid, cmap="cividis", vmin=0, vmax=1, aspect="auto", extent=extent, interpolation="nearest")
     caught, missed = (truth > 0) & (admitted == 0), (truth > 0) & (admitted > 0)
-    axes.scatter(rounds[caught], clients[caught], s=6, color="black", label="attacker, rejected")
-    axes.scatter(rounds[missed], clients[missed], s=14, color="#FF6E3A", marker="x", label="attacker, admitted")
+    axes.scatter(rounds[caught], clients[caught], s=0.7 * width, color="black", label="attacker, rejected")
+    axes.scatter(
+        rounds[missed], clients[missed], s=1.5 * width, color="#FF6E3A", marker="x", label="attacker, admitted"
+    )
     axes.set(xlabel="round", ylabel="client")
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False, handletextpad=0, columnspacing=1)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True))
-    figure.colorbar(image, label="Score: 0 honest, 1 malicious, white if not sampled")
+    figure.colorbar(image, label="Score; white if not sampled")
     return figure

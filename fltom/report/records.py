@@ -102,4 +102,7 @@ class Records:
             "true_positive_rate": _share(total("attackers_caught"), total("attackers")),
             "false_positive_rate": _share(total("honest_dropped"), total("clients") - total("attackers")),
             "attack_success_rate": final("attack_success_rate"),
+            **{
+                name: final(name) for row in self.rounds[-1:] for name in row if name.startswith("attack_success_rate_")
+            },
         }

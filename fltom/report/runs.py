@@ -1,13 +1,12 @@
 """Reading the folder of a run or of a sweep."""
 
-import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fltom.core.storage import check_version, read_csv
+from fltom.core.storage import check_version, read_csv, read_json
 from fltom.report import records
 from fltom.sweep import table
 
@@ -17,16 +16,30 @@ SEED = "seed_everything"
 
 @dataclass(frozen=True)
 class Run:
-    """`setting` names whatever else varies in its sweep. A cell that has not run has no folder."""
+    """A cell that has not run has no folder.
+
+    Attributes:
+        others: The values of whatever else varies in its sweep, by key.
+        screens: Its defense is known to be a filter.
+    """
 
     attack: str
     defense: str
-    setting: str = ""
+    others: dict[str, str] = field(default_factory=dict)
     seed: str = ""
     status: str = "done"
     error: str = ""
     folder: Path | None = None
     summary: dict[str, float] = field(default_factory=dict)
+    screens: bool = False
+
+    @property
+    def keys(self) -> dict[str, str]:
+        return {"attack": self.attack, "defense": self.defense} | self.others
+
+    @property
+    def setting(self) -> str:
+        return ", ".join(f"{key}={value}" for key, value in self.others.items() if value)
 
     @property
     def scenario(self) -> str:
@@ -68,7 +81,7 @@ def run_folder(folder: Path) -> Path:
 def read_run(folder: Path, attack: str, defense: str) -> Run:
     if not (folder / "summary.json").exists():
         return Run(attack, defense, status="unfinished", folder=folder)
-    summary = json.loads((folder / "summary.json").read_bytes())
+    summary = read_json(folder / "summary.json")
     check_version(folder / "summary.json", summary.get("format_version"), records.FORMAT_VERSION)
     return Run(attack, defense, folder=folder, summary=_metrics(summary))
 
@@ -84,7 +97,7 @@ def read_sweep(folder: Path, configured: Callable[[Path, str], str]) -> list[Run
     varying = [flag for flag in flags if len({row[flag] for row in rows}) > 1]
     others = [flag for flag in varying if flag.partition(".")[0] not in ("attack", "defense", SEED)]
 
-    def listed(row: dict[str, str], chosen: Sequence[str], prefix: str = "") -> str:
+    def listed(row: dict[str, str], chosen: Sequence[str], prefix: str) -> str:
         return ", ".join(f"{flag.removeprefix(prefix)}={row[flag]}" for flag in chosen if row[flag])
 
     @cache
@@ -103,7 +116,7 @@ def read_sweep(folder: Path, configured: Callable[[Path, str], str]) -> list[Run
         except ValueError as error:
             raise ValueError(f"{folder / 'results.csv'}, line {line}: {error}") from error
         check_version(folder / "results.csv", summary.get("format_version"), table.FORMAT_VERSION)
-        names = named(row, "attack"), named(row, "defense"), listed(row, others), row.get(SEED, "")
+        names = named(row, "attack"), named(row, "defense"), {flag: row[flag] for flag in others}, row.get(SEED, "")
         own = folder / row["run"] if row.get("run") else None
         runs.append(Run(*names, row["status"], row.get("error", ""), own, summary))
     return runs

@@ -2,56 +2,54 @@
 
 import html
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from fltom.core.storage import write_rows, write_whole
+from fltom.report import latex
 
-_LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # after a row's end, these two would be read as its arguments
-    "*": "{*}",
-    "±": r"$\pm$",
-}
+DASH = "\N{EN DASH}"
 
 
 @dataclass(frozen=True)
 class Table:
-    """`name` is that of its files."""
+    """`name` is that of its files. `bold` holds positions in `rows`."""
 
     name: str
     title: str
     header: list[str]
     rows: list[list[str]]
+    note: str = ""
+    bold: Collection[tuple[int, int]] = ()
 
-    def _escaped(self, escape: Callable[[str], str]) -> list[list[str]]:
-        return [[escape(" ".join(cell.split())) for cell in row] for row in (self.header, *self.rows)]
+    def _escaped(self, escape: Callable[[str], str], before: str, after: str) -> list[list[str]]:
+        rows = [[escape(" ".join(cell.split())) for cell in row] for row in (self.header, *self.rows)]
+        for row, column in self.bold:
+            rows[row + 1][column] = before + rows[row + 1][column] + after
+        return rows
 
     def html(self) -> str:
-        header, *rows = self._escaped(html.escape)
+        header, *rows = self._escaped(html.escape, "<b>", "</b>")
         lines = ["".join(f"<th>{cell}</th>" for cell in header)]
         lines += [f"<th>{first}</th>" + "".join(f"<td>{cell}</td>" for cell in rest) for first, *rest in rows]
         return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
 
     def markdown(self) -> str:
-        header, *rows = self._escaped(lambda cell: re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", cell))
+        header, *rows = self._escaped(lambda cell: re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", cell), "**", "**")
         return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
 
     def latex(self) -> str:
-        header, *rows = (
-            " & ".join(row) + r" \\" for row in self._escaped(lambda it: it.translate(str.maketrans(_LATEX)))
-        )
-        columns = "l" + "r" * (len(self.header) - 1)
-        return "\n".join([rf"\begin{{tabular}}{{{columns}}}", header, r"\hline", *rows, "\\end{tabular}\n"])
+        header, *rows = (" & ".join(row) + r" \\" for row in self._escaped(latex.escaped, r"{\bfseries\boldmath ", "}"))
+        rows = [f"{{}}{row}" if row.startswith("(") else row for row in (header, *rows)]  # booktabs' rules look ahead
+        start = rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}"
+        return "\n".join([start, r"\toprule", rows[0], r"\midrule", *rows[1:], r"\bottomrule", "\\end{tabular}\n"])
 
     def save(self, folder: Path) -> None:
         # Without the byte order mark, a spreadsheet misreads ±.
         write_rows(folder / f"{self.name}.csv", [self.header, *self.rows], encoding="utf-8-sig")
         write_whole(folder / f"{self.name}.md", self.markdown())
         write_whole(folder / f"{self.name}.tex", self.latex())
+        width = sum(2 + max(map(len, column)) for column in zip(self.header, *self.rows, strict=True))
+        caption = f"{self.title}. {self.note}"
+        write_whole(folder / f"{self.name}-float.tex", latex.table(self.name, caption, self.latex(), width))

@@ -1,6 +1,5 @@
 """The state of a sweep's cells on disk, and its table."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from fltom.core.storage import write_csv
+from fltom.core.storage import read_json, write_csv
 from fltom.sweep.grid import Cell, label
 
 FORMAT_VERSION = 1
@@ -40,7 +39,7 @@ class Job:
 
     def outcome(self, out: Path) -> dict[str, Any]:
         if summary := self.newest("summary.json"):
-            return json.loads(summary.read_bytes()) | {"run": summary.parent.relative_to(out).as_posix()}
+            return read_json(summary) | {"run": summary.parent.relative_to(out).as_posix()}
         return {"error": self.error_file.read_text("utf-8")} if self.error_file.exists() else {}
 
 

@@ -34,7 +34,10 @@ def test_a_runs_folder():
     assert tags["images"] == ["scores"]
     assert set(tags["scalars"]) >= {
         *("model/accuracy", "model/loss", "verdicts/benign", "verdicts/blend", "seconds/training", "seconds/defense"),
-        *(f"filter/{it}" for it in ("share_filtered", "attackers_caught", "honest_dropped", "attacker_share_after")),
+        *(
+            f"filter/{it}"
+            for it in ("share_filtered", "true_positive_rate", "false_positive_rate", "attacker_share_after")
+        ),
     }
     before = {path: path.read_bytes() for path in folder.rglob("*.*")}
     run("federate", ["--config", str(folder / "config.yaml")])

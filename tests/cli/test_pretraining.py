@@ -4,17 +4,20 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import federate, python, same_state, summary
+import yaml
+from helpers import code_blocks, federate, python, same_state, summary, table
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fltom.cli import fit, run
 from fltom.cli.collect import collect, record
+from fltom.cli.own_runs import recorded_run
 from fltom.cli.plan import plan_run
 from fltom.cli.plan_series import SERIES
-from fltom.datamodules.corpus import split_by_run
+from fltom.datamodules.corpus import split_by_run, whole_scenario
 from fltom.reasoner.corpus import load_corpus
 from fltom.reasoner.features import place
+from fltom.reasoner.network import attack_odds
 from fltom.reasoner.store import load_reasoner
 
 
@@ -121,3 +124,38 @@ def test_further_series_leave_the_held_out_runs_as_they_are(corpus):
     assert torch.equal(swapped.truth > 0, real.truth == 0) and trusted.any() and not swapped.truth[trusted].any()
     with pytest.raises(ValueError, match="one of contested"):
         collect(series={"other": 1})
+
+
+@pytest.mark.parametrize(
+    "flags", [["--data.corpus", "photos"], ["--data.corpus", "typo"], ["--model.weights=zero-shot"]]
+)
+def test_a_folder_that_is_no_corpus_is_refused(flags, capsys):
+    Path("photos").mkdir()
+    with pytest.raises(SystemExit):
+        run("fit", flags)
+    assert "there is no corpus in" in capsys.readouterr().err and [it.name for it in Path().iterdir()] == ["photos"]
+
+
+def test_the_manuals_commands_fine_tune_the_reasoner_on_own_runs(capsys):
+    (commands,) = (it for it in code_blocks("docs/commands.md", "sh") if "finetune.yaml" in it)
+    (grid,) = (yaml.safe_load(it) for it in code_blocks("docs/commands.md", "yaml") if "# own.yaml" in it)
+    grid["grid"] |= {"attack": ["none", "ls"], "seed_everything": [1, 2], "trainer.max_epochs": 2}
+    Path("own.yaml").write_text(yaml.safe_dump(grid | {"config": "quickstart.yaml"}))
+    for _, command, *args in map(str.split, commands.replace("patients.yaml", "quickstart.yaml").splitlines()):
+        run(command, args + {"federate": ["--trainer.max_epochs=1", "--attack=ls"]}.get(command, []))
+    runs = load_corpus(Path("own-corpus"))
+    assert sorted(int((it.scenarios[0].truth == 3).sum()) for it in runs) == [0, 0, 6, 6]
+    # The corpus holds what the filter read, so the shipped reasoner scores it as it scored the run.
+    folder = next(Path("runs/own").glob("runs/ls*/version_0"))
+    window = whole_scenario(own := recorded_run(folder), own.scenarios[0], 0)
+    scores = attack_odds(load_reasoner(None)[0](window.inputs, window.recent)).sigmoid()
+    logged = {(int(it["round"]) - 1, int(it["client"])): float(it["score"]) for it in table(folder / "verdicts.csv")}
+    entries = zip(own.scenarios[0].rounds.tolist(), own.scenarios[0].clients.tolist(), strict=True)
+    assert scores.tolist() == pytest.approx([logged[it] for it in entries], abs=0.02)
+    recipe = load_reasoner("runs/finetune/version_0/reasoner.safetensors")[1]
+    assert recipe["training"]["runs"] == 3 and recipe["settings"]["model"]["weights"] == "zero-shot"
+    capsys.readouterr()
+    collect(federations="runs/own", out="own-corpus")
+    assert "4 runs, 0 of them new" in capsys.readouterr().out
+    with pytest.raises(ValueError, match="no finished run"):
+        collect(federations="own-corpus")

@@ -1,20 +1,22 @@
 import base64
 import csv
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import federate
+from helpers import code_blocks, federate
 from lxml import html
 
 from fltom.cli import run
-from fltom.core.storage import write_csv
+from fltom.core.storage import read_csv, write_csv
 
 ODD = "=<script>alert(1)</script> | $x_1$ & 50%"
 
 
-def report(folder):
-    run("report", [str(folder)])
+def report(folder, *flags):
+    run("report", [str(folder), *flags])
     return html.fromstring((Path(folder) / "report.html").read_text("utf-8"))
 
 
@@ -61,7 +63,8 @@ def test_a_gap_without_its_oracle_is_marked():
     page = sweep(*done, ("ls", "oracle", 2, "pending"))
     assert [row[-1] for row in cells(page, "gap")[1:]] == ["-10.0 (1 of 2)", "no oracle"]
     assert "-10.0*" in base64.b64decode(page.xpath("//img/@src")[0].partition(",")[2]).decode()
-    assert not sweep(("ls", "oracle", 1, 0.5), ("ls", "median", 1, "pending")).xpath("//*[@id='heat-map']")
+    page = sweep(("ls", "oracle", 1, 0.5), ("ls", "median", 1, "pending"))
+    assert page.xpath("//*[@id='heat-map']/h2/text()") == ["Accuracy at a glance"]
 
 
 def test_a_later_report_removes_its_outdated_files_and_no_others():
@@ -69,7 +72,14 @@ def test_a_later_report_removes_its_outdated_files_and_no_others():
     Path("report/notes.md").write_text("mine")
     assert Path("report/missing.md").exists()
     sweep(("ls", "median", 1, 0.5))
-    assert {it.stem for it in Path("report").iterdir()} == {"accuracy", "notes"}
+    assert {it.stem for it in Path("report").iterdir()} == {
+        "accuracy",
+        "accuracy-float",
+        "all",
+        "by-run",
+        "by-round",
+        "notes",
+    }
 
 
 def test_a_sweep_is_read_with_its_configs_attack_and_its_first_finished_seed():
@@ -96,7 +106,7 @@ def test_a_run_gets_a_page_that_needs_no_other_file():
     page = report(folder.parent)
     assert cells(page, "accuracy")[0] == ["Attack", "fltom+nnm"] and cells(page, "accuracy")[1][0] == "rnp,ls"
     assert sum(int(count) for row in cells(page, "intentions-1")[1:] for count in row[1:]) == 7 * 2
-    assert {it.stem for it in folder.parent.glob("report/*.pdf")} == {"accuracy-by-round", "verdicts-1", "time"}
+    assert {it.stem for it in folder.parent.glob("report/*.pdf")} == {"accuracy-by-round", "roc", "verdicts-1", "time"}
     assert all(re.match("data:", link) for link in page.xpath("//@src | //@href"))
     assert f"The run is {folder.name}" in page.text_content()
     (folder / "summary.json").unlink()
@@ -118,3 +128,69 @@ def test_a_folder_that_is_no_result_is_refused(table, message, capsys):
     with pytest.raises(SystemExit) as stopped:
         report(".")
     assert message in str(stopped.value) + capsys.readouterr().err
+
+
+@pytest.fixture
+def grid():
+    """Two defenses and the oracle, under two attacks and two skews, with two seeds."""
+    accuracy = {"oracle": 0.9, "median": 0.6, "fltom": 0.8}
+    rows = [
+        {"attack": attack, "defense": defense, "data.alpha": alpha, "seed_everything": seed, "status": "done"}
+        | {"accuracy": it - seed / 100, "loss": it, "true_positive_rate": float(defense == "oracle")}
+        | {"format_version": 1}
+        for attack in ("ls", "lie(z=2)")
+        for defense, it in accuracy.items()
+        for alpha in (0.1, 0.5)
+        for seed in (1, 2)
+    ]
+    write_csv(Path("results.csv"), list(rows[0]), rows)
+
+
+def test_the_user_lays_out_the_table(grid):
+    names = ["--names", "fltom=FLToM", "lie(z=2)=LIE", "data.alpha=Skew", "--order", "fltom", "lie(z=2)"]
+    page = report(".", "--rows", "defense", "--columns", "attack", "--metric", "accuracy", "loss", *names)
+    assert cells(page, "accuracy")[:2] == [["Defense", "LIE", "ls"], ["FLToM, Skew=0.1", "78.5 ± 0.7", "78.5 ± 0.7"]]
+    assert page.xpath("//*[@id='accuracy']//b/text()") == ["78.5 ± 0.7"] * 4 and not page.xpath("//*[@id='gap']")
+    assert page.xpath("//*[@id='loss']//b/text()") == ["0.600 ± 0.000"] * 4
+    text = Path("report/accuracy-float.tex").read_text("utf-8")
+    assert r"\toprule" in text and r"\bfseries\boldmath 78.5" in text and "over 2 seeds" in text
+    first = read_csv(Path("report/by-run.csv"))[4]
+    assert (first["defense"], first["data.alpha"], float(first["gap"])) == ("median", "0.1", pytest.approx(-0.3))
+
+
+def test_a_rule_that_never_rejects_gets_a_dash_and_a_filter_that_misses_gets_zero(grid):
+    assert cells(report("."), "true-positive-rate")[1][1:] == ["100.0 ± 0.0", "\N{EN DASH}", "0.0 ± 0.0"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--rows alpha", "made of attack, defense, data.alpha"),
+        ("--rows attack --columns attack", "in both"),
+        ("--metric f1", "they have gap, accuracy, loss"),
+        ("--order medain", "no run has 'medain'"),
+        ("--names fltom", "OLD=NEW"),
+        ("--names fltom=median", "both be called 'median'"),
+        ("--width nan", "from 2 to 50 inches"),
+    ],
+)
+def test_a_layout_that_does_not_fit_is_refused(grid, flags, message, capsys):
+    with pytest.raises(SystemExit):
+        report(".", *flags.split())
+    assert message in capsys.readouterr().err and not Path("report").exists()
+
+
+def test_an_own_defenses_scores_give_a_curve_in_a_figure_of_one_column():
+    Path("scoring.py").write_text(code_blocks("docs/extending.md", "python")[1])
+    folder = federate("--attack", "rnp", "--defense", "scoring.DropLongest")
+    image = report(folder, "--width", "column").xpath("//*[@id='roc']/img/@src")[0]
+    image = base64.b64decode(image.partition(",")[2]).decode()
+    assert "AUC 1.000" in image and 'width="237.6pt"' in image
+    assert [row["round"] for row in read_csv(folder / "report/by-round.csv")] == ["1", "2"]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex here")
+def test_every_part_compiles_in_two_columns():
+    sweep(("(a)", "oracle", 1, 0.5), ("(a)", ODD, 1, 0.4), ("[b]", ODD, 1, 0.4))
+    result = subprocess.run(["pdflatex", "-halt-on-error", "report/all.tex"], capture_output=True, text=True)
+    assert result.returncode == 0 and "Overfull" not in result.stdout, result.stdout

@@ -11,11 +11,11 @@ from torch.nn.utils import parametrizations, prune
 from torchvision.models import mobilenet_v2
 
 from fltom import Belief, FLToMFilter, extract_belief
+from fltom.attacks.adaptive import first_convolution
 from fltom.core.intention import ADMITTED
 from fltom.core.layout import Layout
 from fltom.core.replica import copy_of
 from fltom.filter.small_cohorts import PATIENCE
-from fltom.filter.triggers import first_convolution
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*every client was rejected", "ignore:.*weight_norm")
 
@@ -305,7 +305,7 @@ def test_a_wrappers_prefix_shows_in_the_reason(world, uploads, guard, prefix):
 
 def test_no_depthwise_kernel_is_taken_for_the_layer_that_reads_pixels():
     model = mobilenet_v2(num_classes=3, width_mult=0.25)
-    assert first_convolution(model, Layout(model)) == (slice(0, 216), (8, 3, 3, 3))
+    assert first_convolution(model, Layout(model)) == slice(0, 216)
     trained = [name for name in model.state_dict() if not name.startswith("features.0.")]
     assert first_convolution(model, Layout(model, trained)) is None
     assert first_convolution(model.features[1:], Layout(model.features[1:])) is None

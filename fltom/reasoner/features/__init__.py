@@ -12,6 +12,7 @@ from fltom.reasoner.features.observation import Observation
 from fltom.reasoner.features.outputs import output_features
 from fltom.reasoner.features.running import Means
 from fltom.reasoner.features.trail import admission_features, trail_features
+from fltom.reasoner.features.triggers import trigger_features
 from fltom.reasoner.features.updates import distance_features, weight_features
 
 GROUPS = {  # and how many features each has, in their order
@@ -26,6 +27,7 @@ GROUPS = {  # and how many features each has, in their order
     "sizes": 2,
     "trusted": 11,
     "labels": 10,
+    "triggers": 80,
 }
 FEATURES = sum(GROUPS.values())
 FIRST_FEATURES = GROUPS["weights"] + GROUPS["labelling"]  # all that format version 1 has
@@ -60,6 +62,7 @@ def features_of(seen: Observation, means: Means) -> Tensor:
         list(seen.sizes.log().T / 2 - torch.tensor([[2.5], [1.0]])),
         anchor_features(patterns, seen, means),
         label_features(seen, means),
+        trigger_features(seen, means),
     ]
     unknown = torch.full((len(seen.changes),), torch.nan)
     columns = (it for group, size in zip(groups, GROUPS.values(), strict=True) for it in group or [unknown] * size)

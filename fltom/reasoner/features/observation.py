@@ -1,5 +1,6 @@
 """What the features are computed from, and the few operations that they share."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ class Observation(NamedTuple):
         has_probabilities: See `Probe`.
         sizes: `(clients, 2)`: the numbers of samples and of steps that each claims, or NaN.
         trusted: Marks the clients who are known to be honest.
+        layers: `(clients, units, inputs)` for up to three layers: a sketch of its update. None if triggers are ignored.
     """
 
     lengths: Tensor
@@ -49,6 +51,7 @@ class Observation(NamedTuple):
     sizes: Tensor
     trusted: Tensor
     labelled: Labelled | None
+    layers: Sequence[Tensor] = ()
 
 
 @lru_cache(8)

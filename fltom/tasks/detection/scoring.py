@@ -1,8 +1,11 @@
 """From a detector's candidates to detections, and from those to COCO's mAP."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 from torchmetrics.detection import MeanAveragePrecision
 from torchvision.ops import batched_nms
 
@@ -36,9 +39,20 @@ def truth(targets: Tensor, classes: int) -> Detections:
     }
 
 
+class _UnevenRanks(MeanAveragePrecision):
+    """Ranks may hold different numbers of images. torchmetrics gathers image by image, and would fall out of step."""
+
+    def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
+        parts: list[Any] = [None] * torch.distributed.get_world_size(process_group)
+        own = tree_map_only(Tensor, Tensor.cpu, self.metric_state)
+        torch.distributed.all_gather_object(parts, own, process_group)
+        for name in own:
+            setattr(self, name, [it for part in parts for it in part[name]])
+
+
 def mean_average_precision(*, across_ranks: bool) -> MeanAveragePrecision:
     # COCO's own thresholds: torchmetrics makes them in float32, which moves some across a recall such as 7/10.
     overlaps, recalls = np.linspace(0.5, 0.95, 10).tolist(), np.linspace(0, 1, 101).tolist()
-    return MeanAveragePrecision(
+    return _UnevenRanks(
         iou_thresholds=overlaps, rec_thresholds=recalls, backend="faster_coco_eval", sync_on_compute=across_ranks
     )

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 from drawn import NAMES, put, scenes, voc_xml, write
-from helpers import exported, federate, same_state, simulate, summary, table
+from helpers import exported, federate, python, same_state, simulate, summary, table
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fltom.cli import run
@@ -80,3 +80,26 @@ def test_collect_records_a_detector():
     (recorded,) = load_corpus(Path("corpus"))
     assert recorded.recipe["source"] == "boxes" and len(recorded.scenarios) == 7
     assert recorded.beliefs.shape[1:] == (256, 4) and torch.isfinite(recorded.beliefs).all()
+
+
+def test_two_ranks_with_five_test_tiles_give_the_map_of_one():
+    Path("ranks.py").write_text("""
+import sys, torch
+from fltom.tasks.detection.scoring import mean_average_precision
+
+def score(rows, across_ranks):
+    metric, labels = mean_average_precision(across_ranks=across_ranks), torch.zeros(1, dtype=torch.long)
+    for row in rows:
+        box = torch.tensor([[0.0, 0, 10, 10]])
+        found = {"boxes": box + 2 * row, "scores": torch.tensor([0.2 + row / 10]), "labels": labels}
+        metric.update([found], [{"boxes": box, "labels": labels}])
+    return float(metric.compute()["map"])
+
+def rank(number, expected):
+    torch.distributed.init_process_group("gloo", sys.argv[1], rank=number, world_size=2)
+    assert score(range(5)[number::2], True) == score(range(5 * number), True) == expected > 0
+
+torch.multiprocessing.start_processes(rank, (score(range(5), False),), 2, start_method="fork")
+""")
+    result = python("ranks.py", Path("store").absolute().as_uri())
+    assert result.returncode == 0, result.stderr

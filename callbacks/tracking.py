@@ -1,0 +1,51 @@
+"""Gives each experiment tracker a run's settings, and its final metrics."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from lightning import Callback, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+
+
+def flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """By the names of the flags, so that runs can be sorted by any.
+
+    >>> flat({"attack": {"class_path": "a.B", "init_args": {"z": 2}}, "quirks": [{"bits": 8, "lr": None}]})
+    {'attack': 'a.B', 'attack.z': 2, 'quirks.0.bits': 8}
+    """
+    found = {}
+    for key, value in settings.items():
+        name = prefix if key in ("class_path", "init_args") else f"{prefix}.{key}".lstrip(".")
+        if isinstance(value, list) and any(isinstance(it, dict) for it in value):
+            value = {str(at): it for at, it in enumerate(value)}
+        if isinstance(value, dict):
+            found |= flat(value, name)
+        elif value not in (None, []):
+            found[name] = value
+    return found
+
+
+class Tracking(Callback):
+    """The final metrics are named `final/NAME`, so that none shares a name with a curve."""
+
+    def __init__(self, settings: dict[str, Any], summary: Callable[[], Mapping[str, Any]]) -> None:
+        self._settings, self._summary = settings, summary
+
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        # Lightning would log empty ones first, and TensorBoard shows only the first that it gets.
+        pl_module._log_hyperparams = trainer.datamodule._log_hyperparams = False  # type: ignore[attr-defined]
+
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        for logger in trainer.loggers:
+            if not isinstance(logger, TensorBoardLogger):
+                logger.log_hyperparams(self._settings)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
+        found = self._summary().items()
+        final = {f"final/{name}": it for name, it in found if it is not None and name != "format_version"}
+        for logger in trainer.loggers:
+            if isinstance(logger, TensorBoardLogger):  # its table of runs takes both at once
+                logger.log_hyperparams(self._settings, final, trainer.current_epoch)
+            else:
+                logger.log_metrics(final, trainer.current_epoch)
+            logger.save()

@@ -1,0 +1,58 @@
+"""The arguments of the commands that need no LightningCLI. This module loads no torch, so help comes at once."""
+
+import argparse
+from pathlib import Path
+
+WIDTHS = {"column": 3.3, "page": 6.9}  # inches, in a paper with two columns
+
+
+def _width(text: str) -> float:
+    try:
+        if 2 <= (inches := WIDTHS.get(text) or float(text)) <= 50:
+            return inches
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"it must be {', '.join(WIDTHS)}, or from 2 to 50 inches, not {text}")
+
+
+def report() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="fltom report", description="Write DIR/report.html, and its parts as files.")
+    about = "a sweep's or a run's (its last version_N); or an audit log, whose report is written beside it"
+    parser.add_argument("folder", type=Path, metavar="DIR", help=about)
+    for flag, metavar, about in (
+        ("--rows", "KEY", "the grid's keys that go down a table; by default attack, and all that are in no column"),
+        ("--columns", "KEY", "those that go across; by default defense"),
+        ("--metric", "NAME", "columns of results.csv, or gap, for the points from oracle; by default the usual ones"),
+        ("--names", "OLD=NEW", "what to call an attack, a defense, a key, or a key's value, as in 'fltom=FLToM'"),
+        ("--order", "NAME", "these rows and columns come first, in this order"),
+    ):
+        parser.add_argument(flag, nargs="+", action="extend", default=[], metavar=metavar, help=about)
+    about = "of the figures: column, page (the default), or a number of inches"
+    parser.add_argument("--width", type=_width, default=WIDTHS["page"], help=about)
+    return parser
+
+
+def explain() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="fltom explain", description="Say and draw why a client got its verdict.")
+    parser.add_argument("folder", type=Path, metavar="RUN", help="a run's folder (its last version_N), or an audit log")
+    parser.add_argument("--client", required=True, help="its number, as in verdicts.csv; or its name in your own data")
+    parser.add_argument("--round", type=int, required=True, help="counted from 1")
+    parser.add_argument("--out", type=Path, help="a PNG, PDF or SVG file; for a run, by default a PNG in its folder")
+    parser.add_argument("--data.root", dest="root", help="where the run's data is, if it has moved")
+    parser.add_argument("--reasoner", help="where the run's reasoner is, if it has moved")
+    return parser
+
+
+def sweep() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="fltom sweep", description="Run a grid of federated runs; write one table.")
+    parser.add_argument("file", help="YAML with `config:`, `grid:` and, optionally, `exclude:`")
+    parser.add_argument("--out", type=Path, default=Path("runs/sweep"), help="the folder of the runs and results.csv")
+    parser.add_argument("--dry-run", action="store_true", help="list the cells, and run nothing")
+    parser.add_argument("--shard", default="0/1", metavar="I/N", help="run every N-th cell only, for a job array")
+    parallel = parser.add_mutually_exclusive_group()
+    parallel.add_argument("--workers", type=int, help="cells at a time; by default one for each core")
+    parallel.add_argument("--devices", help="GPUs, such as 0-7: one cell at a time on each")
+    return parser
+
+
+PARSERS = {"report": report, "explain": explain, "sweep": sweep}

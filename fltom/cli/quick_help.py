@@ -1,0 +1,54 @@
+"""`fltom federate --help`, and a mistyped flag, without importing Lightning, which takes many seconds.
+
+They go by `options.json`, which `make options` writes from the real parser. A test holds the two together.
+"""
+
+import ast
+import difflib
+import json
+import re
+import shutil
+import textwrap
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+
+HELP_ALL = "--help-all"
+_OTHERS = ("help", "help-all", "print_config", "print_shtab", "print_completion", "trainer")
+
+
+def _options() -> dict[str, list[str]]:
+    """Each flag's default and help."""
+    return json.loads(files("fltom.cli").joinpath("options.json").read_bytes())
+
+
+def _trainer_flags() -> list[str]:
+    spec = find_spec("lightning")
+    assert spec and spec.origin
+    source = ast.parse((Path(spec.origin).parent / "pytorch/trainer/trainer.py").read_bytes())
+    made = next(it for it in ast.walk(source) if isinstance(it, ast.FunctionDef) and it.name == "__init__")
+    return [f"trainer.{it.arg}" for it in made.args.kwonlyargs]
+
+
+def _help() -> str:
+    lines = ["usage: fltom federate [options]", "", "Run federated learning under an attack and a defense.", ""]
+    indents = dict.fromkeys(("initial_indent", "subsequent_indent"), 6 * " ")
+    for flag, (default, text) in _options().items():
+        lines.append(f"  --{flag}" + (default and f" (default: {default})"))
+        lines += textwrap.wrap(text, shutil.get_terminal_size().columns - 2, **indents)  # type: ignore[arg-type]
+    more = "One epoch is one round, so --trainer.max_epochs counts rounds. --print_config prints every setting, and"
+    return "\n".join([*lines, "", more, f"{HELP_ALL} also lists the options of Lightning's Trainer."])
+
+
+def answer_early(args: list[str]) -> None:
+    """Print the help and exit, or raise for a flag that cannot exist. All else is for the real parser."""
+    if {"-h", "--help"} & set(args):
+        print(_help())
+        raise SystemExit(0)
+    known = [*_options(), *_trainer_flags()]
+    for flag in (re.split("[=:+]", it[2:])[0] for it in args if it.startswith("--")):
+        if flag not in _OTHERS and not any(
+            f"{flag}.".startswith(f"{it}.") or it.startswith(f"{flag}.") for it in known
+        ):
+            close = difflib.get_close_matches(flag, known, n=1) or [it for it in known if it.endswith(f".{flag}")]
+            raise ValueError(f"there is no option --{flag}" + (f" (did you mean --{close[0]}?)" if close else ""))

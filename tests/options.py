@@ -1,0 +1,29 @@
+"""`make options` runs this, to write what `fltom federate --help` prints."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import yaml
+
+from fltom.cli.federate import KINDS, Federate
+from fltom.core.storage import write_json
+
+FILE = Path(__file__).parent.parent / "fltom/cli/options.json"
+
+
+def own_options():
+    """What `options.json` holds: the default and the help of each flag that is not the Trainer's."""
+    with TemporaryDirectory() as folder:
+        parser, found = Federate([f"--trainer.default_root_dir={folder}"]).parser, {}
+    for action in parser._actions:
+        flag = action.dest if f"--{action.dest}" in action.option_strings else ""
+        is_group = any(it.dest.startswith(f"{flag}.") and not it.dest.endswith(".help") for it in parser._actions)
+        if flag and not (is_group or flag.startswith(("trainer", "print_")) or flag.endswith("help")):
+            default = {"attack": "none", "defense": "fltom"}.get(flag, action.default)
+            found[flag] = ["" if default in (None, []) else yaml.safe_dump([default]).strip()[2:], action.help or ""]
+    first = ["config", *KINDS, "malicious"]
+    return {flag: found[flag] for flag in [*first, *sorted(found, key=lambda it: "." in it)]}
+
+
+if __name__ == "__main__":
+    write_json(FILE, own_options())
