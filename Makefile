@@ -7,7 +7,7 @@ PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field backdoor-checks real-table karimireddy-table flamby-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
+.PHONY: install demo test test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field backdoors tables backdoor-checks real-table karimireddy-table flamby-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
 
 install: $(INSTALLED)
 
@@ -119,8 +119,15 @@ data/backdoors/words.npz: | install
 backdoor-checks: data/backdoors/words.npz data/field/fortunes.npz | install
 	$(BIN)/fltom sweep benchmarks/backdoors/checks.yaml --out runs/$@
 	$(BIN)/python benchmarks/tables.py backdoors runs/$@/results.csv
-	$(BIN)/fltom sweep benchmarks/backdoors/fltom.yaml --out runs/backdoors-fltom
-	$(BIN)/python benchmarks/tables.py backdoors runs/backdoors-fltom/results.csv
+
+backdoors: data/backdoors/words.npz | install
+	for name in reference batchnorm remedies; do $(BIN)/fltom sweep benchmarks/$@/$$name.yaml --out runs/$@/$$name || exit; done
+	for name in reference batchnorm; do PYTHONPATH=benchmarks $(BIN)/python benchmarks/$@/table.py $$name runs/$@/$$name/results.csv; done
+	$(BIN)/python benchmarks/tables.py $@ runs/$@/remedies/results.csv
+
+# The tables in benchmarks/results, from the runs that are committed there.
+tables: install
+	$(BIN)/python benchmarks/write_tables.py
 
 real-table: data/collages.npz | install
 	$(BIN)/fltom sweep benchmarks/$@.yaml --out runs/$@

@@ -195,7 +195,7 @@ def backdoors_table(rows: list[Row]) -> None:
         attack, defended = re.sub(r"images=[^,]*, ", "", row["attack"]), row["defense"] != "fedavg"
         rates = cells(row, "true_positive_rate", "false_positive_rate") if defended else ["", ""]
         scores = cells(row, "accuracy", "attack_success_rate")
-        line(Path(row["config"]).stem, f"`{attack}`", f"`{row['defense']}`", *scores, *rates)
+        line(Path(row.get("config", "cifar10-small")).stem, f"`{attack}`", f"`{row['defense']}`", *scores, *rates)
 
 
 def most_dropped(rows: list[Row], folder: Path) -> None:

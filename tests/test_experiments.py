@@ -72,3 +72,7 @@ def test_the_benchmarks_sweeps_name_real_files(name, monkeypatch):
     sweep = read_yaml(REPOSITORY / "benchmarks" / name)
     for config in {cell.get("config") or sweep["config"] for cell in cells(sweep)}:
         assert "data" in read_yaml(find_config(config))
+
+
+def test_the_committed_tables_are_those_of_the_committed_runs(benchmark_module):
+    assert benchmark_module("write_tables").outdated() == [], "run `make tables`"

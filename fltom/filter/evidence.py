@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fltom.belief.responses import RoundProbes
 from fltom.core.intention import Evidence, Verdict
-from fltom.filter.reading import Cohort, Reading
+from fltom.filter.reading import CohortInputs, Reading
 from fltom.filter.wording import worded
 from fltom.reasoner.features import FEATURES, place, triggers
 from fltom.reasoner.features.labelling import pair_suspicions
@@ -55,7 +55,7 @@ FEATURES_OF = {
 }
 
 
-def without(cohort: Cohort, kind: str, rows: Tensor, standard: Tensor) -> Cohort:
+def without(cohort: CohortInputs, kind: str, rows: Tensor, standard: Tensor) -> CohortInputs:
     """The round as it would be if the marked `rows` had this kind of evidence as the clients marked `standard` do."""
     verified, claims, _, features, _ = cohort
     features = torch.where(rows[:, None] & FEATURES_OF[kind], features[standard].nanmedian(0).values, features)
@@ -105,7 +105,7 @@ def _weights(reasoner: Reasoner, reading: Reading, kinds: list[str], flagged: Te
     whole = reading.cohort
     bare = reduce(lambda cohort, kind: without(cohort, kind, flagged, standard), kinds, whole)
 
-    def alone(kind: str) -> Cohort:
+    def alone(kind: str) -> CohortInputs:
         verified = whole.verified if kind == "length" else bare.verified
         features = whole.features.where(FEATURES_OF[kind], bare.features)
         return bare._replace(verified=verified, claims=whole.claims if kind == "claim" else verified, features=features)

@@ -14,7 +14,7 @@ from fltom.belief.definition import PROBES, is_forged
 from fltom.core.intention import Verdict
 from fltom.filter import evidence
 from fltom.filter.audit import entries
-from fltom.filter.reading import Cohort
+from fltom.filter.reading import CohortInputs
 from fltom.filter.record import RoundRecord
 from fltom.reasoner.inputs import ReasonerInputs, reasoner_inputs
 from fltom.reasoner.memory import with_pasts
@@ -120,7 +120,7 @@ class Counterfactual:
 
     def odds_without(self, kinds: Collection[str], standard: Tensor) -> float:
         """The log odds if the client had these kinds of evidence as those of the cohort have who are marked."""
-        cohort = Cohort(self.verified, self.claims, self.recorded.global_belief, self.features, self.pasts)
+        cohort = CohortInputs(self.verified, self.claims, self.recorded.global_belief, self.features, self.pasts)
         for kind in kinds:
             cohort = evidence.without(cohort, kind, self.cohort == self.row, standard)
         return float(attack_odds(cohort.read(self.reasoner)[1])[self.place])

@@ -21,7 +21,7 @@ from fltom.reasoner.network import Reasoner
 MOST_TOGETHER = 128  # clients. The features compare every two, and the reasoner was trained on up to 100
 
 
-class Cohort(NamedTuple):
+class CohortInputs(NamedTuple):
     """All that the reasoner reads of the clients whom it compares, a row for each."""
 
     verified: Tensor
@@ -30,7 +30,7 @@ class Cohort(NamedTuple):
     features: Tensor
     pasts: Sequence[Tensor]
 
-    def read(self, reasoner: Reasoner, variants: Sequence["Cohort"] = ()) -> tuple[Tensor, Tensor]:
+    def read(self, reasoner: Reasoner, variants: Sequence["CohortInputs"] = ()) -> tuple[Tensor, Tensor]:
         """Each client's state and logits; or those in each of these variants of the round, one after another."""
         variants = variants or [self]
         inputs = reasoner_inputs(*map(torch.stack, zip(*(it[:-1] for it in variants), strict=True)))
@@ -44,7 +44,7 @@ class Reading(NamedTuple):
     rows: list[int]
     seen: Observation
     means: Means
-    cohort: Cohort
+    cohort: CohortInputs
     states: Tensor
     logits: Tensor
 
@@ -65,7 +65,9 @@ def read(
     reasoner: Reasoner, found: Features, rows: list[int], trusted: Container[str], means: Means, pasts: list[Tensor]
 ) -> Reading:
     seen, claims = found.observation(rows, trusted), found.claims[rows].clamp(-1e3 * LIMIT, 1e3 * LIMIT)
-    cohort = Cohort(found.verified[rows], claims, found.probes.global_belief.cpu(), features_of(seen, means), pasts)
+    cohort = CohortInputs(
+        found.verified[rows], claims, found.probes.global_belief.cpu(), features_of(seen, means), pasts
+    )
     return Reading(rows, seen, means, cohort, *cohort.read(reasoner))
 
 

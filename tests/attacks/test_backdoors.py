@@ -1,13 +1,14 @@
 import math
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pytest
 import torch
-from helpers import cohort_of, federate, summary, table
+from helpers import cohort_of, federate, simulate, summary, table
 from torch.nn import functional as F
 
-from fltom.attacks import Attacker
+from fltom.attacks import Attacker, drawn
 from fltom.attacks.adversary import misfit
 from fltom.cli.names import ATTACK
 from fltom.core.replica import Replica
@@ -145,3 +146,17 @@ def test_a_backdoor_lasts_while_it_keeps_half_of_its_success():
     rounds = table(folder / "rounds.csv")
     assert [it["attackers"] != "0" for it in rounds] == [True] + [False] * 6
     assert summary(folder)["attack_success_rate_at_stop"] == float(rounds[0]["attack_success_rate"])
+
+
+def test_each_of_several_backdoors_has_its_own_success_rate():
+    found = simulate("badnets,blended", "oracle", rounds=1).summary
+    alone = [simulate(it, "oracle", rounds=1).summary["attack_success_rate"] for it in ("badnets", "blended")]
+    assert [found[f"attack_success_rate_{it}"] for it in (1, 2)] == alone
+    assert found["attack_success_rate"] == pytest.approx(sum(alone) / 2)
+
+
+@pytest.mark.parametrize("kind", [*get_args(drawn.ImageTrigger), *get_args(drawn.TableTrigger)])
+def test_a_drawn_trigger_is_the_same_change_for_a_seed_and_keeps_to_its_area(kind):
+    inputs = torch.rand(4, 3, 12, 12) if kind in get_args(drawn.ImageTrigger) else torch.randn(4, 20)
+    first, again = (drawn.stamped(inputs, kind=kind, strength=1, area=0.3, seed=1) for _ in range(2))
+    assert torch.equal(first, again) and 0 < (first != inputs).float().mean() < 0.6

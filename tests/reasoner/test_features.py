@@ -6,6 +6,7 @@ import torch
 from fltom.reasoner.features import FEATURES, GROUPS, features_of, place
 from fltom.reasoner.features.observation import Labelled, Observation
 from fltom.reasoner.features.running import MOST_ABSENT, RunningMeans
+from fltom.reasoner.features.triggers import EXCESS, SHARING, strongest
 
 NAMES = list("abcdefghijkl")
 CLASSES = torch.arange(256) % 4
@@ -116,7 +117,10 @@ def test_only_what_is_not_known_is_nan(count):
     running.admit(1, {name: name != "a" for name in names})
     second = follow(running, 2, observed(torch.randn(count, 9), sizes=torch.ones(count, 2)), names)
     unknown = [[group for group in GROUPS if it[:, place(group)].isnan().any()] for it in (first, second)]
-    assert unknown == [["trail", "admission", "sizes", "trusted", "labels"], ["trusted", "labels"]]
+    assert unknown == [
+        ["trail", "admission", "sizes", "trusted", "labels", "triggers"],
+        ["trusted", "labels", "triggers"],
+    ]
     assert second.shape == (count, FEATURES) and second[:, place("admission").start].tolist() == [2] + [0] * (count - 1)
 
 
@@ -129,3 +133,18 @@ def test_a_client_that_is_away_keeps_its_means_until_many_others_have_come():
         return means.counts.tolist(), means.absences.tolist()
 
     assert counts(5) == ([2, 2], [2, 0]) and counts(MOST_ABSENT) == ([1, 2], [0, 0])
+
+
+def layer_features(extra):
+    """Of twelve clients whose inputs lie mostly in ten of 48 directions, with these added."""
+    inputs = torch.randn(12, 16, 48) * torch.tensor([1.0] * 10 + [0.02] * 38) + extra
+    seen = observed(torch.randn(12, 9), layers=[inputs / inputs.norm(dim=(1, 2), keepdim=True)])
+    return follow(RunningMeans(), 1, seen)[:, place("triggers")]
+
+
+def test_a_faint_pattern_that_the_others_lack_has_excess_energy_and_colluders_share_it():
+    pattern = 0.03 * torch.randn(12, 16, 1) * torch.randn(48)
+    alone, together = (layer_features(pattern * (torch.arange(12) < it)[:, None, None]) for it in (1, 3))
+    excess, sharing = strongest(alone, EXCESS), strongest(together, SHARING)
+    assert excess[0] > excess[1:].max() + 1 and sharing[:3].min() > 2 * sharing[3:].max()
+    assert strongest(alone, SHARING)[0] < sharing[:3].min() / 2

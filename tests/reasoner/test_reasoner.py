@@ -6,6 +6,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+from fltom.attacks import ATTACKS, Backdoor
 from fltom.cli.names import name_and_options
 from fltom.cli.plan import plan_run
 from fltom.reasoner.corpus import RecordedRun, Scenario, run_files
@@ -17,6 +18,7 @@ from fltom.reasoner.store import SHIPPED, load_reasoner, reasoner_path
 from fltom.reasoner.windows import Windows, window_of
 
 NEVER_TRAINED_ON = {"lie", "lie-search", "ms", "min-max", "badnets", "blended", "dba", "hidden-backdoor"}
+NEVER_TRAINED_ON |= {name for name, it in ATTACKS.items() if issubclass(it, Backdoor)}
 
 
 def inputs(rounds=13, clients=9):

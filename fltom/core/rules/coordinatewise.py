@@ -9,10 +9,10 @@ from torch import Tensor
 
 from fltom.core.rules.geometry import check, combine, finite_rows, mean, over_columns, without_broken
 
-NETWORK_ROWS, NETWORK_COLUMNS = 40, 2**15  # few rows, if they are long, are sorted fastest by a network
+# Few rows, if they are long, are sorted fastest by a network. Rows a power of two apart would share cache lines.
+NETWORK_ROWS, NETWORK_COLUMNS = 40, 2**15 - 80
 
 
-@cache
 def _comparisons(count: int) -> list[tuple[int, int]]:
     """Batcher's odd-even merge sort."""
     spans = [2**power for power in range(count.bit_length()) if 2**power < count]
@@ -24,6 +24,17 @@ def _comparisons(count: int) -> list[tuple[int, int]]:
         for low in range(start, min(start + gap, count - gap))
         if low // (2 * span) == (low + gap) // (2 * span)
     ]
+
+
+@cache
+def _selection(count: int, f: int) -> list[tuple[int, int, bool, bool]]:
+    """Those of the comparisons that part the kept rows from the others, and which of their two results are needed."""
+    fates, found = ["kept" if f <= row < count - f else "dropped" for row in range(count)], []
+    for low, high in reversed(_comparisons(count)):
+        if not fates[low] == fates[high] != "compared":
+            found.append((low, high, fates[low] != "dropped", fates[high] != "dropped"))
+            fates[low] = fates[high] = "compared"
+    return found[::-1]
 
 
 def _over_chunks(updates: Tensor, work: Callable[[Tensor], Tensor], width: int | None = None) -> Tensor:
@@ -55,9 +66,11 @@ def _trimmed(updates: Tensor, f: int) -> Tensor:
 
     def by_network(chunk: Tensor) -> Tensor:
         rows, spare = list(chunk.numpy().copy()), np.empty_like(chunk[0].numpy())
-        for low, high in _comparisons(count):
-            np.fmin(rows[low], rows[high], out=spare)
-            np.maximum(rows[low], rows[high], out=rows[high])
+        for low, high, lower, higher in _selection(count, f):
+            if lower:
+                np.fmin(rows[low], rows[high], out=spare)
+            if higher:
+                np.maximum(rows[low], rows[high], out=rows[high])
             rows[low], spare = spare, rows[low]
         total = torch.zeros_like(chunk[0])
         for row in rows[f : f + kept]:

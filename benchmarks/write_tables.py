@@ -1,0 +1,44 @@
+"""Writes each table of `results/` anew from the committed runs beside it."""
+
+import io
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import tables
+from backdoors.table import batchnorm_table, reference_table
+from field.table import print_table
+
+from fltom.core.storage import read_csv
+
+RESULTS = Path(__file__).parent / "results"
+PRINTERS: dict[str, Callable] = {
+    "main-table": tables.main_table,
+    "hidden-table": tables.hidden_table,
+    "field": print_table,
+    "backdoors": reference_table,
+    "backdoors-batchnorm": batchnorm_table,
+    "backdoor-checks": tables.backdoors_table,
+    "backdoor-remedies": tables.backdoors_table,
+    "checks": tables.checks_tables,
+    "detection-table": tables.detection_table,
+    "models-table": tables.models_table,
+    "tasks-table": tables.tasks_table,
+    "worst-table": tables.worst_table,
+    "reproduce/non-iid/results": tables.grid_table,
+}
+
+
+def text_of(name: str) -> str:
+    with redirect_stdout(io.StringIO()) as text:
+        PRINTERS[name]([it for it in read_csv(RESULTS / f"{name}.csv") if it.get("status", "done") == "done"])
+    return text.getvalue()
+
+
+def outdated() -> list[str]:
+    return [name for name in PRINTERS if (RESULTS / f"{name}.md").read_text("utf-8") != text_of(name)]
+
+
+if __name__ == "__main__":
+    for name in PRINTERS:
+        (RESULTS / f"{name}.md").write_text(text_of(name), "utf-8")
