@@ -56,21 +56,33 @@ endef
 
 EARLY := --model.width 64 --model.lr 0.004
 
+FIRST := $(COLLECT) --runs 1300 --triggers false
+SERIES := contested: 260, targeted: 180
+
 $(WEIGHTS)/pass-1.safetensors: | install
-	$(COLLECT) --runs 550 --series '{contested: 120}' --detection.runs 0 --reasoner null
+	$(FIRST) --runs 550 --series '{contested: 120}' --detection.runs 0 --reasoner null
 	$(call pretrain,8,$(EARLY))
 
 $(WEIGHTS)/pass-2.safetensors: $(WEIGHTS)/pass-1.safetensors
-	$(COLLECT) --series '{contested: 260, targeted: 180}' --detection.runs 0 --reasoner $<
+	$(FIRST) --series '{$(SERIES)}' --detection.runs 0 --reasoner $<
 	$(call pretrain,12,$(EARLY))
 
 $(WEIGHTS)/pass-3.safetensors: $(WEIGHTS)/pass-2.safetensors
-	$(COLLECT) --series '{contested: 260, targeted: 180, anchored: 200, diverse: 320}' --reasoner $<
+	$(FIRST) --series '{$(SERIES), anchored: 200, diverse: 320}' --reasoner $<
 	$(call pretrain,20,)
 
-$(WEIGHTS)/zero-shot.safetensors: $(WEIGHTS)/pass-3.safetensors
-	$(COLLECT) --reasoner $<
+$(WEIGHTS)/pass-4.safetensors: $(WEIGHTS)/pass-3.safetensors
+	$(FIRST) --series '{skewed: 200, outnumbered: 120}' --reasoner $<
 	$(call pretrain,5,--model.weights $< --model.lr 0.0015 --model.attacker_weight 1.6)
+
+$(WEIGHTS)/pass-5.safetensors: $(WEIGHTS)/pass-4.safetensors
+	$(COLLECT) --runs 1640 --reasoner $< --series '{contested: 300, targeted: 240, anchored: 230, diverse: 380, skewed: 320, outnumbered: 150}'
+	$(COLLECT) --runs 1640 --reasoner $< --series '{backdoored: 360, adaptive: 100, outputs: 90}'
+	$(call pretrain,7,--model.weights $< --model.lr 0.002 --model.attacker_weight 1.5)
+
+$(WEIGHTS)/zero-shot.safetensors: $(WEIGHTS)/pass-5.safetensors
+	$(COLLECT) --reasoner $<
+	$(call pretrain,7,--model.weights $< --model.lr 0.002 --model.attacker_weight 1.6)
 
 $(WEIGHTS)/zero-shot-binary.safetensors: $(WEIGHTS)/zero-shot.safetensors
 	$(call pretrain,1,--model.classes 2 --model.weights $< --model.lr 0.001 --model.attacker_weight 1.6)

@@ -22,8 +22,6 @@ PRINTERS: dict[str, Callable] = {
     "backdoor-remedies": tables.backdoors_table,
     "checks": tables.checks_tables,
     "detection-table": tables.detection_table,
-    "models-table": tables.models_table,
-    "tasks-table": tables.tasks_table,
     "worst-table": tables.worst_table,
     "reproduce/non-iid/results": tables.grid_table,
 }

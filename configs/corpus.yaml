@@ -1,8 +1,18 @@
-# `fltom collect`: the corpus of the shipped weights, which `make weights` fills in four passes. It needs Fashion-MNIST
+# `fltom collect`: the corpus of the shipped weights, which `make weights` fills in six passes. It needs Fashion-MNIST
 # under `root`, or --data.download true; and NWPU VHR-10 as docs/data.md describes it.
 out: corpus
-runs: 1300
-series: {contested: 260, targeted: 180, anchored: 200, diverse: 320, skewed: 200, outnumbered: 120}
+runs: 1740
+series:
+  contested: 300
+  targeted: 240
+  anchored: 230
+  diverse: 380
+  skewed: 350
+  outnumbered: 150
+  backdoored: 420
+  adaptive: 140
+  outputs: 140
+  turning: 190
 rounds: 48
 datasets: [fashion-mnist, digits]
 detection:

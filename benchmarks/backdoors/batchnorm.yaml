@@ -6,4 +6,4 @@ grid:
   trainer.max_epochs: 40
   trainer.check_val_every_n_epoch: 100
   attack: [badnets, dba, sig, 3dfed]
-  defense: [fedavg, oracle, fltom, mars, {name: backdoor-indicator, samples: 200}, {name: fedgame, sparsity: 0.1}, flame, alignins]
+  defense: [fedavg, oracle, fltom, mars, {name: backdoor-indicator, samples: 200}, fedgame, flame, alignins]

@@ -9,7 +9,7 @@ from common import BATCH, CLIENTS, LR, MOMENTUM, NETWORKS, ROUNDS, STEPS, build,
 from torch.utils.data import DataLoader, TensorDataset
 
 
-def rounds(network: str) -> list[float]:
+def rounds(network: str, rule: str = "Average", **parameters: int) -> list[float]:
     # It finds models by name, and cannot flatten channels-last weights.
     models.shared = lambda: build(network).to(memory_format=torch.contiguous_format)
     options = {"model_name": "shared", "device": "cpu", "optimizer_name": "SGD", "learning_rate": LR}
@@ -17,8 +17,8 @@ def rounds(network: str) -> list[float]:
     own = {"optimizer_params": {"momentum": MOMENTUM}, "momentum": 0.0, "loss_name": "CrossEntropyLoss"}
     own |= {"LabelFlipping": False, "nb_labels": 10, "store_per_client_metrics": False}
     clients = [byzfl.Client(options | own | {"training_dataloader": loader}) for loader in loaders]
-    rule = {"aggregator_info": {"name": "Average", "parameters": {}}, "pre_agg_list": []}
-    server, moments = byzfl.Server(options | rule | {"test_loader": loaders[0]}), [perf_counter()]
+    aggregation = {"aggregator_info": {"name": rule, "parameters": parameters}, "pre_agg_list": []}
+    server, moments = byzfl.Server(options | aggregation | {"test_loader": loaders[0]}), [perf_counter()]
     for _ in range(ROUNDS):
         for client in clients:
             client.set_model_state(server.get_dict_parameters())
@@ -29,4 +29,5 @@ def rounds(network: str) -> list[float]:
 
 
 loaders = [DataLoader(TensorDataset(*shard(client)), BATCH, shuffle=True, drop_last=True) for client in range(CLIENTS)]
-hand_back({f"{network}/ByzFL": rounds(network) for network in NETWORKS})
+robust = {"robust/ByzFL": rounds("small-cnn", "MultiKrum", f=6)}
+hand_back({f"{network}/ByzFL": rounds(network) for network in NETWORKS} | robust)

@@ -1,9 +1,7 @@
-"""The benchmark's results as the tables of docs/performance.md."""
+"""The benchmark's results as tables."""
 
 from pathlib import Path
 from statistics import median
-
-MARK = "<!-- make bench -->"
 
 
 def _table(*rows: list[str]) -> str:
@@ -38,7 +36,11 @@ def write_report(results: dict[str, list[float]], page: Path) -> None:
             ["A round", "Bare loop", "Ours", "ByzFL", "Flower"],
             ["FedAvg, small CNN", *fedavg("small-cnn")],
             ["FedAvg, MLP", *fedavg("mlp")],
-            ["FLToM, small CNN", "", against_bare("fltom", "small-cnn"), "", ""],
+            [
+                "FLToM, small CNN; the peers with Multi-Krum",
+                "",
+                *(against_bare(it, "small-cnn") for it in ("fltom", "robust/ByzFL", "robust/Flower")),
+            ],
         ),
         _table(
             ["Rule on 30 x 5M floats", "Ours", "ByzFL", "Flower", "Our lead", "Our extra memory, of the input"],
@@ -62,9 +64,8 @@ def write_report(results: dict[str, list[float]], page: Path) -> None:
             ["1,000 clients, 100 a round, 100 rounds", f"{typical['crowd/peak'] / 1e9:.2f} GB at the peak"],
             ["The same, in the ten rounds up to 20, 60 and 100", f"{crowd} GB"],
             ["ResNet-34, 30 clients", f"{typical['resnet34/peak'] / 1e9:.2f} GB at the peak"],
-            ["`fltom --help`", f"{typical['help']:.2f} s"],
+            *([f"`{it.removeprefix('start/')}`", f"{typical[it]:.2f} s"] for it in typical if it.startswith("start/")),
         ),
     ]
-    before, _, after = page.read_text("utf-8").split(MARK)
-    page.write_text("\n\n".join([before + MARK, *tables, MARK + after]), "utf-8")
+    page.write_text("\n\n".join(tables) + "\n", "utf-8")
     print(*tables, sep="\n\n")

@@ -1,11 +1,12 @@
-"""Runs the contenders in turns, and writes the tables of docs/performance.md. Linux only.
+"""Runs the contenders in turns, and writes `results/speed.md`. Linux only.
 
 Usage: run.py PEER_PYTHON DATA [PART ...], where PEER_PYTHON has `peers.txt` installed and DATA holds CIFAR-10.
-The parts are rounds, rules, screening, crowd and resnet34. Those that are left out keep their stored results.
+The parts are rounds, start, rules, screening, crowd and resnet34. Those that are left out keep their stored results.
 """
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,8 @@ from fltom.datamodules.federated import FederatedData
 
 HERE = Path(__file__).resolve().parent
 TURNS, PEER_TURNS = 3, 1  # the peers are slow, and far behind
+STARTS = ["python -c 'import torch'", "fltom federate --atack ls"]
+STARTS += [f"fltom {it} --help" for it in ("federate", "sweep", "report", "explain")]
 # Flower and Ray get a network that holds nothing but loopback.
 ISOLATED = ["unshare", "--user", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
@@ -50,9 +53,11 @@ def main(peer_python: str, data_root: str, parts: list[str], folder: Path) -> No
         peers = [(peer, "byzfl"), (peer, "flower")] if turn < PEER_TURNS else []
         for python, contender in [(own, "bare"), (own, "our"), *peers]:
             take_turn(python, f"{contender}_rounds.py")
+    for command in TURNS * STARTS if "start" in parts else ():
+        program, *args = shlex.split(command)
         began = perf_counter()
-        subprocess.run([Path(sys.executable).with_name("fltom"), "--help"], check=True, capture_output=True)
-        results["help"].append(perf_counter() - began)
+        subprocess.run([Path(sys.executable).with_name(program), *args], capture_output=True)
+        results[f"start/{command}"].append(perf_counter() - began)
     for python, library in ((own, "ours"), (peer, "ByzFL"), (peer, "Flower")) if "rules" in parts else ():
         take_turn(python, "rules.py", library)
     for case in ("memory", "files", "30", "300", "3000") if "screening" in parts else ():
@@ -62,7 +67,7 @@ def main(peer_python: str, data_root: str, parts: list[str], folder: Path) -> No
     stored = HERE.parent / "results/speed.json"
     merged = json.loads(stored.read_text()) | results
     stored.write_text(json.dumps(merged) + "\n")
-    write_report(merged, HERE.parent.parent / "docs/performance.md")
+    write_report(merged, stored.with_suffix(".md"))
 
 
 if __name__ == "__main__":
@@ -70,6 +75,6 @@ if __name__ == "__main__":
         main(
             sys.argv[1],
             sys.argv[2],
-            sys.argv[3:] or ["rounds", "rules", "screening", "crowd", "resnet34"],
+            sys.argv[3:] or ["rounds", "start", "rules", "screening", "crowd", "resnet34"],
             Path(scratch),
         )

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning import Trainer
 from tqdm import tqdm
 
@@ -18,6 +17,7 @@ from fltom.attacks.adversary import Adversary, misfit
 from fltom.callbacks.corpus_recorder import CorpusRecorder, Replay, SideAttack
 from fltom.callbacks.exploration import Exploration
 from fltom.callbacks.federated_round import FederatedRound
+from fltom.callbacks.honest_changes import Season, mark
 from fltom.cli import own_runs
 from fltom.cli.names import ATTACK, name_and_options
 from fltom.cli.parser import Parser, with_config_paths
@@ -25,7 +25,6 @@ from fltom.cli.plan import DetectionRuns, plan_detection_run, plan_run
 from fltom.cli.plan_series import SERIES, plan_series_run
 from fltom.cli.workers import cores, in_parallel
 from fltom.core import checks
-from fltom.core.seeds import stream
 from fltom.datamodules.detection.tiling import Tiling
 from fltom.datamodules.detection.varied import VariedTiles
 from fltom.datamodules.federated import DETECTION, FederatedData
@@ -70,21 +69,12 @@ def _data(recipe: dict[str, Any], root: str) -> FederatedData:
     return kind(**options, quirks=[Quirk(**it) for it in recipe["quirks"]])
 
 
-def _mark(shards: list[Samples], *, clients: float, inputs: float, trigger: dict[str, Any], seed: int) -> None:
-    """Stamp a share of some clients' inputs, and leave their labels."""
-    generator = stream(seed, "marks")
-    for client in torch.randperm(len(shards), generator=generator)[: max(1, round(clients * len(shards)))].tolist():
-        shard = shards[client].decoded()
-        chosen = torch.rand(len(shard), *[1] * (shard.inputs.ndim - 1), generator=generator) < inputs
-        shards[client] = replace(shard, inputs=drawn.stamped(shard.inputs, **trigger).where(chosen, shard.inputs))
-
-
 def record(recipe: dict[str, Any], root: str, reasoner: str | None = None, triggers: bool = True) -> RecordedRun:
     """Simulate the run that a recipe describes, under the filter with this reasoner, if any."""
     seed, data = recipe["seed"], _data(recipe, root)
     data.setup("fit")
     if "marks" in recipe:
-        _mark(data.shards, seed=seed, **recipe["marks"])
+        mark(data.shards, seed=seed, **recipe["marks"])
     real, *sides = (
         SideAttack(
             str(name_and_options(scenario["attack"])[0])
@@ -113,7 +103,7 @@ def record(recipe: dict[str, Any], root: str, reasoner: str | None = None, trigg
         devices=1,
         max_epochs=recipe["rounds"],
         limit_val_batches=0,
-        callbacks=[round, recorder],
+        callbacks=[round, recorder, *([Season(**recipe["season"], seed=seed)] if "season" in recipe else [])],
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,

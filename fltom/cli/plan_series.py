@@ -177,6 +177,23 @@ def _adaptive(draw: random.Random, federation: Federation) -> Planned:
     return recipe, attacks
 
 
+def _turning(draw: random.Random, federation: Federation) -> Planned:
+    """Clients with a clean history turn to poisoning their data. In some runs, honest ones get more of one class."""
+    recipe = _for_triggers(draw, federation, [it for it in _CLASSIFIERS if it.cost <= 2])
+    data, start = recipe["data"], draw.choice([3, 4, 4, 5, 6, 8])
+    recipe |= {"rounds": start + draw.choice([2, 2, 3, 4]), "turn": start}
+    if draw.random() < 0.3:
+        shares = {"clients": draw.choice([0.01, 0.1, 0.2, 0.5, 1.0]), "inputs": between(draw, 0.15, 0.5)}
+        recipe["season"] = shares | {"round": draw.randint(2, recipe["rounds"])}
+
+    def attacks() -> list[tuple[Any, float]]:
+        real, *sides = ((draw_backdoor(draw, data), draw.uniform(0.12, 0.3)) for _ in range(3))
+        other = one_of(draw, on_data(draw, "classification", data["classes"])), draw.choice([0.01, 0.01, 0.2])
+        return [real if draw.random() < 0.4 else ("none", 0), *sides, other]
+
+    return recipe, attacks
+
+
 def _several_outputs(draw: random.Random, federation: Federation) -> Planned:
     """An image has several labels, or one for each pixel. Mostly nobody attacks."""
     kinds = Kind(1, "multi-label", "pictures", ("small-cnn", "small-cnn", "batchnorm-cnn", "mlp"), 2, 0.8), KINDS[-1]
@@ -197,6 +214,7 @@ SERIES = {
     "backdoored": _backdoored,
     "adaptive": _adaptive,
     "outputs": _several_outputs,
+    "turning": _turning,
 }
 
 
@@ -213,4 +231,6 @@ def plan_series_run(
     own = [{"attack": attack, "malicious": round(share, 2), "schedule": {}} for attack, share in planned()]
     for scene in own if series == "backdoored" else ():  # a client with a clean history begins
         scene["schedule"] = {"start": draw.randint(1, rounds)} if draw.random() < 0.3 else {}
+    for scene in own[: draw.choice([3, 3, 4])] if "turn" in recipe else ():
+        scene["schedule"] = {"start": min(recipe["turn"], rounds)}
     return recipe | {"scenes": own + more}

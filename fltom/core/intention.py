@@ -28,7 +28,8 @@ class Evidence(NamedTuple):
     """One measurement of an upload that counted against it.
 
     Attributes:
-        kind: `length`, `direction`, `likeness`, `labels`, `outputs`, `shift`, `buffers`, `claim` or `trigger`.
+        kind: `length`, `direction`, `likeness`, `labels`, `outputs`, `shift`, `buffers`, `claim`, `trigger` or
+            `sharing`.
         text: The measurement in words, with both figures.
         value: The client's.
         cohort: The median of the clients who were not flagged.

@@ -155,7 +155,7 @@ class FedGame(Defense):
 
     needs_clients = True
 
-    def __init__(self, *, steps: int = 20, lr: float = 0.1, sparsity: float = 0.01, batch_size: int = 16) -> None:
+    def __init__(self, *, steps: int = 100, lr: float = 0.1, sparsity: float = 0.01, batch_size: int = 16) -> None:
         """
         Args:
             steps: How many each class's trigger takes in a round, from where it was.

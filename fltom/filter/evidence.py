@@ -50,7 +50,7 @@ FEATURES_OF = {
     "shift": _features("outputs", "pairs"),
     "buffers": _features(distances=[3, 4]),
     "trigger": _features(triggers=_of_layers(range(triggers.SHARING - 2))),
-    "sharing": _features(triggers=[*_of_layers(range(triggers.SHARING - 2, triggers.OWN)), -2, -1]),
+    "sharing": _features(triggers=[*_of_layers(range(triggers.SHARING - 2, triggers.OWN)), *range(-10, 0)]),
     "claim": _features(),
 }
 

@@ -27,7 +27,7 @@ GROUPS = {  # and how many features each has, in their order
     "sizes": 2,
     "trusted": 11,
     "labels": 10,
-    "triggers": 80,
+    "triggers": 88,
 }
 FEATURES = sum(GROUPS.values())
 FIRST_FEATURES = GROUPS["weights"] + GROUPS["labelling"]  # all that format version 1 has

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 FRESH = 0.2  # a round's share of a running mean, once it is of five rounds
+LASTING = 0.04  # its share of a mean that is to outlast a change
 MOST_ABSENT = 256  # clients whose means are kept while they are away; each takes up to 50 KB
 
 
@@ -70,6 +71,12 @@ class Means:
         earlier = values if about_classes and not self._same_classes else self.before(name, values)
         shares = (1 / self.counts).clamp_min(FRESH).view(-1, *[1] * (values.ndim - 1))
         return self.now(name, earlier.lerp(values, shares))
+
+    def lasting(self, name: str, values: Tensor) -> Tensor:
+        """Add values about classes to a mean of many more rounds, and return that mean as it was before."""
+        earlier = self.before(name, values) if self._same_classes else values
+        self.now(name, earlier.lerp(values, (1 / self.counts).clamp_min(LASTING)[:, None]))
+        return earlier
 
     def shared(self, name: str, value: Tensor, share: float) -> Tensor:
         """Add a value of the whole federation to its running mean, and return the mean before."""

@@ -88,6 +88,19 @@ def _of_layer(sketches: Tensor, priors: Tensor) -> tuple[list[Tensor], list[Tens
     return own, [first.log() + 4, second.log() + 4]
 
 
+def _drift(seen: Observation, means: Means) -> list[Tensor]:
+    """Has a client begun to raise other classes than it used to, and have others begun to raise the same?"""
+    priors = seen.changes.mean(2)
+    priors = unit(priors - priors.median(0).values)
+    change = priors - means.lasting("lasting prior", priors)
+    seasoned = (means.counts - 1).clamp_max(3) / 3
+    change = change * seasoned[:, None] / (change.norm(dim=1).median() + 0.1)
+    products = (change @ change.T).fill_diagonal_(0)
+    found = torch.stack([change.norm(dim=1), change.amax(1), _nearest(products)[0].mean(1), _membership(products)], 1)
+    found = 3 * (found - found.median(0).values)
+    return [*found.T, *means.add("drift", found).T]
+
+
 def trigger_features(seen: Observation, means: Means) -> list[Tensor]:
     if len(seen.changes) < FEWEST or not seen.layers:
         return []
@@ -97,7 +110,12 @@ def trigger_features(seen: Observation, means: Means) -> list[Tensor]:
         own, shared = _of_layer(sketches, priors)
         found += [*own, *means.add(f"layer {number}", torch.stack(own, 1).clamp(-30, 30)).T, *shared]
     found += [torch.tensor(torch.nan)] * EACH * (LAYERS - len(seen.layers))
-    return [*found, 3 * _nearest(priors)[0].mean(1), 2 * _membership(5 * priors.clone().fill_diagonal_(0))]
+    return [
+        *found,
+        3 * _nearest(priors)[0].mean(1),
+        2 * _membership(5 * priors.clone().fill_diagonal_(0)),
+        *_drift(seen, means),
+    ]
 
 
 def strongest(features: Tensor, position: int) -> Tensor:
