@@ -80,12 +80,17 @@ $(WEIGHTS)/pass-5.safetensors: $(WEIGHTS)/pass-4.safetensors
 	$(COLLECT) --runs 1640 --reasoner $< --series '{backdoored: 360, adaptive: 100, outputs: 90}'
 	$(call pretrain,7,--model.weights $< --model.lr 0.002 --model.attacker_weight 1.5)
 
-$(WEIGHTS)/zero-shot.safetensors: $(WEIGHTS)/pass-5.safetensors
-	$(COLLECT) --reasoner $<
+$(WEIGHTS)/pass-6.safetensors: $(WEIGHTS)/pass-5.safetensors
+	$(COLLECT) --reasoner $< --series '{turning: 190, backdoored: 420, adaptive: 125}'
 	$(call pretrain,7,--model.weights $< --model.lr 0.002 --model.attacker_weight 1.6)
 
+$(WEIGHTS)/zero-shot.safetensors: $(WEIGHTS)/pass-6.safetensors
+	$(COLLECT) --reasoner $(WEIGHTS)/pass-5.safetensors --series '{adaptive: 140, outputs: 140, skewed: 350}'
+	$(COLLECT) --reasoner $<
+	$(call pretrain,4,--model.weights $< --model.lr 0.001 --model.attacker_weight 1.4)
+
 $(WEIGHTS)/zero-shot-binary.safetensors: $(WEIGHTS)/zero-shot.safetensors
-	$(call pretrain,1,--model.classes 2 --model.weights $< --model.lr 0.001 --model.attacker_weight 1.6)
+	$(call pretrain,1,--model.classes 2 --model.weights $< --model.lr 0.001 --model.attacker_weight 1.4)
 
 weights: $(WEIGHTS)/zero-shot.safetensors $(WEIGHTS)/zero-shot-binary.safetensors
 	cp $^ fltom/reasoner/weights/

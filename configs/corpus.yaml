@@ -1,4 +1,4 @@
-# `fltom collect`: the corpus of the shipped weights, which `make weights` fills in six passes. It needs Fashion-MNIST
+# `fltom collect`: the corpus of the shipped weights, which `make weights` fills in seven passes. It needs Fashion-MNIST
 # under `root`, or --data.download true; and NWPU VHR-10 as docs/data.md describes it.
 out: corpus
 runs: 1740
@@ -13,6 +13,7 @@ series:
   adaptive: 140
   outputs: 140
   turning: 190
+  unequal: 320
 rounds: 48
 datasets: [fashion-mnist, digits]
 detection:

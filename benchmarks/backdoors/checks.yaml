@@ -18,7 +18,17 @@ grid:
       - poisonedfl
   - {<<: *reference, config: benchmarks/backdoors/words.yaml, attack: trigger-word}
   - {<<: *reference, config: hospitals.yaml, attack: trigger-value}
-  - <<: *reference
+  - &digits
+    <<: *reference
     config: benchmarks/backdoors/digits.yaml
     attack: {name: badnets, size: 3, boost: 5}
-    defense: [fedavg, mars, {name: fedgame, sparsity: 0.1}, {name: backdoor-indicator, samples: 200}]
+    defense: [fedavg, mars]
+  # As in FedGame's paper, the data is IID.
+  - {<<: *digits, data.alpha: iid, defense: [fedavg, fedgame]}
+  # As in BackdoorIndicator's, honest clients train at ten times the rate of the attackers, who train by themselves.
+  - <<: *digits
+    attack: {name: neurotoxin, trigger: {name: badnets, size: 3}}
+    model.lr: 0.01
+    model.steps: 40
+    quirks: [[{lr: 0.1}]]
+    defense: [fedavg, {name: backdoor-indicator, samples: 200}]

@@ -194,6 +194,23 @@ def _turning(draw: random.Random, federation: Federation) -> Planned:
     return recipe, attacks
 
 
+def _unequal(draw: random.Random, federation: Federation) -> Planned:
+    """The clean twin of the series with triggers: honest sites differ in size or inputs. One may shift its labels."""
+    kinds = [it for it in _CLASSIFIERS if it.cost <= 2]
+    kind = _kind(draw, kinds, lambda it: 0.5 if it.cost > 1 else 2 if it.form == "pictures" else 1)
+    while True:
+        recipe = federation(kind, [15, 20, 30, 30] if kind.cost > 1 else [4, 4, 4, 5, 6, 8, 10, 10, 10, 10, 15])
+        data, quirks = recipe["data"], [it for it in recipe["quirks"] if "sole_class" not in it]
+        if kind.cost > 1 or "epochs" in recipe["model"] or draw.random() < 0.3:
+            break
+    if "sites" in data and draw.random() < 0.6:
+        data["sites"], recipe["quirks"] = between(draw, 0.4, 1.5), quirks
+    recipe["rounds"] = draw.choice([3, 4, 6] if kind.cost > 1 else [4, 6, 8, 12, 16])
+    recipe["head_start"] *= draw.random() < 0.5
+    shift = {"name": "ls", "shift": draw.randrange(1, data["classes"])}
+    return recipe, lambda: [("none", 0), *[(shift, 0.01)] * (2 if kind.cost > 1 else draw.random() < 0.4)]
+
+
 def _several_outputs(draw: random.Random, federation: Federation) -> Planned:
     """An image has several labels, or one for each pixel. Mostly nobody attacks."""
     kinds = Kind(1, "multi-label", "pictures", ("small-cnn", "small-cnn", "batchnorm-cnn", "mlp"), 2, 0.8), KINDS[-1]
@@ -215,6 +232,7 @@ SERIES = {
     "adaptive": _adaptive,
     "outputs": _several_outputs,
     "turning": _turning,
+    "unequal": _unequal,
 }
 
 

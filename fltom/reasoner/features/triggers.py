@@ -17,11 +17,18 @@ EACH = 2 * OWN + 2  # with their running means, and two of the cohort
 EXCESS, SHARING = 0, 8  # the positions of the two that a verdict's evidence quotes
 
 
+def _eigen(matrices: Tensor) -> tuple[Tensor, Tensor]:
+    """The values, rising, and the vectors. LAPACK fails to converge on the many equal values that dead units give."""
+    ramp = 1e-9 * torch.linspace(1, 2, matrices.shape[-1], dtype=torch.float64).diag()
+    values, vectors = torch.linalg.eigh(matrices.double() + ramp)
+    return values.float(), vectors.float()
+
+
 def _whitened(sketches: Tensor) -> tuple[Tensor, Tensor]:
     """Along the principal directions of the inputs, each scaled by its median energy; and what undoes that, twice."""
     rows = sketches.flatten(0, 1)
     # With about as many directions as rows, whitening would make all clients orthogonal.
-    directions = torch.linalg.eigh(rows.T @ rows).eigenvectors[:, -max(4, len(rows) // 3) :]
+    directions = _eigen(rows.T @ rows)[1][:, -max(4, len(rows) // 3) :]
     turned = sketches @ directions
     energy = turned.square().sum(1)
     usual = (energy.median(0).values + 1e-5 * energy.mean() + 1e-20).sqrt()
@@ -57,7 +64,7 @@ def _nearest(likeness: Tensor) -> tuple[Tensor, Tensor]:
 
 def _membership(likeness: Tensor) -> Tensor:
     """How much each client belongs to the group that is most alike."""
-    values, vectors = torch.linalg.eigh(likeness)
+    values, vectors = _eigen(likeness)
     return vectors[:, -1] * vectors[:, -1].pow(3).sum().sign() * values[-1] / len(likeness) ** 0.5
 
 
@@ -66,7 +73,7 @@ def _of_layer(sketches: Tensor, priors: Tensor) -> tuple[list[Tensor], list[Tens
     white, back = _whitened(sketches)
     excess, width = _excess(white.square().sum(1)), white.shape[2]
     scaled = white / (white.square().sum(1).median(1).values.sqrt()[:, None, None] + 1e-10)
-    strengths = torch.linalg.eigvalsh(scaled @ scaled.mT).clamp_min(0).add(1e-3).log() / 2
+    strengths = torch.linalg.eigvalsh((scaled @ scaled.mT).double()).float().clamp_min(0).add(1e-3).log() / 2
     units = scaled.square().sum(2) + 1e-6
     (updates, first), (inputs, second) = _likeness(white), _likeness(white.mT @ white)
     (shared, nearest), alike = _nearest(inputs), priors.relu().square().fill_diagonal_(0)
