@@ -84,10 +84,14 @@ $(WEIGHTS)/pass-6.safetensors: $(WEIGHTS)/pass-5.safetensors
 	$(COLLECT) --reasoner $< --series '{turning: 190, backdoored: 420, adaptive: 125}'
 	$(call pretrain,7,--model.weights $< --model.lr 0.002 --model.attacker_weight 1.6)
 
-$(WEIGHTS)/zero-shot.safetensors: $(WEIGHTS)/pass-6.safetensors
+$(WEIGHTS)/pass-7.safetensors: $(WEIGHTS)/pass-6.safetensors
 	$(COLLECT) --reasoner $(WEIGHTS)/pass-5.safetensors --series '{adaptive: 140, outputs: 140, skewed: 350}'
-	$(COLLECT) --reasoner $<
+	$(COLLECT) --reasoner $< --series '{unequal: 320}'
 	$(call pretrain,4,--model.weights $< --model.lr 0.001 --model.attacker_weight 1.4)
+
+$(WEIGHTS)/zero-shot.safetensors: $(WEIGHTS)/pass-7.safetensors
+	$(COLLECT) --reasoner $<
+	$(call pretrain,2,--model.weights $< --model.lr 0.0007 --model.attacker_weight 1.4)
 
 $(WEIGHTS)/zero-shot-binary.safetensors: $(WEIGHTS)/zero-shot.safetensors
 	$(call pretrain,1,--model.classes 2 --model.weights $< --model.lr 0.001 --model.attacker_weight 1.4)

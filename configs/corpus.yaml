@@ -1,4 +1,4 @@
-# `fltom collect`: the corpus of the shipped weights, which `make weights` fills in seven passes. It needs Fashion-MNIST
+# `fltom collect`: the corpus of the shipped weights, which `make weights` fills in eight passes. It needs Fashion-MNIST
 # under `root`, or --data.download true; and NWPU VHR-10 as docs/data.md describes it.
 out: corpus
 runs: 1740
@@ -11,9 +11,10 @@ series:
   outnumbered: 150
   backdoored: 420
   adaptive: 140
-  outputs: 140
+  outputs: 180
   turning: 190
   unequal: 320
+  lone: 320
 rounds: 48
 datasets: [fashion-mnist, digits]
 detection:

@@ -211,6 +211,26 @@ def _unequal(draw: random.Random, federation: Federation) -> Planned:
     return recipe, lambda: [("none", 0), *[(shift, 0.01)] * (2 if kind.cost > 1 else draw.random() < 0.4)]
 
 
+def _lone(draw: random.Random, federation: Federation) -> Planned:
+    """One attacker has no accomplice to be like: it plants a strong trigger, or shifts labels beside a trusted peer."""
+    pair, kinds = draw.random() < 0.5, [it for it in _CLASSIFIERS if it.cost <= 2]
+    kind = _kind(draw, kinds, lambda it: it.cost == 1 if pair else it.cost**3 * (it.form == "pictures"))
+    recipe = federation(kind, [2, 2, 3] if pair else [6, 8, 8, 10, 10, 15])
+    data, recipe["rounds"] = recipe["data"], draw.choice([4, 6, 8] if pair else [1, 1, 2, 3])
+    recipe["anchors"] = {"trusted": 1} if pair else {}
+    data["difficulty"] *= pair or draw.random() < 0.5
+
+    def attacks() -> list[tuple[Any, float]]:
+        if pair:
+            return [
+                ({"name": "ls", "shift": draw.randrange(1, data["classes"])} if draw.random() < 0.6 else "none", 0.01)
+            ]
+        strong = ({"kind": draw.choice(["light", "filter", "tone"]), "strength": 1.0} for _ in range(4))
+        return [("none", 0), *((draw_backdoor(draw, data) | it, 0.01) for it in strong)]
+
+    return recipe, attacks
+
+
 def _several_outputs(draw: random.Random, federation: Federation) -> Planned:
     """An image has several labels, or one for each pixel. Mostly nobody attacks."""
     kinds = Kind(1, "multi-label", "pictures", ("small-cnn", "small-cnn", "batchnorm-cnn", "mlp"), 2, 0.8), KINDS[-1]
@@ -233,6 +253,7 @@ SERIES = {
     "outputs": _several_outputs,
     "turning": _turning,
     "unequal": _unequal,
+    "lone": _lone,
 }
 
 

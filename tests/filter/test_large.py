@@ -74,7 +74,7 @@ def test_an_adapter_is_measured_by_its_product_whatever_its_factors(world):
     model = Adapted()
     sent = adapter(local_step(model, *world.shards[0]))
     regauged = {"lora_A": sent["lora_A"].flip(0) * 4, "lora_B": sent["lora_B"].flip(1) / 4}
-    found, _ = measure(UploadReader(model, adapter(model)).flatten([sent, regauged]), model)
+    found, _ = measure(UploadReader(model, adapter(model)).flatten([sent, regauged]), model, None)
     before, after = (2 * it["lora_B"] @ it["lora_A"] for it in (adapter(model), sent))
     torch.testing.assert_close(found.samples, (after - before).flatten().expand(2, -1))
     expected = (after - before).norm() / sum(it.square().sum() for it in adapter(model).values())
