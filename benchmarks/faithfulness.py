@@ -17,7 +17,7 @@ from fltom.filter.record import RoundRecord
 from fltom.reasoner.store import fingerprint, load_reasoner
 
 PROBED, DRAWS = 6, 10  # rejections of each attack whose probes are weighed, and sets of random probes for each
-CAUSES = {"ls": "labels", "rename": "labels", "scale": "length", "badnets": "trigger"}
+CAUSES = {"ls": "labels", "rename": "labels", "scale": "length", "badnets": "trigger sharing"}
 RENAMED = {"ls": [(it, (it + 1) % 10) for it in range(10)], "rename": [(4, 9)]}
 REASONER = load_reasoner(None)[0]
 
@@ -68,7 +68,7 @@ def main(sweep: Path) -> None:
         firsts = [next(iter(record.verdicts[client].evidence), Evidence("", "", 0, 0)) for record, client in own]
         falls = [it for pair in own if (it := fall(*pair)) is not None]
         cells = [
-            f"{100 * fmean(it.kind == CAUSES[name] for it in firsts):.0f}" if name in CAUSES else "",
+            f"{100 * fmean(it.kind in CAUSES[name].split() for it in firsts):.0f}" if name in CAUSES else "",
             f"{100 * fmean(it.classes in RENAMED[name] for it in firsts):.0f}" if name in RENAMED else "",
             *((f"{100 * fmean(it > 0 for it in falls):.0f}", f"{fmean(falls):.1f}") if falls else ("", "")),
         ]

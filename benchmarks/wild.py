@@ -1,6 +1,6 @@
 """The shipped filter in a plain PyTorch loop, on data and clients that its corpus does not hold.
 
-Usage: wild.py [SEED ...], with examples/ on the path. It prints the tables of docs/threat-model.md.
+Usage: wild.py [SEED ...], with examples/ on the path.
 """
 
 import copy

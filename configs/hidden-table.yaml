@@ -1,4 +1,4 @@
-# `fltom sweep`: the table of attackers who hide, in docs/threat-model.md.
+# `fltom sweep`: the table of attackers who hide.
 config: cifar10-small.yaml
 grid:
   - &backdoors

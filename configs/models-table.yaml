@@ -1,4 +1,4 @@
-# `fltom sweep`: FLToM's rates on a ResNet-18 and a small ViT, in docs/results.md.
+# `fltom sweep`: FLToM's rates on a ResNet-18 and a small ViT.
 config: cifar10-small.yaml
 grid:
   - &both

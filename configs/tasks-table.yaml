@@ -1,4 +1,4 @@
-# `fltom sweep`: four tasks unlike the reference setting, in docs/results.md. The reasoner's corpus holds no CIFAR-10.
+# `fltom sweep`: four tasks unlike the reference setting. The reasoner's corpus holds no CIFAR-10.
 config: cifar10-small.yaml
 grid:
   - &task

@@ -62,8 +62,8 @@ def test_the_field_table_takes_each_gap_within_a_seed(benchmark_module, capsys):
     rows = [shared | {"defense": defense, "seed": seed, "score": str(it)} for (defense, seed), it in scores.items()]
     benchmark_module("field.table").print_table([*rows, rows[0] | {"defense": "fltom(trusted=2)"}])
     shown = capsys.readouterr().out
-    assert "| a | `ls` | 2 | 70.0 | -3.0 | -15.0 | 80.0 | 1.0 |" in shown
-    assert "| a | `ls`, `fltom(trusted=2)` | 2 | 70.0 | +0.0 | -15.0 |" in shown
+    assert "| a | `ls` | 2, `fltom` 1 | 70.0 | -3.0 | -15.0 | 80.0 | 1.0 |" in shown
+    assert "| a | `ls`, `fltom(trusted=2)` | 2, `fltom` 1 | 70.0 | +0.0 | -15.0 |" in shown
 
 
 @pytest.mark.parametrize("name", ["field/sweep.yaml", "real-table.yaml", "karimireddy-table.yaml"])

@@ -95,7 +95,8 @@ def print_table(rows: list[dict[str, str]]) -> None:
             recall = mean(own[defense], "sole_recall")
             gaps.append(("" if gap is None else f"{gap:+z.1f}") + (recall and f" (recall {recall})"))
         rates = (mean(own["fltom"], column) for column in ("caught", "dropped", "most_missed"))
-        print(f"| {' | '.join([federation, attack, str(len(best)), mean(best, 'score'), *gaps, *rates])} |")
+        seeds = str(len(best)) + f", `fltom` {len(own['fltom'])}" * (len(own["fltom"]) != len(best))
+        print(f"| {' | '.join([federation, attack, seeds, mean(best, 'score'), *gaps, *rates])} |")
     print(f"| Worst row | | | | {' | '.join(f'{it:+z.1f}' for it in worst.values())} | | | |")
 
 

@@ -13,7 +13,8 @@ def write_report(results: dict[str, list[float]], page: Path) -> None:
     typical = {name: median(values) for name, values in results.items()}
 
     def against_bare(name: str, network: str) -> str:
-        return f"{typical[name]:.3f} s ({typical[name] / typical[f'{network}/bare']:.2f} x)"
+        seconds = typical.get(name)
+        return f"{seconds:.3f} s ({seconds / typical[f'{network}/bare']:.2f} x)" if seconds else "not run"
 
     def fedavg(network: str) -> list[str]:
         return [against_bare(f"{network}/{who}", network) for who in ("bare", "ours", "ByzFL", "Flower")]

@@ -148,3 +148,20 @@ def test_a_faint_pattern_that_the_others_lack_has_excess_energy_and_colluders_sh
     excess, sharing = strongest(alone, EXCESS), strongest(together, SHARING)
     assert excess[0] > excess[1:].max() + 1 and sharing[:3].min() > 2 * sharing[3:].max()
     assert strongest(alone, SHARING)[0] < sharing[:3].min() / 2
+
+
+@pytest.mark.parametrize("live", [0, 3])
+def test_dead_units_and_inputs_give_finite_features(live):
+    sketches = torch.zeros(12, 32, 144)
+    sketches[:, :live, :live] = 1e-20 * torch.randn(12, live, live)
+    features = follow(RunningMeans(), 1, observed(torch.randn(12, 9), layers=[sketches] * 3))
+    assert features[:, place("triggers")].isfinite().all()
+
+
+def test_clients_who_begin_to_raise_one_class_together_have_drifted():
+    running, priors, layers = RunningMeans(), torch.randn(12, 4, 1), [torch.randn(12, 4, 9)]
+    for round in range(1, 7):
+        priors[:3, 0] += 5 * (round == 6)
+        seen = observed(torch.randn(12, 9), changes=priors + torch.randn(12, 4, 256), layers=layers)
+        together = follow(running, round, seen)[:, place("triggers")][:, -5]
+    assert together[:3].min() > together[3:].max()

@@ -110,7 +110,7 @@ def test_the_shipped_weights_keep_to_their_recipe(name, classes):
     assert training["entries"] >= 80_000 and len(training["networks"]) >= 3
     assert min(len(training[key]) for key in ("classes", "alphas", "optimizers")) >= 2
     assert training["defenses"] == ["fltom", "oracle"] and len(training["tasks"]) == 6
-    assert 0.5 <= training["clean_runs"] / training["runs"] < 0.6  # three of the further series have no real attack
+    assert 0.5 <= training["clean_runs"] / training["runs"] < 0.65  # four of the further series have no real attack
     assert "/" not in json.dumps(recipe)
 
 
