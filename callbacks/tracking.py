@@ -13,7 +13,7 @@ def flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     >>> flat({"attack": {"class_path": "a.B", "init_args": {"z": 2}}, "quirks": [{"bits": 8, "lr": None}]})
     {'attack': 'a.B', 'attack.z': 2, 'quirks.0.bits': 8}
     """
-    found = {}
+    found: dict[str, Any] = {}
     for key, value in settings.items():
         name = prefix if key in ("class_path", "init_args") else f"{prefix}.{key}".lstrip(".")
         if isinstance(value, list) and any(isinstance(it, dict) for it in value):
@@ -37,7 +37,9 @@ class Tracking(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
         for logger in trainer.loggers:
-            if not isinstance(logger, TensorBoardLogger):
+            if isinstance(logger, TensorBoardLogger):  # for its hparams.yaml, which is written once
+                logger.hparams = dict(self._settings)
+            else:
                 logger.log_hyperparams(self._settings)
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:

@@ -36,7 +36,7 @@ def file_name(folder: Path) -> str:
 def recorded_run(folder: Path) -> RecordedRun:
     """What the filter read in each round that the run's folder keeps, with the truth."""
     truths = {(int(it["round"]), it["client"]): Intention(it["truth"]) for it in read_csv(folder / "verdicts.csv")}
-    beliefs, global_beliefs, rounds = list[torch.Tensor](), list[torch.Tensor](), []
+    beliefs, global_beliefs, rounds = list[torch.Tensor](), list[torch.Tensor](), list[list[torch.Tensor]]()
     for record in _records(folder):
         if seen := record.recorded:
             places = {row: at for at, row in enumerate(seen.members[:, 1].tolist())}  # a row's last group counts
@@ -53,11 +53,11 @@ def recorded_run(folder: Path) -> RecordedRun:
     config, tables = read_yaml(folder / "config.yaml"), [torch.cat(it) for it in zip(*rounds, strict=True)]
     attack = config["attack"]["class_path"].rpartition(".")[2] if tables[2].any() else "none"
     data, model = config["data"], config["model"]
-    recipe = {  # a reasoner is handed on with this, so it names no folder
+    recipe = {  # a reasoner is handed on with this, so it names no folder and no class
         "series": "own",
         "seed": config["seed_everything"],
         "task": data.get("task") or "classification",
-        "data": {"dataset": data["dataset"], "classes": data["classes"] or 0, "alpha": data["alpha"]},
+        "data": {"dataset": data["dataset"], "classes": 0, "alpha": data["alpha"]},
         "model": {"network": Path(it).name if isinstance(it := model["network"], str) else it["class_path"]}
         | {"optimizer": model["optimizer"]},
         "defense": "fltom",

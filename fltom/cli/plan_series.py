@@ -143,7 +143,7 @@ def _outnumbered(draw: random.Random, federation: Federation) -> Planned:
 
 def _for_triggers(draw: random.Random, federation: Federation, kinds: Sequence[Kind]) -> Recipe:
     """Mostly of images and convolutions. In a third of them, honest clients have a camera or instrument in common."""
-    kind = _kind(draw, kinds, lambda it: {1: 1, 2: 5}.get(it.cost, 1.5) * (1 + (it.form == "pictures")))
+    kind = _kind(draw, kinds, lambda it: {1.0: 1.0, 2.0: 5.0}.get(it.cost, 1.5) * (1 + (it.form == "pictures")))
     while True:
         recipe = federation(kind, [4, 6, 8, 10, 10, 10, 15, 15, 20, 20, 20, 30, 30, 30, 30])
         if recipe["data"]["samples"] - recipe["data"]["proxy"] > 40 * recipe["data"]["clients"]:

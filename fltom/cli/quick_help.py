@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 HELP_ALL = "--help-all"
-_OTHERS = ("help", "help-all", "print_config", "print_shtab", "print_completion", "trainer")
+_PARSERS_OWN = re.compile(r"help-all|print_\w+|.*\.help")
 
 
 def _options() -> dict[str, list[str]]:
@@ -47,7 +47,7 @@ def answer_early(args: list[str]) -> None:
         raise SystemExit(0)
     known = [*_options(), *_trainer_flags()]
     for flag in (re.split("[=:+]", it[2:])[0] for it in args if it.startswith("--")):
-        if flag not in _OTHERS and not any(
+        if not _PARSERS_OWN.fullmatch(flag) and not any(
             f"{flag}.".startswith(f"{it}.") or it.startswith(f"{flag}.") for it in known
         ):
             close = difflib.get_close_matches(flag, known, n=1) or [it for it in known if it.endswith(f".{flag}")]

@@ -37,7 +37,7 @@ class Layer(NamedTuple):
         found = updates[:, self.place].unflatten(1, (self.rows, -1))
         found = _folded(_folded(found, sizes[0], generator).mT, sizes[1], generator)
         found = (found if self.is_embedding else found.mT).cpu().double().nan_to_num(0, 0, 0)
-        return F.normalize(found, dim=(1, 2), eps=1e-300).float()
+        return F.normalize(found.flatten(1), eps=1e-300).unflatten(1, found.shape[1:]).float()
 
 
 def watched_layers(batch: Batch, model: nn.Module) -> list[Layer]:

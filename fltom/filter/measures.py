@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -33,7 +33,7 @@ class Measures(NamedTuple):
     towards_model: Tensor
     shared: Tensor
     samples: Tensor
-    layers: Sequence[Tensor] = ()
+    layers: Sequence[Tensor]
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,5 +127,5 @@ def measure(batch: Batch, model: nn.Module, seed: int | None) -> tuple[Measures,
 
     weights = torch.cat([part.values(own).cpu().float() for part, own in samples[0]])
     *fields, sketches = zip(*batch.blocks(of), strict=True)
-    found = Measures(*map(torch.cat, fields))
-    return found._replace(layers=list(map(torch.cat, zip(*sketches, strict=True)))), weights
+    joined: list[Any] = [*map(torch.cat, fields), list(map(torch.cat, zip(*sketches, strict=True)))]
+    return Measures(*joined), weights

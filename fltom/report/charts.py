@@ -136,7 +136,7 @@ def roc(comparison: Comparison) -> Figure | None:
         elif comparison.rejects(runs[0]):
             rejected = np.array([it["admitted"] == "False" for it in rows])
             point = (100 * rejected[np.array(attacks) == it].mean() for it in (False, True))
-            axes.plot(*point, clip_on=False, **_style(position) | {"linestyle": "", "markersize": 5})
+            axes.plot(*point, clip_on=False)[0].set(**_style(position) | {"linestyle": "", "markersize": 5})
             names.append(defense)
     if not names:
         return None

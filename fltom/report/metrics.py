@@ -8,7 +8,7 @@ GAP = "gap"
 USUAL = {GAP: "Points from the oracle of the same seed"} | SCORES | {"attack_success_rate": "Backdoor success"}
 USUAL |= VERDICT_RATES
 _PLAIN = {"loss": "Loss", "rmse": "RMSE", "perplexity": "Perplexity", "seconds_per_round": "Seconds in a round"}
-_PLAIN |= {"backdoor_lifespan": "Rounds that the backdoor lasts"}
+_PLAIN |= {"mae": "Mean absolute error", "backdoor_lifespan": "Rounds that the backdoor lasts"}
 
 
 class Metric(NamedTuple):

@@ -35,6 +35,7 @@ def test_tensorboard_gets_the_settings_beside_the_final_metrics():
         events.PluginTagToContent("hparams")[SESSION_START_INFO_TAG]
     ).hparams
     assert settings["attack.z"].number_value == 1.25 and settings["defense"].string_value.endswith("FLToM")
+    assert yaml.safe_load((folder / "hparams.yaml").read_bytes())["attack.z"] == 1.25
     assert events.Scalars("final/accuracy")[0].value == pytest.approx(summary(folder)["accuracy"])
     for column, values in (
         (it, [row[it] for row in table(folder / "rounds.csv")]) for it in table(folder / "rounds.csv")[0]

@@ -82,7 +82,9 @@ def keys(value, key):
 
 def commands():
     for command in COMMANDS:
-        options = re.findall(r"^  (?:ARG: +)?(-.*?)(?:  |$)", printed(command, "--help"), re.M)
+        options = re.findall(
+            r"^  (?:ARG: +)?(-.*?)(?:  |$)", printed(command, "--help-all" if command == "federate" else "--help"), re.M
+        )
         flags = {flag for line in options for flag in re.findall(r"(?:^|, )(--?[\w.+-]+)", line)}
         yield from (f"fltom {command} {flag}" for flag in flags if not flag.startswith("--trainer."))
         if "--print_config" in flags:
