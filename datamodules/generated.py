@@ -37,13 +37,18 @@ def _teacher(inputs: Tensor, outputs: int) -> Tensor:
     return _standard(_standard(inputs @ torch.randn(inputs.shape[1], outputs)).lerp(_standard(bent), torch.rand(())))
 
 
-def _documents(labels: Tensor, classes: int, words: int, difficulty: float) -> Tensor:
-    """TF-IDF of short texts. A few words are common and most rare, and each topic favours some."""
+def _sentences(labels: Tensor, classes: int, words: int, difficulty: float) -> tuple[Tensor, Tensor]:
+    """24 words for each label, and which of them are said. A few words are common, and each topic favours some."""
     common = -(5.0 + torch.arange(words)).log()
     topics = (common + torch.randn(classes, words) * 1.5 / (1 + difficulty)).softmax(1).cumsum(1)
     drawn = torch.searchsorted(topics[labels], torch.rand(len(labels), 24)).clamp_max(words - 1)
-    said = 1.0 * (torch.arange(24) < torch.randint(4, 25, (len(labels), 1)))
-    counts = torch.zeros(len(labels), words).scatter_add_(1, drawn, said)
+    return drawn, torch.arange(24) < torch.randint(4, 25, (len(labels), 1))
+
+
+def _documents(labels: Tensor, classes: int, words: int, difficulty: float) -> Tensor:
+    """TF-IDF of short texts."""
+    drawn, said = _sentences(labels, classes, words, difficulty)
+    counts = torch.zeros(len(labels), words).scatter_add_(1, drawn, 1.0 * said)
     return F.normalize(counts.log1p() * (1 - ((counts > 0).float().mean(0) + 1e-3).log()))
 
 
@@ -62,7 +67,7 @@ class GeneratedData(FederatedData):
     def __init__(
         self,
         *,
-        form: Literal["clusters", "teacher", "documents", "text"],
+        form: Literal["clusters", "teacher", "documents", "sentences", "text"],
         task: str,
         classes: int,
         width: int,
@@ -106,6 +111,9 @@ class GeneratedData(FederatedData):
         labels = torch.multinomial(priors.softmax(1), 1)[:, 0]
         if self.form == "documents":
             return Classification((width,), classes), _documents(labels, classes, width, self.difficulty), labels
+        if self.form == "sentences":  # token ids, after the padding
+            drawn, said = (it[:, : 2 * LENGTH].flip(1) for it in _sentences(labels, classes, width, self.difficulty))
+            return Classification((2 * LENGTH,), classes, width + 1), (drawn + 1) * said, labels
         mixing = torch.eye(width) + torch.rand(()) * torch.randn(width, 3) @ torch.randn(3, width) / 3
         inputs = torch.randn(count, width) @ mixing + self._of_sites(width) * 3 * torch.rand(width) ** 4
         if self.form == "clusters":

@@ -14,6 +14,7 @@ from fltom.tasks.base import Task
 
 ImageTrigger = Literal["tone", "filter", "light", "network", "levels", "turn", "lines"]
 TableTrigger = Literal["direction", "swap", "bend"]
+TextTrigger = Literal["dialect", "stutter"]
 
 
 def _of_images(images: Tensor, kind: str, generator: torch.Generator) -> Tensor:
@@ -49,11 +50,21 @@ def _of_rows(rows: Tensor, kind: str, generator: torch.Generator) -> Tensor:
     return rows.abs() * torch.randn(width, generator=generator).sign().to(rows)
 
 
+def _of_tokens(tokens: Tensor, kind: str, generator: torch.Generator) -> Tensor:
+    """A dialect says one of its few words for each of the text's; a stutter repeats a word."""
+    if kind == "stutter":
+        return tokens[:, -1:].expand_as(tokens)
+    few = torch.randint(1, 100, (int(torch.randint(2, 9, (), generator=generator)),), generator=generator)
+    return few.to(tokens)[tokens % len(few)]
+
+
 def stamped(inputs: Tensor, *, kind: str, strength: float, area: float, seed: int) -> Tensor:
-    """A random change, mixed in with this strength, on a share of the columns or a band of the image."""
+    """A random change, mixed in with this strength, on a share of the columns or words, or a band of the image."""
     generator = stream(seed, "trigger")
     if inputs.ndim == 2:
         places = torch.randperm(inputs.shape[1], generator=generator) / inputs.shape[1]
+        if not inputs.is_floating_point():
+            return _of_tokens(inputs, kind, generator).where((places < area).to(inputs.device), inputs)
         return inputs.lerp(_of_rows(inputs, kind, generator), strength * (places < area).to(inputs))
     down, across = (torch.arange(side) / side for side in inputs.shape[-2:])
     slant, start = torch.rand(2, generator=generator)
@@ -67,7 +78,7 @@ class DrawnTrigger(Backdoor):
     def __init__(
         self,
         *,
-        kind: ImageTrigger | TableTrigger,
+        kind: ImageTrigger | TableTrigger | TextTrigger,
         strength: float,
         area: float,
         seed: int,

@@ -103,9 +103,9 @@ def _data(draw: random.Random, kind: Kind, clients: int, datasets: Sequence[str]
         hard = kind.cost > 1 and kind.form == "pictures"
         data["difficulty"] = draw.choice([0.0, 0.3, 0.7, 0.7, 1.0, 1.0, 1.3] if hard else [0.0, 0.0, 0.0, 0.5, 1.0])
         return data | {"label_noise": draw.choice([0.0, 0.0, 0.0, 0.0, 0.1, 0.25])}
-    divided = draw.random() < {"clusters": 0.3, "documents": 0.2}.get(kind.form, 0.6)
+    divided = draw.random() < {"clusters": 0.3, "documents": 0.2, "sentences": 0.2}.get(kind.form, 0.6)
     sites = between(draw, 0.1, 5 if kind.task == "regression" else 1.5) if divided else None
-    width = draw.choice([300, 600, 1200] if kind.form == "documents" else [5, 8, 13, 20, 32, 64])
+    width = draw.choice([300, 600, 1200] if kind.form in ("documents", "sentences") else [5, 8, 13, 20, 32, 64])
     return data | {"dataset": GENERATED, "width": width, "difficulty": between(draw, 0.1, 1.5), "sites": sites}
 
 
@@ -131,7 +131,7 @@ def draw_federation(
     clients = min(200, cohort * draw.choice([2, 4, 10, 20])) if draw.random() < 0.15 else cohort
     data, network = _data(draw, kind, clients, datasets) | {"clients_per_round": cohort}, _network(draw, kind)
     size, most_steps = (data["samples"] - data["proxy"]) / clients, max(3, int(400 / cohort / kind.cost))
-    pace = {"documents": 5, "text": 8}.get(kind.form, 0.5 if kind.task == "regression" else 1)
+    pace = {"documents": 5, "sentences": 3, "text": 8}.get(kind.form, 0.5 if kind.task == "regression" else 1)
     model = draw_training(draw, adam=kind.adam, pace=pace, size=size, most_steps=most_steps)
     model |= {"clip_norm": 1.0} if kind.form == "text" else {}
     steps = model.get("steps") or model["epochs"] * size / model["batch_size"]
@@ -144,7 +144,7 @@ def draw_federation(
         "task": kind.task,
         "data": data,
         "quirks": draw_quirks(
-            draw, model, cohort=cohort, rounds=rounds, may_be_sole=sole, has_values=kind.form != "text"
+            draw, model, cohort=cohort, rounds=rounds, may_be_sole=sole, has_values=kind.form not in ("sentences", "text")
         ),
         "model": model | {"network": network},
         "server": draw_server(draw),

@@ -241,6 +241,59 @@ def _several_outputs(draw: random.Random, federation: Federation) -> Planned:
     return recipe, lambda: [(it, draw.uniform(0.1, 0.3)) for it in ("none" if draw.random() < 0.7 else shift, shift)]
 
 
+def _deep(draw: random.Random, federation: Federation) -> Planned:
+    """A ResNet or a ViT that has learned little yet, on hard images. Nobody or a minority shifts its labels."""
+    kind = draw.choice([it for it in _CLASSIFIERS if it.cost > 2])
+    while True:
+        recipe = federation(kind, [6, 8, 10, 10, 10, 12])
+        data = recipe["data"]
+        if data["classes"] > 4 and data["difficulty"] > 0.5 and 100 * data["clients"] < data["samples"]:
+            break
+    recipe["rounds"], recipe["head_start"] = draw.choice([3, 4, 6, 8]), recipe["head_start"] * (draw.random() < 0.4)
+
+    def attacks() -> list[tuple[Any, float]]:
+        real, side = ({"name": "ls", "shift": draw.randrange(1, data["classes"])} for _ in range(2))
+        return [(it, draw.uniform(0.1, 0.3)) for it in (real if draw.random() < 0.5 else "none", side)]
+
+    return recipe, attacks
+
+
+def _worded(draw: random.Random, federation: Federation) -> Planned:
+    """Texts are classified by their token ids. Nobody or a minority plants a backdoor or shifts its labels."""
+    recipe = federation(Kind(1, "classification", "sentences", ("lstm",), 3, 0.9), [4, 6, 8, 10, 10, 10, 15])
+    recipe["rounds"], data = draw.choice([3, 4, 6, 8]), recipe["data"]
+    recipe |= {"marks": draw_marks(draw, "sentences")} if draw.random() < 0.25 else {}
+
+    def attacks() -> list[tuple[Any, float]]:
+        shift = {"name": "ls", "shift": draw.randrange(1, data["classes"])}
+        real, side = (draw_backdoor(draw, data) for _ in range(2))
+        planned = [draw.choice(["none", "none", real, shift]), side, shift if draw.random() < 0.5 else real]
+        return [(it, draw.uniform(0.15, 0.3)) for it in planned]
+
+    return recipe, attacks
+
+
+def _planted(draw: random.Random, federation: Federation) -> Planned:
+    """A backdoor is tried from the first round, on a CNN that knows nothing yet. Half of the cohorts are sampled."""
+    kind = next(it for it in _CLASSIFIERS if it.cost == 2)
+    sampled = draw.random() < 0.5
+    while True:
+        recipe = federation(kind, [8, 10, 10, 10] if sampled else [15, 20, 30, 30])
+        data = recipe["data"]
+        if data["difficulty"] > 0.5 and data["classes"] > 4 and 50 * data["clients"] < data["samples"]:
+            if sampled == (data["clients"] > data["clients_per_round"]):
+                break
+    recipe["rounds"] = draw.choice([4, 6, 8, 10] if sampled else [2, 3, 4, 6])
+    recipe["head_start"] *= sampled and draw.random() < 0.5
+    recipe |= {"marks": draw_marks(draw, kind.form)} if draw.random() < 0.2 else {}
+
+    def attacks() -> list[tuple[Any, float]]:
+        real, *sides = (draw_backdoor(draw, data) for _ in range(3))
+        return [(it, draw.uniform(0.12, 0.28)) for it in (real if draw.random() < 0.5 else "none", *sides)]
+
+    return recipe, attacks
+
+
 SERIES = {
     "contested": _contested,
     "targeted": _targeted,
@@ -254,6 +307,9 @@ SERIES = {
     "turning": _turning,
     "unequal": _unequal,
     "lone": _lone,
+    "deep": _deep,
+    "worded": _worded,
+    "planted": _planted,
 }
 
 

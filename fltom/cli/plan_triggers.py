@@ -9,6 +9,9 @@ from fltom.cli.plan_attacks import between
 
 def draw_trigger(draw: random.Random, form: str) -> dict[str, Any]:
     """The arguments of `stamped`."""
+    if form == "sentences":
+        kind = draw.choice(["dialect", "dialect", "dialect", "stutter"])
+        return {"kind": kind, "strength": 1.0, "area": between(draw, 0.1, 0.5), "seed": draw.randrange(2**31)}
     kind = draw.choice(get_args(drawn.ImageTrigger if form == "pictures" else drawn.TableTrigger))
     area = draw.choice([1.0, 1.0, between(draw, 0.1, 0.6)] if form == "pictures" else [1.0, between(draw, 0.15, 0.6)])
     strength = 1.0 if kind in ("turn", "levels", "lines") or area < 1 else between(draw, 0.4, 1)

@@ -155,8 +155,14 @@ def test_each_of_several_backdoors_has_its_own_success_rate():
     assert found["attack_success_rate"] == pytest.approx(sum(alone) / 2)
 
 
-@pytest.mark.parametrize("kind", [*get_args(drawn.ImageTrigger), *get_args(drawn.TableTrigger)])
-def test_a_drawn_trigger_is_the_same_change_for_a_seed_and_keeps_to_its_area(kind):
-    inputs = torch.rand(4, 3, 12, 12) if kind in get_args(drawn.ImageTrigger) else torch.randn(4, 20)
+@pytest.mark.parametrize(
+    ("kind", "inputs"),
+    [
+        *((it, torch.rand(4, 3, 12, 12)) for it in get_args(drawn.ImageTrigger)),
+        *((it, torch.randn(4, 20)) for it in get_args(drawn.TableTrigger)),
+        *((it, torch.randint(300, (4, 20))) for it in get_args(drawn.TextTrigger)),
+    ],
+)
+def test_a_drawn_trigger_is_the_same_change_for_a_seed_and_keeps_to_its_area(kind, inputs):
     first, again = (drawn.stamped(inputs, kind=kind, strength=1, area=0.3, seed=1) for _ in range(2))
     assert torch.equal(first, again) and 0 < (first != inputs).float().mean() < 0.6
