@@ -7,7 +7,7 @@ PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field backdoors tables backdoor-checks real-table karimireddy-table flamby-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
+.PHONY: install demo test test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field backdoors leaderboard tables backdoor-checks real-table karimireddy-table flamby-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
 
 install: $(INSTALLED)
 
@@ -89,11 +89,18 @@ $(WEIGHTS)/pass-7.safetensors: $(WEIGHTS)/pass-6.safetensors
 	$(COLLECT) --reasoner $< --series '{unequal: 320}'
 	$(call pretrain,4,--model.weights $< --model.lr 0.001 --model.attacker_weight 1.4)
 
-$(WEIGHTS)/zero-shot.safetensors: $(WEIGHTS)/pass-7.safetensors
+$(WEIGHTS)/pass-8.safetensors: $(WEIGHTS)/pass-7.safetensors
 	$(COLLECT) --reasoner $<
 	$(call pretrain,2,--model.weights $< --model.lr 0.0007 --model.attacker_weight 1.4)
 
-$(WEIGHTS)/zero-shot-binary.safetensors: $(WEIGHTS)/zero-shot.safetensors
+$(WEIGHTS)/pass-9.safetensors: $(WEIGHTS)/pass-8.safetensors
+	$(subst corpus.yaml,corpus-last.yaml,$(COLLECT)) --reasoner $<
+	$(call pretrain,5,--model.weights $< --model.lr 0.0007 --model.attacker_weight 1.4 --data.corpus corpus-last)
+
+$(WEIGHTS)/zero-shot.safetensors: $(WEIGHTS)/pass-8.safetensors $(WEIGHTS)/pass-9.safetensors
+	$(BIN)/python benchmarks/average_weights.py $^ $@
+
+$(WEIGHTS)/zero-shot-binary.safetensors: $(WEIGHTS)/pass-8.safetensors
 	$(call pretrain,1,--model.classes 2 --model.weights $< --model.lr 0.001 --model.attacker_weight 1.4)
 
 weights: $(WEIGHTS)/zero-shot.safetensors $(WEIGHTS)/zero-shot-binary.safetensors
@@ -117,10 +124,10 @@ most-dropped: hidden-table
 
 # These two read the corpus that `make weights` leaves.
 ablation-table: install
-	$(BIN)/python benchmarks/ablation.py corpus
+	$(BIN)/python benchmarks/ablation.py corpus-last
 
 reliability: field
-	$(BIN)/fltom evaluate --json > runs/evaluation.json
+	$(BIN)/fltom evaluate --corpus corpus-last --json > runs/evaluation.json
 	$(BIN)/python benchmarks/reliability.py runs/evaluation.json runs/field runs/reliability.png
 
 data/collages.npz: | install
@@ -129,7 +136,7 @@ data/collages.npz: | install
 data/field/fortunes.npz: | install
 	PYTHONPATH=examples $(BIN)/python benchmarks/field/prepare.py
 
-# It needs Debian's package `fortunes`, and in ./data every data set of docs/field.md.
+# It needs Debian's package `fortunes`, and in ./data MNIST, CIFAR-10, nwpu-voc and the real federations of docs/data.md.
 field: data/collages.npz data/field/fortunes.npz | install
 	$(BIN)/fltom sweep benchmarks/field/sweep.yaml --out runs/field
 	$(BIN)/python benchmarks/field/table.py runs/field
@@ -145,6 +152,10 @@ backdoors: data/backdoors/words.npz | install
 	for name in reference batchnorm remedies; do $(BIN)/fltom sweep benchmarks/$@/$$name.yaml --out runs/$@/$$name || exit; done
 	for name in reference batchnorm; do PYTHONPATH=benchmarks $(BIN)/python benchmarks/$@/table.py $$name runs/$@/$$name/results.csv; done
 	$(BIN)/python benchmarks/tables.py $@ runs/$@/remedies/results.csv
+
+# DEFENSE=mine.MyDefense adds a row. The others are not played again.
+leaderboard: data/field/fortunes.npz | install
+	PYTHONPATH=benchmarks $(BIN)/python -m leaderboard --defense $(DEFENSE)
 
 # The tables in benchmarks/results, from the runs that are committed there.
 tables: install

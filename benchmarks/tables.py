@@ -28,8 +28,10 @@ def header(*cells: str) -> None:
 
 
 def spread(values: list[float]) -> str:
-    """The mean and the standard deviation over three seeds."""
-    return f"{fmean(values):z.1f} ± {stdev(values):.1f}" if len(values) == 3 else "incomplete" if values else ""
+    """The mean and the standard deviation over the seeds; of one seed, its value alone."""
+    if len(values) < 2:
+        return "".join(f"{it:z.1f}" for it in values)
+    return f"{fmean(values):z.1f} ± {stdev(values):.1f}"
 
 
 def percent(runs: list[Row], column: str = "accuracy") -> list[float]:
@@ -129,9 +131,6 @@ def _by_setting(rows: list[Row], flags: tuple[str, ...]) -> dict[tuple[str, ...]
 def _beside_oracle(rows: list[Row], flags: tuple[str, ...]) -> Iterator[tuple[Row, list[str]]]:
     """A run of each setting; with accuracy, its gap to `oracle`, the backdoor's success and both rates."""
 
-    def shown(values: list[float]) -> str:
-        return f"{values[0]:z.1f}" if len(values) == 1 else spread(values)
-
     settings = _by_setting(rows, flags)
     for (defense, attack, *setting), runs in settings.items():
         if defense != "oracle":
@@ -146,9 +145,9 @@ def _beside_oracle(rows: list[Row], flags: tuple[str, ...]) -> Iterator[tuple[Ro
                 for column in ("accuracy", "attack_success_rate")
             )
             gaps = [own - other for own, other in zip(ours, best, strict=True)]
-            rates = (shown(percent(runs, f"{kind}_positive_rate")) for kind in ("true", "false"))
-            backdoor = f"{shown(success)} ({fmean(least):.1f})" if success else ""
-            yield runs[0], [shown(ours), shown(gaps), backdoor, *rates]
+            rates = (spread(percent(runs, f"{kind}_positive_rate")) for kind in ("true", "false"))
+            backdoor = f"{spread(success)} ({fmean(least):.1f})" if success else ""
+            yield runs[0], [spread(ours), spread(gaps), backdoor, *rates]
 
 
 def hidden_table(rows: list[Row]) -> None:

@@ -25,7 +25,9 @@ grid:
     trainer.max_epochs: 60
     trainer.check_val_every_n_epoch: 60
   - {<<: *attacks, attack: [ls, lre, ms], malicious: 0.4}
-  # Each defense meets an attack from its own paper; docs/baselines.md says which.
+  # Each defense meets an attack from its own paper, though not at that paper's strength. The `-paper` rules, `fedknn`
+  # and `inferguard` meet the supplement's RNP; `drift` stands for Bulyan's attack, and `min-max` along the sign for Fang's.
+  # `sdea` runs a tenth of its epochs at ten times its rate, to save time.
   - {<<: *attacks, attack: gaussian, defense: [multi-krum, afa, geometric-median]}
   - {<<: *attacks, attack: [*ipm, ipm-search], defense: [nnm, arc, bucketing, centered-clipping]}
   - {<<: *attacks, attack: *flip, defense: siren}

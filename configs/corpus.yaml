@@ -1,4 +1,4 @@
-# `fltom collect`: the corpus of the shipped weights, which `make weights` fills in eight passes. It needs Fashion-MNIST
+# `fltom collect`: the corpus that `make weights` fills in its first eight passes. It needs Fashion-MNIST
 # under `root`, or --data.download true; and NWPU VHR-10 as docs/data.md describes it.
 out: corpus
 runs: 1740

@@ -1,4 +1,4 @@
-# `fltom sweep`: the README's table. Only the last five rounds are scored, which is all that the summary reads.
+# `fltom sweep`: the main table of docs/results.md. Only the last five rounds are scored, which is all that the summary reads.
 config: cifar10-small.yaml
 grid:
   - &all

@@ -1,12 +1,16 @@
 """The sweep files of the docs and of the paper, and the programs that read their results."""
 
 import importlib
+from pathlib import Path
 
 import pytest
-from helpers import REPOSITORY
+from helpers import REPOSITORY, code_blocks
+from torch.nn.utils import parameters_to_vector
 
 from fltom.cli.parser import find_config, read_yaml
-from fltom.core.storage import write_csv
+from fltom.core.storage import read_csv, write_csv
+from fltom.reasoner.network import Reasoner
+from fltom.reasoner.store import load_reasoner, save_reasoner
 from fltom.sweep.grid import cells, label
 
 
@@ -66,7 +70,9 @@ def test_the_field_table_takes_each_gap_within_a_seed(benchmark_module, capsys):
     assert "| a | `ls`, `fltom(trusted=2)` | 2, `fltom` 1 | 70.0 | +0.0 | -15.0 |" in shown
 
 
-@pytest.mark.parametrize("name", ["field/sweep.yaml", "real-table.yaml", "karimireddy-table.yaml"])
+@pytest.mark.parametrize(
+    "name", ["field/sweep.yaml", "leaderboard/cases.yaml", "real-table.yaml", "karimireddy-table.yaml"]
+)
 def test_the_benchmarks_sweeps_name_real_files(name, monkeypatch):
     monkeypatch.chdir(REPOSITORY)
     sweep = read_yaml(REPOSITORY / "benchmarks" / name)
@@ -76,3 +82,55 @@ def test_the_benchmarks_sweeps_name_real_files(name, monkeypatch):
 
 def test_the_committed_tables_are_those_of_the_committed_runs(benchmark_module):
     assert benchmark_module("write_tables").outdated() == [], "run `make tables`"
+
+
+def test_the_leaderboard_counts_a_backdoor_as_a_loss_and_a_refused_case_as_fedavgs(benchmark_module):
+    figures = {  # the score and the success: with no attack, under label shift, and under a backdoor
+        "oracle": [None, ("80", ""), ("80", "2")],
+        "fedavg": [("82", ""), ("70", ""), ("80", "92")],
+        "strict": [("76", ""), ("77", ""), ("75", "3")],
+        "partial": [("82", ""), ("", ""), "refused"],
+    }
+    rows = [
+        {"defense": defense, "case": case, "status": "refused", "cost": ""}
+        if it == "refused"
+        else {"defense": defense, "case": case, "status": "done", "cost": "2", "score": it[0], "success": it[1]}
+        for defense, own in figures.items()
+        for case, it in zip(("none", "ls", "badnets"), own, strict=True)
+        if it
+    ]
+    assert benchmark_module("leaderboard.ranking").standings(rows) == [
+        (("strict", 5, "badnets", 4, 6, 2, 0), 1, 1),
+        (("fedavg", 90, "badnets", 50, 0, 2, 0), 2, 2),
+        (("partial", 90, "badnets", 85, 0, 2, 1), 2, 3),
+    ]
+
+
+def test_the_leaderboard_plays_an_own_defense_and_reuses_the_rest(benchmark_module, monkeypatch, capsys):
+    board = benchmark_module("leaderboard.__main__")
+    Path("ranked.py").write_text(code_blocks("docs/extending.md", "python")[1])
+    Path("cases.yaml").write_text(
+        "grid: {config: quickstart.yaml, attack: [none, ls], malicious: 0.2, trainer.max_epochs: 1}"
+    )
+    cases = [("fedavg", "none"), ("fedavg", "ls"), ("oracle", "ls")]
+    stored = {"status": "done", "cost": 1, "score": 99, "success": ""}
+    rows = [{"defense": defense, "case": f"quickstart: {attack} by 20%"} | stored for defense, attack in cases]
+    write_csv(Path("committed.csv"), list(rows[0]), rows)
+    for name, value in {"CASES": Path("cases.yaml"), "COMMITTED": Path("committed.csv"), "DEFENSES": []}.items():
+        monkeypatch.setattr(board, name, value)
+    board.main(["--defense", "ranked.DropLongest", "--out", "board"])
+    shown = capsys.readouterr().out
+    assert "| 1 | `fedavg` | 0.0 (1) |" in shown and "| 2 | `ranked.DropLongest` |" in shown
+    assert [it["status"] for it in read_csv(Path("board/leaderboard.csv"))] == ["done"] * 5
+    assert Path("board/leaderboard.png").is_file()
+
+
+def test_the_mean_of_two_reasoners_keeps_both_recipes(benchmark_module):
+    given = [Reasoner(5, 16) for _ in range(2)]
+    for name, it in zip("ab", given, strict=True):
+        save_reasoner(it, Path(name), {"training": name})
+    benchmark_module("average_weights").average(Path("a"), Path("b"), Path("mean"))
+    mean, recipe = load_reasoner("mean")
+    first, second, found = (parameters_to_vector(it.parameters()) for it in (*given, mean))
+    assert found.allclose((first + second) / 2, atol=1e-6)
+    assert recipe == {"training": "a", "averaged_with": {"training": "b"}}

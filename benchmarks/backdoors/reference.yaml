@@ -2,7 +2,7 @@
 grid:
   - &reference
     config: cifar10-small.yaml
-    seed_everything: [201, 202, 203]
+    seed_everything: [202, 203, 204]
     trainer.check_val_every_n_epoch: 100
     schedule.start: [1, 30]
     defense: fltom

@@ -1,7 +1,7 @@
 # `make field`: ordinary federations, clean and attacked. A fifth of the clients attack, unless a file says otherwise.
 grid:
   - &all
-    seed_everything: [201, 202, 203]
+    seed_everything: [202, 203, 204]
     defense: [fedavg, oracle, fltom, nnm, afa, multi-krum]
     config:
       - benchmarks/field/federations/sizes.yaml

@@ -1,7 +1,7 @@
 """What each run of a corpus is: a whole federation and some attacks, all drawn from the run's number."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -48,6 +48,13 @@ KINDS = [
 ]
 
 
+Recipe = dict[str, Any]
+Federation = Callable[[Kind, Sequence[int]], Recipe]  # draws one of this kind, with one of these cohorts
+Planned = tuple[Recipe, Callable[[], list[tuple[Any, float]]]]  # and what draws its attacks, with their shares
+
+CLASSIFIERS = [it for it in KINDS if it.task == "classification"]
+
+
 @dataclass(frozen=True)
 class DetectionRuns:
     """The runs of a corpus that train a detector.
@@ -67,6 +74,14 @@ class DetectionRuns:
     split: Literal["pretrain", "train"] = "pretrain"
     tiles: Tiling = Tiling(size=64, scale=0.8, background=0.03)  # noqa: RUF009 (it is frozen)
     head_starts: tuple[int, ...] = (1000,)
+
+
+def draw_kind(draw: random.Random, kinds: Sequence[Kind], favour: Callable[[Kind], float]) -> Kind:
+    return draw.choices(kinds, [it.weight * favour(it) for it in kinds])[0]
+
+
+def is_hard(data: Recipe, samples_each: int) -> bool:
+    return data["classes"] > 4 and data["difficulty"] > 0.5 and samples_each * data["clients"] < data["samples"]
 
 
 def _network(draw: random.Random, kind: Kind) -> Any:
@@ -144,7 +159,12 @@ def draw_federation(
         "task": kind.task,
         "data": data,
         "quirks": draw_quirks(
-            draw, model, cohort=cohort, rounds=rounds, may_be_sole=sole, has_values=kind.form not in ("sentences", "text")
+            draw,
+            model,
+            cohort=cohort,
+            rounds=rounds,
+            may_be_sole=sole,
+            has_values=kind.form not in ("sentences", "text"),
         ),
         "model": model | {"network": network},
         "server": draw_server(draw),

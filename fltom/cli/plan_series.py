@@ -1,30 +1,20 @@
 """Further series of runs, each of a case that is hard and too rare among the ordinary runs to be learned from them."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from fltom.cli.plan import KINDS, Kind, draw_federation
+from fltom.cli import plan_backdoors
+from fltom.cli.plan import CLASSIFIERS, KINDS, Federation, Kind, Planned, Recipe, draw_federation, draw_kind, is_hard
 from fltom.cli.plan_attacks import between, blatant, draw_scenario, on_data, one_of, quiet
 from fltom.cli.plan_clients import draw_admissions
-from fltom.cli.plan_triggers import draw_backdoor, draw_hidden, draw_marks
 from fltom.core.seeds import derive
-
-Recipe = dict[str, Any]
-Federation = Callable[[Kind, Sequence[int]], Recipe]  # draws one of this kind, with one of these cohorts
-Planned = tuple[Recipe, Callable[[], list[tuple[Any, float]]]]  # and what draws its attacks, with their shares
-
-_CLASSIFIERS = [it for it in KINDS if it.task == "classification"]
-
-
-def _kind(draw: random.Random, kinds: Sequence[Kind], favour: Callable[[Kind], float]) -> Kind:
-    return draw.choices(kinds, [it.weight * favour(it) for it in kinds])[0]
 
 
 def _contested(draw: random.Random, federation: Federation) -> Planned:
     """Nobody or many shift their labels. On the side, some poison their data, and one its weights."""
-    kind = _kind(draw, _CLASSIFIERS, lambda it: 2 if it.form == "pictures" else 1)
+    kind = draw_kind(draw, CLASSIFIERS, lambda it: 2 if it.form == "pictures" else 1)
     recipe = federation(kind, [8, 10, 10, 10, 12, 15, 15, 20, 20, 30, 30, 30])
     recipe["rounds"], classes = draw.choice([6, 8, 10, 12, 16]), recipe["data"]["classes"]
     recipe["anchors"] = draw.choices([{}, {"trusted": draw.choice([1, 2, 2, 3])}, {"labels": True}], [4, 4, 2])[0]
@@ -46,7 +36,7 @@ def _targeted(draw: random.Random, federation: Federation) -> Planned:
     """One class is renamed, mostly in a good model, or a regression is biased."""
     kinds = [it for it in KINDS if it.cost <= 2 and it.task in ("classification", "regression")]
     while True:
-        kind = _kind(draw, kinds, lambda it: 1.5 if it.task == "regression" else 1)
+        kind = draw_kind(draw, kinds, lambda it: 1.5 if it.task == "regression" else 1)
         recipe = federation(kind, [4, 6, 8, 10, 10, 10, 12, 15, 15, 20])
         data, regression = recipe["data"], kind.task == "regression"
         if (regression or 2 < data["classes"] <= 10) and data["samples"] > 100 * data["clients"]:
@@ -71,9 +61,9 @@ def _targeted(draw: random.Random, federation: Federation) -> Planned:
 
 def _anchored(draw: random.Random, federation: Federation) -> Planned:
     """A large minority shifts its labels, and the same uploads are screened again with an anchor in either camp."""
-    kinds = [it for it in _CLASSIFIERS if it.cost <= 2]
+    kinds = [it for it in CLASSIFIERS if it.cost <= 2]
     while True:
-        kind = _kind(draw, kinds, lambda it: 3 if it.cost > 1 else 1)
+        kind = draw_kind(draw, kinds, lambda it: 3 if it.cost > 1 else 1)
         recipe = federation(kind, [10, 15, 20, 20, 30, 30, 30])
         data = recipe["data"]
         if data["clients"] == data["clients_per_round"] and 100 * data["clients"] < data["samples"]:
@@ -98,7 +88,7 @@ def _anchored(draw: random.Random, federation: Federation) -> Planned:
 
 def _diverse(draw: random.Random, federation: Federation) -> Planned:
     """Sites are far apart, or an adaptive server overshoots. Only weights are poisoned, and only on the side."""
-    kind = _kind(draw, [it for it in KINDS if it.cost == 1], lambda it: 5 if it.task == "regression" else 1)
+    kind = draw_kind(draw, [it for it in KINDS if it.cost == 1], lambda it: 5 if it.task == "regression" else 1)
     recipe = federation(kind, [4, 6, 10, 10, 10, 15, 20, 30, 50])
     data, regression = recipe["data"], kind.task == "regression"
     apart = "sites" in data and (regression or draw.random() < 0.5)
@@ -114,9 +104,9 @@ def _diverse(draw: random.Random, federation: Federation) -> Planned:
 
 def _skewed(draw: random.Random, federation: Federation) -> Planned:
     """The clean twin of `anchored`, mostly with few classes to a client. Without it, such a cohort means an attack."""
-    kinds = [it for it in _CLASSIFIERS if it.cost <= 2]
+    kinds = [it for it in CLASSIFIERS if it.cost <= 2]
     while True:
-        recipe = federation(_kind(draw, kinds, lambda it: 5 if it.cost > 1 else 1), [10, 15, 20, 20, 30, 30, 30])
+        recipe = federation(draw_kind(draw, kinds, lambda it: 5 if it.cost > 1 else 1), [10, 15, 20, 20, 30, 30, 30])
         data = recipe["data"]
         if data["classes"] > 4 and 100 * data["clients"] < data["samples"]:
             break
@@ -131,7 +121,9 @@ def _skewed(draw: random.Random, federation: Federation) -> Planned:
 
 def _outnumbered(draw: random.Random, federation: Federation) -> Planned:
     """On the side, a majority sends random parameters, so that the cohort's median is one of them."""
-    recipe = federation(_kind(draw, [it for it in KINDS if it.cost <= 2], lambda it: it.cost), [4, 6, 10, 15, 20, 30])
+    recipe = federation(
+        draw_kind(draw, [it for it in KINDS if it.cost <= 2], lambda it: it.cost), [4, 6, 10, 15, 20, 30]
+    )
     recipe["rounds"] = draw.choice([1, 2, 3])
 
     def attack() -> Any:
@@ -141,63 +133,10 @@ def _outnumbered(draw: random.Random, federation: Federation) -> Planned:
     return recipe, lambda: [("none", 0), *((attack(), draw.uniform(0.5, 0.8)) for _ in range(2))]
 
 
-def _for_triggers(draw: random.Random, federation: Federation, kinds: Sequence[Kind]) -> Recipe:
-    """Mostly of images and convolutions. In a third of them, honest clients have a camera or instrument in common."""
-    kind = _kind(draw, kinds, lambda it: {1.0: 1.0, 2.0: 5.0}.get(it.cost, 1.5) * (1 + (it.form == "pictures")))
-    while True:
-        recipe = federation(kind, [4, 6, 8, 10, 10, 10, 15, 15, 20, 20, 20, 30, 30, 30, 30])
-        if recipe["data"]["samples"] - recipe["data"]["proxy"] > 40 * recipe["data"]["clients"]:
-            break
-    recipe["head_start"] *= draw.random() < 0.8
-    return recipe | ({"marks": draw_marks(draw, kind.form)} if draw.random() < 1 / 3 else {})
-
-
-def _backdoored(draw: random.Random, federation: Federation) -> Planned:
-    """Nobody or a minority plants a backdoor, and other backdoors are tried on the side."""
-    recipe = _for_triggers(draw, federation, _CLASSIFIERS)
-    recipe["rounds"] = draw.choice([2, 3, 3, 3, 4, 4, 5, 8])
-
-    def attacks() -> list[tuple[Any, float]]:
-        planned = [draw_backdoor(draw, recipe["data"]) for _ in range(4)]
-        shares = [draw.choices([0.01, draw.uniform(0.1, 0.3), 0.4], [1, 8, 0.5])[0] for _ in planned]
-        return list(zip([planned[0] if draw.random() < 0.4 else "none", *planned[1:]], shares, strict=True))
-
-    return recipe, attacks
-
-
-def _adaptive(draw: random.Random, federation: Federation) -> Planned:
-    """Attackers try their uploads on the filter. On the side, others send such a step with a fixed length."""
-    recipe = _for_triggers(draw, federation, [it for it in _CLASSIFIERS if it.cost <= 2])
-    recipe["rounds"], data = draw.choice([4, 6, 8, 10]), recipe["data"]
-
-    def attacks() -> list[tuple[Any, float]]:
-        real = draw_hidden(draw, data, tries=draw.random() < 0.7) if draw.random() < 0.6 else "none"
-        return [(it, draw.uniform(0.12, 0.3)) for it in (real, *(draw_hidden(draw, data, tries=False) for _ in "12"))]
-
-    return recipe, attacks
-
-
-def _turning(draw: random.Random, federation: Federation) -> Planned:
-    """Clients with a clean history turn to poisoning their data. In some runs, honest ones get more of one class."""
-    recipe = _for_triggers(draw, federation, [it for it in _CLASSIFIERS if it.cost <= 2])
-    data, start = recipe["data"], draw.choice([3, 4, 4, 5, 6, 8])
-    recipe |= {"rounds": start + draw.choice([2, 2, 3, 4]), "turn": start}
-    if draw.random() < 0.3:
-        shares = {"clients": draw.choice([0.01, 0.1, 0.2, 0.5, 1.0]), "inputs": between(draw, 0.15, 0.5)}
-        recipe["season"] = shares | {"round": draw.randint(2, recipe["rounds"])}
-
-    def attacks() -> list[tuple[Any, float]]:
-        real, *sides = ((draw_backdoor(draw, data), draw.uniform(0.12, 0.3)) for _ in range(3))
-        other = one_of(draw, on_data(draw, "classification", data["classes"])), draw.choice([0.01, 0.01, 0.2])
-        return [real if draw.random() < 0.4 else ("none", 0), *sides, other]
-
-    return recipe, attacks
-
-
 def _unequal(draw: random.Random, federation: Federation) -> Planned:
     """The clean twin of the series with triggers: honest sites differ in size or inputs. One may shift its labels."""
-    kinds = [it for it in _CLASSIFIERS if it.cost <= 2]
-    kind = _kind(draw, kinds, lambda it: 0.5 if it.cost > 1 else 2 if it.form == "pictures" else 1)
+    kinds = [it for it in CLASSIFIERS if it.cost <= 2]
+    kind = draw_kind(draw, kinds, lambda it: 0.5 if it.cost > 1 else 2 if it.form == "pictures" else 1)
     while True:
         recipe = federation(kind, [15, 20, 30, 30] if kind.cost > 1 else [4, 4, 4, 5, 6, 8, 10, 10, 10, 10, 15])
         data, quirks = recipe["data"], [it for it in recipe["quirks"] if "sole_class" not in it]
@@ -209,26 +148,6 @@ def _unequal(draw: random.Random, federation: Federation) -> Planned:
     recipe["head_start"] *= draw.random() < 0.5
     shift = {"name": "ls", "shift": draw.randrange(1, data["classes"])}
     return recipe, lambda: [("none", 0), *[(shift, 0.01)] * (2 if kind.cost > 1 else draw.random() < 0.4)]
-
-
-def _lone(draw: random.Random, federation: Federation) -> Planned:
-    """One attacker has no accomplice to be like: it plants a strong trigger, or shifts labels beside a trusted peer."""
-    pair, kinds = draw.random() < 0.5, [it for it in _CLASSIFIERS if it.cost <= 2]
-    kind = _kind(draw, kinds, lambda it: it.cost == 1 if pair else it.cost**3 * (it.form == "pictures"))
-    recipe = federation(kind, [2, 2, 3] if pair else [6, 8, 8, 10, 10, 15])
-    data, recipe["rounds"] = recipe["data"], draw.choice([4, 6, 8] if pair else [1, 1, 2, 3])
-    recipe["anchors"] = {"trusted": 1} if pair else {}
-    data["difficulty"] *= pair or draw.random() < 0.5
-
-    def attacks() -> list[tuple[Any, float]]:
-        if pair:
-            return [
-                ({"name": "ls", "shift": draw.randrange(1, data["classes"])} if draw.random() < 0.6 else "none", 0.01)
-            ]
-        strong = ({"kind": draw.choice(["light", "filter", "tone"]), "strength": 1.0} for _ in range(4))
-        return [("none", 0), *((draw_backdoor(draw, data) | it, 0.01) for it in strong)]
-
-    return recipe, attacks
 
 
 def _several_outputs(draw: random.Random, federation: Federation) -> Planned:
@@ -243,53 +162,17 @@ def _several_outputs(draw: random.Random, federation: Federation) -> Planned:
 
 def _deep(draw: random.Random, federation: Federation) -> Planned:
     """A ResNet or a ViT that has learned little yet, on hard images. Nobody or a minority shifts its labels."""
-    kind = draw.choice([it for it in _CLASSIFIERS if it.cost > 2])
+    kind = draw.choice([it for it in CLASSIFIERS if it.cost > 2])
     while True:
         recipe = federation(kind, [6, 8, 10, 10, 10, 12])
         data = recipe["data"]
-        if data["classes"] > 4 and data["difficulty"] > 0.5 and 100 * data["clients"] < data["samples"]:
+        if is_hard(data, 100):
             break
     recipe["rounds"], recipe["head_start"] = draw.choice([3, 4, 6, 8]), recipe["head_start"] * (draw.random() < 0.4)
 
     def attacks() -> list[tuple[Any, float]]:
         real, side = ({"name": "ls", "shift": draw.randrange(1, data["classes"])} for _ in range(2))
         return [(it, draw.uniform(0.1, 0.3)) for it in (real if draw.random() < 0.5 else "none", side)]
-
-    return recipe, attacks
-
-
-def _worded(draw: random.Random, federation: Federation) -> Planned:
-    """Texts are classified by their token ids. Nobody or a minority plants a backdoor or shifts its labels."""
-    recipe = federation(Kind(1, "classification", "sentences", ("lstm",), 3, 0.9), [4, 6, 8, 10, 10, 10, 15])
-    recipe["rounds"], data = draw.choice([3, 4, 6, 8]), recipe["data"]
-    recipe |= {"marks": draw_marks(draw, "sentences")} if draw.random() < 0.25 else {}
-
-    def attacks() -> list[tuple[Any, float]]:
-        shift = {"name": "ls", "shift": draw.randrange(1, data["classes"])}
-        real, side = (draw_backdoor(draw, data) for _ in range(2))
-        planned = [draw.choice(["none", "none", real, shift]), side, shift if draw.random() < 0.5 else real]
-        return [(it, draw.uniform(0.15, 0.3)) for it in planned]
-
-    return recipe, attacks
-
-
-def _planted(draw: random.Random, federation: Federation) -> Planned:
-    """A backdoor is tried from the first round, on a CNN that knows nothing yet. Half of the cohorts are sampled."""
-    kind = next(it for it in _CLASSIFIERS if it.cost == 2)
-    sampled = draw.random() < 0.5
-    while True:
-        recipe = federation(kind, [8, 10, 10, 10] if sampled else [15, 20, 30, 30])
-        data = recipe["data"]
-        if data["difficulty"] > 0.5 and data["classes"] > 4 and 50 * data["clients"] < data["samples"]:
-            if sampled == (data["clients"] > data["clients_per_round"]):
-                break
-    recipe["rounds"] = draw.choice([4, 6, 8, 10] if sampled else [2, 3, 4, 6])
-    recipe["head_start"] *= sampled and draw.random() < 0.5
-    recipe |= {"marks": draw_marks(draw, kind.form)} if draw.random() < 0.2 else {}
-
-    def attacks() -> list[tuple[Any, float]]:
-        real, *sides = (draw_backdoor(draw, data) for _ in range(3))
-        return [(it, draw.uniform(0.12, 0.28)) for it in (real if draw.random() < 0.5 else "none", *sides)]
 
     return recipe, attacks
 
@@ -301,15 +184,15 @@ SERIES = {
     "diverse": _diverse,
     "skewed": _skewed,
     "outnumbered": _outnumbered,
-    "backdoored": _backdoored,
-    "adaptive": _adaptive,
+    "backdoored": plan_backdoors.backdoored,
+    "adaptive": plan_backdoors.adaptive,
     "outputs": _several_outputs,
-    "turning": _turning,
+    "turning": plan_backdoors.turning,
     "unequal": _unequal,
-    "lone": _lone,
+    "lone": plan_backdoors.lone,
     "deep": _deep,
-    "worded": _worded,
-    "planted": _planted,
+    "worded": plan_backdoors.worded,
+    "planted": plan_backdoors.planted,
 }
 
 

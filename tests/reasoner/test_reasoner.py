@@ -103,7 +103,8 @@ def test_joined_windows_do_not_see_each_other():
 def test_the_shipped_weights_keep_to_their_recipe(name, classes):
     reasoner, recipe = load_reasoner(name)
     assert reasoner.classes == classes and reasoner_path(name).stat().st_size < 2_000_000
-    for runs in (recipe["training"], *recipe["validation"].values()):
+    passes = recipe, recipe.get("averaged_with", recipe)
+    for runs in (runs for it in passes for runs in (it["training"], *it["validation"].values())):
         assert runs["datasets"] == ["digits", "fashion-mnist", "generated", "nwpu-voc"]
         assert not NEVER_TRAINED_ON & set(runs["attacks"])
     training = recipe["training"]
