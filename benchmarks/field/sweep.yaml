@@ -11,7 +11,6 @@ grid:
       - benchmarks/field/federations/ten-samples.yaml
       - benchmarks/field/federations/more-epochs.yaml
       - benchmarks/field/federations/dp-noise.yaml
-      - benchmarks/field/federations/cohort-2.yaml
       - benchmarks/field/federations/cohort-4.yaml
       - benchmarks/field/federations/cohort-100.yaml
       - benchmarks/field/federations/head.yaml
@@ -23,6 +22,7 @@ grid:
       - segmentation.yaml
     attack: [none, ls]
     trainer.check_val_every_n_epoch: 100
+  - {<<: *all, config: benchmarks/field/federations/cohort-2.yaml, seed_everything: [204, 205, 206]}
   - {<<: *all, config: [patients.yaml, benchmarks/field/federations/regression.yaml], attack: [none, bias]}
   - {<<: *all, config: benchmarks/field/federations/fedadam.yaml, attack: [none, sign-flip]}
   - {<<: *all, config: [benchmarks/field/federations/good-model.yaml, benchmarks/field/federations/good-model-iid.yaml], attack: [none, rename]}
