@@ -29,6 +29,7 @@ grid:
   - {<<: *all, config: benchmarks/field/federations/cifar10.yaml, attack: none}
   - {<<: *all, config: benchmarks/field/federations/cifar10.yaml, attack: ls, malicious: [0.4, 0.6]}
   - {<<: *all, config: benchmarks/field/federations/cifar10.yaml, attack: ls, malicious: 0.6, defense: {name: fltom, trusted: 2}}
+  - {<<: *all, config: benchmarks/field/federations/cifar10.yaml, attack: ls, malicious: [0.4, 0.6], defense: {name: fltom, on_split: admit}, seed_everything: 202}
   - {<<: *all, config: [benchmarks/field/federations/resnet18.yaml, benchmarks/field/federations/vit.yaml], trainer.limit_val_batches: 8}
   - {<<: *all, config: benchmarks/field/federations/detection.yaml}
 exclude:

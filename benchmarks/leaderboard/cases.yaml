@@ -3,6 +3,8 @@ grid:
   - &case
     seed_everything: 202
     trainer.check_val_every_n_epoch: 100
+    trainer.logger: false
+    trainer.enable_checkpointing: false
     config: benchmarks/leaderboard/digits.yaml
     attack: [none, {name: lie, noise: 0.5}, fang, badnets, dba, 3dfed]
   - {<<: *case, attack: ls, malicious: [0.4, 0.6]}
