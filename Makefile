@@ -183,7 +183,11 @@ reproduce: install
 	$(BIN)/python benchmarks/tables.py grid runs/reproduce/non-iid/results.csv | tee runs/reproduce/non-iid.md
 	$(BIN)/python benchmarks/claims.py runs/reproduce | tee runs/reproduce/claims.md
 
-visdrone: install
+runs/visdrone/model.safetensors: | install
+	$(BIN)/fltom federate --config visdrone-start.yaml --data.root $(DATA)/visdrone
+	cp "$$(ls -t $(@D)/version_*/model.safetensors | head -n 1)" $@
+
+visdrone: runs/visdrone/model.safetensors
 	$(BIN)/fltom collect --config visdrone-corpus.yaml --detection.root $(DATA)/visdrone --reasoner null
 	$(BIN)/fltom evaluate --corpus corpus-visdrone --split all
 	$(BIN)/fltom evaluate --corpus corpus-visdrone --split all --reasoner zero-shot-binary

@@ -6,4 +6,6 @@ detection:
   runs: 5
   rounds: 5
   split: train
+  head_starts: [0]
+  weights: runs/visdrone/model.safetensors
 seed: 101

@@ -66,6 +66,7 @@ class DetectionRuns:
         split: The clients' data. A corpus that a reasoner is to train on keeps to pretrain.
         tiles: How the images are cut.
         head_starts: Each run begins with one of these numbers of central steps.
+        weights: They begin from this file, such as an earlier run's model.safetensors, and not from random weights.
     """
 
     root: str = "data"
@@ -74,6 +75,7 @@ class DetectionRuns:
     split: Literal["pretrain", "train"] = "pretrain"
     tiles: Tiling = Tiling(size=64, scale=0.8, background=0.03)  # noqa: RUF009 (it is frozen)
     head_starts: tuple[int, ...] = (1000,)
+    weights: str | None = None
 
 
 def draw_kind(draw: random.Random, kinds: Sequence[Kind], favour: Callable[[Kind], float]) -> Kind:
@@ -210,6 +212,7 @@ def plan_detection_run(
             "steps": draw.choice([4, 8, 12]),
             "batch_size": 8,
             "augment": True,
+            **({"weights": wanted.weights} if wanted.weights else {}),
         },
         "task": DETECTION,
         "anchors": {},

@@ -76,6 +76,8 @@ def test_an_attack_on_boxes_needs_boxes():
 def test_collect_records_a_detector():
     options = ["--detection.root", write("visdrone", count=140), "--detection.runs", 1, "--detection.rounds", 1]
     options += ["--detection.tiles.size", 64, "--detection.head_starts", "[0]", "--runs", 0]
+    with pytest.raises(ValueError, match="there are no weights at start.safetensors"):
+        run("collect", [*map(str, options), "--detection.weights", "start.safetensors"])
     run("collect", list(map(str, options)))
     (recorded,) = load_corpus(Path("corpus"))
     assert recorded.recipe["source"] == "boxes" and len(recorded.scenarios) == 7
