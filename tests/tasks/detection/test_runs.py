@@ -73,11 +73,12 @@ def test_an_attack_on_boxes_needs_boxes():
         simulate("erase-boxes")
 
 
-def test_collect_records_a_detector():
+def test_collect_records_a_detector(capsys):
     options = ["--detection.root", write("visdrone", count=140), "--detection.runs", 1, "--detection.rounds", 1]
     options += ["--detection.tiles.size", 64, "--detection.head_starts", "[0]", "--runs", 0]
-    with pytest.raises(ValueError, match="there are no weights at start.safetensors"):
+    with pytest.raises(SystemExit):
         run("collect", [*map(str, options), "--detection.weights", "start.safetensors"])
+    assert "there are no weights at start.safetensors" in capsys.readouterr().err
     run("collect", list(map(str, options)))
     (recorded,) = load_corpus(Path("corpus"))
     assert recorded.recipe["source"] == "boxes" and len(recorded.scenarios) == 7
