@@ -31,7 +31,7 @@ def main(evaluation: Path, sweep: Path, out: Path) -> None:
         print(label)
     shares.set(xlabel="Mean score of a bin", ylabel="Share of attackers")
     counts.set(xlabel="Mean score of a bin", ylabel="Uploads", yscale="log")
-    shares.legend(fontsize="small")
+    shares.legend(fontsize="small", loc="lower right")
     figure.savefig(out, dpi=110)
 
 
