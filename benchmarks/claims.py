@@ -8,7 +8,7 @@ from pathlib import Path
 import convergence
 import torch
 from figure_4 import share_left
-from tables import Row, cells, finished, header, line
+from tables import Row, cells, finished, header, line, with_equal_runs
 
 from fltom.belief.definition import CHANNELS, PROBES, Belief
 from fltom.tasks.models.classifiers import MODELS
@@ -154,6 +154,7 @@ def claims(folder: Path) -> Iterator[tuple[str, str, str, Callable[[], Finding]]
         yield "Figure 4", claim, "35% becomes under 5%", partial(_left, sweep, attack)
 
     sweep = Sweep(folder / "non-iid")
+    sweep.rows = with_equal_runs(sweep.rows)
     for attack in ("rnp", "mip", "ls", "lre", "lie", "ms", *FALSE_CLAIMS):
         claim = f"Non-IID: FLToM is best under `{attack}`"
         rivals = BASELINES + ON_BELIEFS * (attack in FALSE_CLAIMS)

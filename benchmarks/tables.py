@@ -178,9 +178,21 @@ def worst_table(rows: list[Row]) -> None:
         line(f"{10 * tens} to {10 * tens + 10}", ", ".join(f"`{it['defense']}` {percent([it])[0]:.1f}" for it in alike))
 
 
+def with_equal_runs(rows: list[Row]) -> list[Row]:
+    """Adds the rows that `small/non-iid.yaml` leaves out, since they equal others for a defense that reads no claims."""
+    found = {(row["defense"], row["attack"]): row for row in rows if not row["malicious"]}
+    added = []
+    for attack, same in {"rnb": "none", "mib": "rnb", "+rn": "rnp", "+mi": "rnp", "+km": "rnp"}.items():
+        for defense in dict.fromkeys(row["defense"] for row in rows if not row["defense"].startswith("fltom")):
+            if (defense, attack) not in found and (defense, same) in found and "beliefs" not in defense:
+                found[defense, attack] = found[defense, same] | {"attack": attack}
+                added.append(found[defense, attack])
+    return rows + added
+
+
 def grid_table(rows: list[Row]) -> None:
     """Accuracy by defense and attack, for one seed, without the forms of an attack that only FLToM meets."""
-    plain = [row for row in rows if "(" not in row["attack"] and not row["malicious"]]
+    plain = [row for row in with_equal_runs(rows) if "(" not in row["attack"] and not row["malicious"]]
     accuracy = {(row["defense"], row["attack"]): cells(row, "accuracy")[0] for row in plain}
     defenses, attacks = (dict.fromkeys(names) for names in zip(*accuracy, strict=True))
     header("Defense", *(f"`{attack}`" for attack in attacks))
