@@ -1,6 +1,7 @@
 """The report's figures. Lines differ in dashes and markers too, so that they can be told apart in grey."""
 
 import math
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
@@ -31,7 +32,12 @@ CHARACTER, LINE = 0.065, 0.16  # inches, in the style's font
 
 
 def _wrapped(name: str, inches: float = 1.5) -> str:
-    return textwrap.fill(name, max(8, int(inches / CHARACTER)))
+    """
+    >>> _wrapped("inferguard(compare=beliefs)", 1.2).splitlines()
+    ['inferguard', '(compare=beliefs)']
+    """
+    most = max(8, int(inches / CHARACTER))
+    return name if len(name) <= most else textwrap.fill(re.sub(r"(?<=\w)(?=[(+])", " ", name), most)
 
 
 def _style(position: int) -> dict[str, Any]:
@@ -110,7 +116,7 @@ def heat_map(comparison: Comparison, metric: Metric) -> Figure:
         text = shown.replace(" ", "\n") if math.isnan(mean) else metric.text(mean) + "*" * shown.endswith(")")
         dark = not math.isnan(mean) and np.dot(image.to_rgba(np.array([mean]))[0, :3], [0.3, 0.59, 0.11]) < 0.5
         axes.text(column, row, text, ha="center", va="center", color="white" if dark else "black", fontsize=size)
-    axes.set_facecolor("#ccc")  # of the cells without a figure
+    axes.patch.set(hatch="////", edgecolor="#ddd")  # it shows in the cells without a figure, also in grey
     if any(it.get_text().endswith("*") for it in axes.texts):
         axes.set_title("* some seeds are missing", loc="right")
     axes.set_xticks(range(len(across)), map(_wrapped, across), rotation=35, ha="right", rotation_mode="anchor")
@@ -131,16 +137,16 @@ def roc(comparison: Comparison) -> Figure | None:
             continue
         if set(scores) - {0, 1}:
             dropped, caught, _ = roc_curve(attacks, scores)
-            axes.plot(100 * dropped, 100 * caught, markevery=0.25, clip_on=False, **_style(position))
+            axes.plot(100 * dropped, 100 * caught, markevery=0.25, **_style(position))
             names.append(f"{defense}, AUC {auc(dropped, caught):.3f}")
         elif comparison.rejects(runs[0]):
             rejected = np.array([it["admitted"] == "False" for it in rows])
             point = (100 * rejected[np.array(attacks) == it].mean() for it in (False, True))
-            axes.plot(*point, clip_on=False)[0].set(**_style(position) | {"linestyle": "", "markersize": 5})
+            axes.plot(*point)[0].set(**_style(position) | {"linestyle": "", "markersize": 5})
             names.append(defense)
     if not names:
         return None
-    axes.set(xlabel="Honest dropped, %", ylabel="Attackers caught, %", xlim=(0, 100), ylim=(0, 100))
+    axes.set(xlabel="Honest dropped, %", ylabel="Attackers caught, %", xlim=(-3, 103), ylim=(-3, 103))
     axes.grid(alpha=0.25)
     _legend(figure, axes.lines, names)
     return figure

@@ -44,7 +44,7 @@ def _overview(comparison: Comparison) -> Iterator[Table | Chart]:
     first = next((it for it in comparison.metrics if comparison.has(it.name)), None)
     if first and len(comparison.defenses) > 1:
         title = "Attack against defense, relative to oracle" if first.name == GAP else f"{first.label} at a glance"
-        note = "" if comparison.seeds() == "one seed" else f"Mean over {comparison.seeds()}."
+        note = "From one seed." if comparison.seeds() == "one seed" else f"Mean over {comparison.seeds()}."
         yield Chart("heat-map", title, charts.heat_map(comparison, first), note)
     if comparison.has(GAP) and len(comparison.defenses) > 1:
         yield comparison.worst_cases()

@@ -15,13 +15,14 @@ def score_map(verdicts: Tensor, width: float = 9) -> Figure:
     axes = figure.subplots()
     extent = (0.5, grid.shape[1] + 0.5, len(grid) - 0.5, -0.5)
     image = axes.imshow(grid, cmap="cividis", vmin=0, vmax=1, aspect="auto", extent=extent, interpolation="nearest")
-    caught, missed = (truth > 0) & (admitted == 0), (truth > 0) & (admitted > 0)
-    axes.scatter(rounds[caught], clients[caught], s=0.7 * width, color="black", label="attacker, rejected")
-    axes.scatter(
-        rounds[missed], clients[missed], s=1.5 * width, color="#FF6E3A", marker="x", label="attacker, admitted"
-    )
-    axes.set(xlabel="round", ylabel="client")
-    figure.legend(loc="outside upper center", ncols=2, frameon=False, handletextpad=0, columnspacing=1)
+    for label, chosen, size, colour, marker in (
+        ("Attacker, rejected", (truth > 0) & (admitted == 0), 0.7, "black", "o"),
+        ("Attacker, admitted", (truth > 0) & (admitted > 0), 1.5, "#FF6E3A", "x"),
+        ("Honest, rejected", (truth == 0) & (admitted == 0), 2.5, "#C2007A", "|"),
+    ):
+        axes.scatter(rounds[chosen], clients[chosen], s=size * width, color=colour, marker=marker, label=label)
+    axes.set(xlabel="Round", ylabel="Client")
+    figure.legend(loc="outside upper center", ncols=2 + (width > 5), frameon=False, handletextpad=0, columnspacing=1)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True))
     figure.colorbar(image, label="Score; white if not sampled")
