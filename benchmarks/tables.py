@@ -179,7 +179,7 @@ def worst_table(rows: list[Row]) -> None:
 
 
 def with_equal_runs(rows: list[Row]) -> list[Row]:
-    """Adds the rows that `small/non-iid.yaml` leaves out, since they equal others for a defense that reads no claims."""
+    """Adds the rows that `small/non-iid.yaml` leaves out: to a defense that reads no claims, they equal others."""
     found = {(row["defense"], row["attack"]): row for row in rows if not row["malicious"]}
     added = []
     for attack, same in {"rnb": "none", "mib": "rnb", "+rn": "rnp", "+mi": "rnp", "+km": "rnp"}.items():

@@ -5,7 +5,7 @@ grid:
     seed_everything: 202
     trainer.max_epochs: 60
     trainer.check_val_every_n_epoch: 10
-    malicious: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7]
+    malicious: [0.2, 0.4, 0.5, 0.6, 0.7]
     attack: [rnp, ls, lie, {name: lie, noise: 0.5}]
     defense: [fedavg, multi-krum, fltom, oracle]
   - {<<: *base, malicious: 0, attack: none, defense: [fedavg, multi-krum, fltom]}
