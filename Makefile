@@ -160,6 +160,8 @@ leaderboard: data/field/fortunes.npz | install
 # The tables in benchmarks/results, from the runs that are committed there.
 tables: install
 	$(BIN)/python benchmarks/write_tables.py
+	$(BIN)/python benchmarks/claims.py benchmarks/results/reproduce > benchmarks/results/reproduce/claims.md
+	$(BIN)/python benchmarks/figure_4.py benchmarks/results/reproduce/figure-4/results.csv docs/plots/attackers.png
 
 real-table: data/collages.npz | install
 	$(BIN)/fltom sweep benchmarks/$@.yaml --out runs/$@
