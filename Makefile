@@ -7,7 +7,7 @@ PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field backdoors leaderboard tables backdoor-checks real-table karimireddy-table flamby-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
+.PHONY: install demo test test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field backdoors leaderboard tables backdoor-checks real-table karimireddy-table flamby-table resnet34-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
 
 install: $(INSTALLED)
 
@@ -174,6 +174,13 @@ karimireddy-table: install
 
 flamby-table: install
 	$(BIN)/python benchmarks/flamby.py $(DATA)/heart-disease
+
+data/cifar10-part.npz: | install
+	$(BIN)/python benchmarks/cifar10_part.py
+
+resnet34-table: data/cifar10-part.npz | install
+	$(BIN)/fltom sweep benchmarks/$@.yaml --out runs/$@ --devices 0,0,0,0,0
+	$(BIN)/python benchmarks/tables.py backdoors runs/$@/results.csv
 
 # The paper's experiments at the small scale. Started again, it goes on where it stopped.
 reproduce: install

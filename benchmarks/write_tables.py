@@ -20,6 +20,7 @@ PRINTERS: dict[str, Callable] = {
     "backdoors-batchnorm": batchnorm_table,
     "backdoor-checks": tables.backdoors_table,
     "backdoor-remedies": tables.backdoors_table,
+    "resnet34-table": tables.backdoors_table,
     "checks": tables.checks_tables,
     "detection-table": tables.detection_table,
     "worst-table": tables.worst_table,

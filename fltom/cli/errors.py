@@ -14,6 +14,7 @@ from pathlib import Path
 # Lightning's advice on loaders and logging is about ordinary training, and the rest is between libraries.
 _NOT_FOR_USERS = (
     ".*does not have many workers",
+    "GPU available but not used",  # `collect` always simulates on the CPU, and the other commands only if told to
     ".*is smaller than the logging interval",
     ".*args parameter is intended to run from within Python",
     ".*Checkpoint directory .* exists and is not empty",
