@@ -32,12 +32,13 @@ CHARACTER, LINE = 0.065, 0.16  # inches, in the style's font
 
 
 def _wrapped(name: str, inches: float = 1.5) -> str:
-    """
+    """A line may also end before a rule's options, or before the next stage of a chain.
+
     >>> _wrapped("inferguard(compare=beliefs)", 1.2).splitlines()
     ['inferguard', '(compare=beliefs)']
     """
-    most = max(8, int(inches / CHARACTER))
-    return name if len(name) <= most else textwrap.fill(re.sub(r"(?<=\w)(?=[(+])", " ", name), most)
+    breakable = re.sub(r"(?<=\w)(?=[(+])", "\v", " ".join(name.split()))
+    return textwrap.fill(breakable, max(8, int(inches / CHARACTER)), replace_whitespace=False).replace("\v", "")
 
 
 def _style(position: int) -> dict[str, Any]:

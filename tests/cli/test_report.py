@@ -98,7 +98,7 @@ def test_names_stay_text_in_every_format():
     assert r"=\<script\>alert(1)\</script\> \| \$x\_1\$ \& 50%" in Path("report/gap.md").read_text("utf-8")
     assert r"\textbar{} \$x\_1\$ \& 50\% & 0.0" in Path("report/gap.tex").read_text("utf-8")
     image = base64.b64decode(page.xpath("//img/@src")[0].partition(",")[2]).decode()
-    assert "$x_1$ &amp; 50%" in image and "<script" not in image
+    assert "$x_1$ &amp; 50%" in " ".join(re.findall(r">([^<]*)</text>", image)) and "<script" not in image
 
 
 def test_a_run_gets_a_page_that_needs_no_other_file():
