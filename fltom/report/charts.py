@@ -32,12 +32,12 @@ CHARACTER, LINE = 0.065, 0.16  # inches, in the style's font
 
 
 def _wrapped(name: str, inches: float = 1.5) -> str:
-    """A line may also end before a rule's options, or before the next stage of a chain.
+    """A line may also end before a rule's options, an option's value, or the next stage of a chain.
 
-    >>> _wrapped("inferguard(compare=beliefs)", 1.2).splitlines()
-    ['inferguard', '(compare=beliefs)']
+    >>> _wrapped("inferguard(compare=beliefs)", 1.08).splitlines()
+    ['inferguard', '(compare=', 'beliefs)']
     """
-    breakable = re.sub(r"(?<=\w)(?=[(+])", "\v", " ".join(name.split()))
+    breakable = re.sub(r"(?<=\w)(?=[(+])|(?<=\w=)", "\v", " ".join(name.split()))
     return textwrap.fill(breakable, max(8, int(inches / CHARACTER)), replace_whitespace=False).replace("\v", "")
 
 
