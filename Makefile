@@ -26,7 +26,7 @@ test: install
 test-lowest:
 	$(PYTHON) -m venv .venv-lowest
 	sed '/^dev =/d; /^requires/d' pyproject.toml | grep -oE '[a-z][a-z0-9-]*(\[[a-z]*\])?>=[0-9.]+' | sed -E 's/(\[.*\])?>=/==/' > .venv-lowest/lowest.txt
-	.venv-lowest/bin/pip install --quiet $(PIP_FLAGS) --constraint .venv-lowest/lowest.txt --editable ".[detection,dev]"
+	.venv-lowest/bin/pip install --quiet $(PIP_FLAGS) --constraint .venv-lowest/lowest.txt --editable ".[detection,flower,nvflare,dev]"
 	.venv-lowest/bin/pytest --numprocesses 2 --dist worksteal
 
 # What `fltom federate --help` prints. Run it after a change to an option.
