@@ -1,4 +1,4 @@
-"""Writes each table of `results/` anew from the committed runs beside it."""
+"""Writes each table of `results/` anew from the committed runs beside it, and the README's picture."""
 
 import io
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from pathlib import Path
 import tables
 from backdoors.table import batchnorm_table, reference_table
 from field.table import print_table
+from leaderboard import ranking
 
 from fltom.core.storage import read_csv
 
@@ -24,13 +25,16 @@ PRINTERS: dict[str, Callable] = {
     "checks": tables.checks_tables,
     "detection-table": tables.detection_table,
     "worst-table": tables.worst_table,
+    "leaderboard": ranking.print_table,
     "reproduce/non-iid/results": tables.grid_table,
 }
 
 
 def text_of(name: str) -> str:
     with redirect_stdout(io.StringIO()) as text:
-        PRINTERS[name]([it for it in read_csv(RESULTS / f"{name}.csv") if it.get("status", "done") == "done"])
+        PRINTERS[name](
+            [it for it in read_csv(RESULTS / f"{name}.csv") if it.get("status", "done") in ("done", "refused")]
+        )
     return text.getvalue()
 
 
@@ -41,3 +45,4 @@ def outdated() -> list[str]:
 if __name__ == "__main__":
     for name in PRINTERS:
         (RESULTS / f"{name}.md").write_text(text_of(name), "utf-8")
+    ranking.draw(read_csv(RESULTS / "leaderboard.csv"), RESULTS.parents[1] / "docs/plots/leaderboard.png")

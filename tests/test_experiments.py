@@ -1,6 +1,7 @@
 """The sweep files of the docs and of the paper, and the programs that read their results."""
 
 import importlib
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -85,6 +86,9 @@ def test_the_committed_tables_are_those_of_the_committed_runs(benchmark_module):
     assert benchmark_module("write_tables").outdated() == [], "run `make tables`"
 
 
+DONE = {"status": "done", "cost": "2", "success": ""}
+
+
 def test_the_leaderboard_counts_a_backdoor_as_a_loss_and_a_refused_case_as_fedavgs(benchmark_module):
     figures = {  # the score and the success: with no attack, under label shift, and under a backdoor
         "oracle": [None, ("80", ""), ("80", "2")],
@@ -93,18 +97,42 @@ def test_the_leaderboard_counts_a_backdoor_as_a_loss_and_a_refused_case_as_fedav
         "partial": [("82", ""), ("", ""), "refused"],
     }
     rows = [
-        {"defense": defense, "case": case, "status": "refused", "cost": ""}
-        if it == "refused"
-        else {"defense": defense, "case": case, "status": "done", "cost": "2", "score": it[0], "success": it[1]}
+        {"defense": defense, "case": case, "seed": "1"}
+        | ({"status": "refused", "cost": ""} if it == "refused" else DONE | {"score": it[0], "success": it[1]})
         for defense, own in figures.items()
         for case, it in zip(("none", "ls", "badnets"), own, strict=True)
         if it
     ]
     assert benchmark_module("leaderboard.ranking").standings(rows) == [
-        (("strict", 5, "badnets", 4, 6, 2, 0), 1, 1),
-        (("fedavg", 90, "badnets", 50, 0, 2, 0), 2, 2),
-        (("partial", 90, "badnets", 85, 0, 2, 1), 2, 3),
+        (("strict", 5, "badnets", 4, 6, 2, 0, 1), 1, 1),
+        (("fedavg", 90, "badnets", 50, 0, 2, 0, 1), 2, 2),
+        (("partial", 90, "badnets", 85, 0, 2, 1, 1), 2, 3),
     ]
+
+
+def test_the_leaderboard_takes_each_loss_within_a_seed_and_gives_the_upper_half_every_seed(benchmark_module):
+    board = benchmark_module("leaderboard.__main__")
+    scores = {"oracle": [90, 50, 70], "fedavg": [60, 20, 40], "good": [88, 44], "fair": [70], "poor": [10]}
+    rows = [
+        DONE | {"defense": defense, "case": case, "seed": seed, "score": str(score)}
+        for defense, own in scores.items()
+        for seed, score in zip(board.SEEDS, own, strict=False)
+        for case in ("ls", "none")[: 1 if defense == "oracle" else 2]
+    ]
+    assert [(it.defense, it.worst, it.seeds) for it, *_ in board.standings(rows)][:2] == [
+        ("good", 4, 2),
+        ("fair", 20, 1),
+    ]
+    assert board.unplayed([*scores, "new"], rows) == [("new", "202")]
+    assert board.unplayed(list(scores), rows) == [("good", "204"), ("fair", "203"), ("fair", "204")]
+
+
+def test_the_committed_leaderboard_has_every_defense_in_every_case(benchmark_module):
+    board = benchmark_module("leaderboard.__main__")
+    rows = read_csv(board.COMMITTED)
+    assert board.unplayed(list(board.DEFENSES), rows) == []
+    played = Counter((it["defense"], it["seed"]) for it in rows if it["defense"] != "oracle")
+    assert set(played.values()) == {len(cells(read_yaml(board.CASES)))}
 
 
 def test_the_leaderboard_plays_an_own_defense_and_reuses_the_rest(benchmark_module, monkeypatch, capsys):
@@ -114,14 +142,15 @@ def test_the_leaderboard_plays_an_own_defense_and_reuses_the_rest(benchmark_modu
         "grid: {config: quickstart.yaml, attack: [none, ls], malicious: 0.2, trainer.max_epochs: 1}"
     )
     cases = [("fedavg", "none"), ("fedavg", "ls"), ("oracle", "ls")]
-    stored = {"status": "done", "cost": 1, "score": 99, "success": ""}
+    stored = DONE | {"seed": "202", "score": 99}
     rows = [{"defense": defense, "case": f"quickstart: {attack} by 20%"} | stored for defense, attack in cases]
     write_csv(Path("committed.csv"), list(rows[0]), rows)
     for name, value in {"CASES": Path("cases.yaml"), "COMMITTED": Path("committed.csv"), "DEFENSES": []}.items():
         monkeypatch.setattr(board, name, value)
+    monkeypatch.setattr(board, "SEEDS", ["202"])
     board.main(["--defense", "ranked.DropLongest", "--out", "board"])
     shown = capsys.readouterr().out
-    assert "| 1 | `fedavg` | 0.0 (1) |" in shown and "| 2 | `ranked.DropLongest` |" in shown
+    assert "| 1 | `fedavg` | 1 | 0.0 (1) |" in shown and "| 2 | `ranked.DropLongest` |" in shown
     assert [it["status"] for it in read_csv(Path("board/leaderboard.csv"))] == ["done"] * 5
     assert Path("board/leaderboard.png").is_file()
 

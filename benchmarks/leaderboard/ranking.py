@@ -21,6 +21,7 @@ class Standing(NamedTuple):
     clean: float
     cost: float
     refused: int
+    seeds: int
 
 
 def _loss(run: Row, best: Row) -> float:
@@ -29,25 +30,28 @@ def _loss(run: Row, best: Row) -> float:
     return max(lost, float(run["success"]) - float(best["success"])) if run["success"] else lost
 
 
-def _standing(defense: str, runs: dict[str, dict[str, Row]]) -> Standing:
-    """Where a defense cannot run, the federation is left with FedAvg."""
-    own, attacked, clean = runs[defense], {}, []
-    for case, plain in runs["fedavg"].items():
-        run = plain if own[case]["status"] == "refused" else own[case]
-        if case in runs["oracle"]:
-            attacked[case] = _loss(run, runs["oracle"][case])
+def _standing(defense: str, runs: dict[str, dict[tuple[str, str], Row]]) -> Standing:
+    """A case's loss is its mean over the seeds. Where a defense cannot run, the federation is left with FedAvg."""
+    own, attacks, clean = runs[defense], defaultdict(list), []
+    for (case, seed), run in own.items():
+        plain = runs["fedavg"][case, seed]
+        counted = plain if run["status"] == "refused" else run
+        if best := runs["oracle"].get((case, seed)):
+            attacks[case].append(_loss(counted, best))
         else:
-            clean.append(_loss(run, plain))
+            clean.append(_loss(counted, plain))
+    attacked = {case: fmean(losses) for case, losses in attacks.items()}
     worst, costs = max(attacked, key=attacked.__getitem__), [float(it["cost"]) for it in own.values() if it["cost"]]
-    mean, refused = fmean(attacked.values()), len(own) - len(costs)
-    return Standing(defense, attacked[worst], worst, mean, fmean(clean), median(costs or [1]), refused)
+    refused, seeds = {case for (case, _), it in own.items() if it["status"] == "refused"}, {seed for _, seed in own}
+    losses = attacked[worst], worst, fmean(attacked.values()), fmean(clean)
+    return Standing(defense, *losses, median(costs or [1]), len(refused), len(seeds))
 
 
 def standings(rows: list[Row]) -> list[tuple[Standing, int, int]]:
     """Each with its rank by the worst case and by the mean; in the order of the sum of those, and then of the mean."""
-    runs: dict[str, dict[str, Row]] = defaultdict(dict)
+    runs: dict[str, dict[tuple[str, str], Row]] = defaultdict(dict)
     for row in rows:
-        runs[row["defense"]][row["case"]] = row
+        runs[row["defense"]][row["case"], row["seed"]] = row
     found = [_standing(defense, runs) for defense in runs if defense != "oracle"]
     ranked = [
         (own, 1 + sum(it.worst < own.worst for it in found), 1 + sum(it.mean < own.mean for it in found))
@@ -58,10 +62,10 @@ def standings(rows: list[Row]) -> list[tuple[Standing, int, int]]:
 
 def print_table(rows: list[Row]) -> None:
     titles = "Worst loss (rank)", "In", "Mean loss (rank)", "Clean loss", "Cost", "Cases it cannot run"
-    header("Rank", "Defense", *titles)
+    header("Rank", "Defense", "Seeds", *titles)
     for rank, (own, by_worst, by_mean) in enumerate(standings(rows), 1):
         losses = f"{own.worst:z.1f} ({by_worst})", own.worst_case, f"{own.mean:z.1f} ({by_mean})", f"{own.clean:z.1f}"
-        line(rank, f"`{own.defense}`", *losses, f"{own.cost:.1f} x", own.refused or "")
+        line(rank, f"`{own.defense}`", own.seeds, *losses, f"{own.cost:.1f} x", own.refused or "")
 
 
 def draw(rows: list[Row], out: Path) -> None:
