@@ -13,13 +13,16 @@ from PIL import ExifTags, Image
 from fltom.datamodules.depth import black_and_white, is_deep
 from fltom.datamodules.files import MOST_PIXELS
 
+SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap the axes
+FLIPPED = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}  # the axes that each reverses after that
+
 
 class Frame(NamedTuple):
-    """An image's size as its boxes see it, and whether that is after its EXIF rotation."""
+    """An image's size as its boxes see it, and the EXIF orientation to apply to get there."""
 
     width: int
     height: int
-    rotated: bool
+    orientation: int
 
 
 def frame(path: Path, stated: tuple[float, float] | None) -> Frame:
@@ -30,23 +33,28 @@ def frame(path: Path, stated: tuple[float, float] | None) -> Frame:
             width, height = image.size
             if width * height > MOST_PIXELS:
                 raise too_large
-            sideways = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-            sideways &= image.format != "TIFF"  # whose size Pillow gives after the rotation
+            # Pillow and OpenCV both turn a TIFF unasked.
+            orientation = 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
     except Image.DecompressionBombError as error:
         raise too_large from error
     except (OSError, ImportError) as error:  # ultralytics makes Pillow look for a plug-in when it fails
         raise ValueError(f"{path} is missing, damaged or not an image") from error
-    if sideways and stated == (width, height) and width != height:
-        return Frame(width, height, rotated=False)
-    return Frame(height, width, rotated=True) if sideways else Frame(width, height, rotated=True)
+    if orientation not in SIDEWAYS:
+        return Frame(width, height, orientation)
+    return (
+        Frame(width, height, 1) if stated == (width, height) != (height, width) else Frame(height, width, orientation)
+    )
 
 
 def _decoded(path: Path, seen: Frame) -> np.ndarray:
-    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | (0 if seen.rotated else cv2.IMREAD_IGNORE_ORIENTATION)
+    # Before 4.13, which needs NumPy 2, OpenCV does not read a WebP's orientation.
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
     decoded = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+    if decoded is not None and seen.orientation in SIDEWAYS:
+        decoded = decoded.swapaxes(0, 1)
     if decoded is None or decoded.shape[:2] != (seen.height, seen.width):
         raise ValueError(f"{path} is cut off or damaged")
-    return decoded
+    return np.ascontiguousarray(np.flip(decoded, FLIPPED.get(seen.orientation, ())))
 
 
 def has_more_bits(path: Path) -> bool:

@@ -65,7 +65,7 @@ def _scores(axes: Axes, scores: Mapping[Any, float], own: float, threshold: floa
 
 
 def _evidence(axes: Axes, number: int, piece: Evidence) -> None:
-    bars = axes.barh(["the cohort", "this client"], [piece.cohort, piece.value], color=COLOURS[:2])
+    bars = axes.barh(["the cohort", "this client"], [piece.cohort, piece.value], color=list(COLOURS[:2]))
     axes.bar_label(bars, fmt="%.2g" if abs(piece.value) < 10 else "%.3g", padding=3)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.margins(x=0.25)

@@ -101,7 +101,7 @@ def test_the_scores_are_scikit_learns():
     outputs, truth = torch.randn(30, 1), torch.randn(30, 1)
     truth -= truth.mean()
     errors = [
-        it(5 * truth, 5 * outputs)
+        it(5 * truth.numpy(), 5 * outputs.numpy())
         for it in (metrics.r2_score, metrics.root_mean_squared_error, metrics.mean_absolute_error)
     ]
     assert scored(Regression((1,), torch.tensor([5.0])), outputs, truth) == pytest.approx(errors, 1e-4)

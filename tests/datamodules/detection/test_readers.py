@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from drawn import HEIGHT, NAMES, WIDTH, put, scenes, voc_xml, write
-from PIL import Image
+from PIL import Image, ImageOps
 
 from fltom.datamodules.detection import images
 from fltom.datamodules.detection.folders import read_collection
@@ -132,6 +132,17 @@ def test_exif_rotation_is_applied_unless_the_annotation_states_the_stored_size(s
             assert np.abs(found - np.asarray(expected, float)).mean() < 4
 
 
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp"])
+def test_every_exif_orientation_is_shown_as_pillow_shows_it(suffix):
+    (stored, _), exif, path = next(scenes(1)), Image.Exif(), Path(f"image{suffix}")
+    for orientation in range(10):  # 0 and 9 mean nothing
+        exif[274] = orientation
+        stored.save(path, exif=exif)
+        with Image.open(path) as image:
+            expected = np.asarray(ImageOps.exif_transpose(image), float)
+        assert np.abs(images.pixels(path, images.frame(path, None)) - expected).mean() < 1
+
+
 @pytest.mark.parametrize(
     ("layout", "suffix", "content", "message"),
     [
@@ -159,7 +170,7 @@ def test_a_broken_file_is_named_with_its_line(layout, suffix, content, message):
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png"])
-def test_a_image_that_is_cut_off_is_refused(suffix):
+def test_an_image_that_is_cut_off_is_refused(suffix):
     path = put(f"image{suffix}", Image.effect_noise((200, 200), 50))
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(ValueError, match=f"{path} is .*damaged"):
