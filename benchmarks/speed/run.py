@@ -58,8 +58,8 @@ def main(peer_python: str, data_root: str, parts: list[str], folder: Path) -> No
         began = perf_counter()
         subprocess.run([Path(sys.executable).with_name(program), *args], capture_output=True)
         results[f"start/{command}"].append(perf_counter() - began)
-    for python, library in ((own, "ours"), (peer, "ByzFL"), (peer, "Flower")) if "rules" in parts else ():
-        take_turn(python, "rules.py", library)
+    for library in ("ours", "ByzFL", "ours", "Flower", "ours") if "rules" in parts else ():
+        take_turn(own if library == "ours" else peer, "rules.py", library)
     for case in ("memory", "files", "30", "300", "3000") if "screening" in parts else ():
         take_turn(own, "screening.py", case)
     for name in sorted({"crowd", "resnet34"}.intersection(parts)):
