@@ -41,9 +41,9 @@ def frame(path: Path, stated: tuple[float, float] | None) -> Frame:
         raise ValueError(f"{path} is missing, damaged or not an image") from error
     if orientation not in SIDEWAYS:
         return Frame(width, height, orientation)
-    return (
-        Frame(width, height, 1) if stated == (width, height) != (height, width) else Frame(height, width, orientation)
-    )
+    if stated == (width, height) and width != height:
+        return Frame(width, height, orientation=1)
+    return Frame(height, width, orientation)
 
 
 def _decoded(path: Path, seen: Frame) -> np.ndarray:

@@ -83,7 +83,7 @@ def draw(explanation: Explanation, inputs: Sequence[Tensor], classes: Sequence[s
     pieces = "; ".join(it.text for it in verdict.evidence)
     heights = [1.6] * bool(pieces) + [5.6 if explanation.probes else 2.2, 1.0 if explanation.probes else 0.6]
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
-        figure, file = Figure(figsize=(11, sum(heights) + 0.7), layout="constrained"), io.BytesIO()
+        figure, file = Figure(figsize=(11, round(sum(heights) + 0.7, 1)), layout="constrained"), io.BytesIO()
         figure.suptitle(textwrap.fill(explanation.summary.replace(f": {pieces}" * bool(pieces), ""), 120), fontsize=11)
         *top, middle, bottom = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
         for number, piece in enumerate(verdict.evidence, 1):

@@ -21,7 +21,7 @@ def test_a_verdict_from_before_a_resume_is_drawn(capsys):
     client = next(row["client"] for row in table(folder / "verdicts.csv") if row["truth"] != "benign")
     explain(folder.parent, client, 2)
     assert f"In round 2, client {client} was flagged" in capsys.readouterr().out
-    assert Image.open(folder / f"client-{client}-round-2.png").size == pytest.approx((1100, 890), abs=1)
+    assert Image.open(folder / f"client-{client}-round-2.png").size == (1100, 890)
 
 
 @pytest.mark.parametrize("shape", [(5,), (8, 8, 4)])
