@@ -2,7 +2,7 @@
 config: cifar10-small.yaml
 grid:
   - &all
-    seed_everything: [101, 102, 103]
+    seed_everything: [202, 203, 204]
     attack: [none, rnp, ls, lie, ms]
     defense: [fltom, fedavg, multi-krum, oracle]
     trainer.check_val_every_n_epoch: 100
