@@ -5,6 +5,7 @@ import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import count
 from statistics import fmean
 from typing import Any
 
@@ -29,6 +30,7 @@ DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
 MARKERS, HATCHES = "os^DvP", ("", "////", "....", "xxxx", "\\\\\\\\")
 WORST_SHOWN = 10  # points from oracle, where the heat map's colours end
 CHARACTER, LINE = 0.065, 0.16  # inches, in the style's font
+SLANT = 35  # degrees
 
 
 def _wrapped(name: str, inches: float = 1.5) -> str:
@@ -101,13 +103,31 @@ def curves(comparison: Comparison, metric: Metric) -> Figure | None:
     return figure
 
 
+def _column_labels(names: Sequence[str], pitch: float) -> tuple[list[str], int, float]:
+    """For columns `pitch` inches apart: the wrapped names, their angle, and the height that they take.
+
+    They slant where that keeps them apart. Otherwise they stand upright, with as many lines as a column has room for.
+    """
+
+    def lines(inches: float) -> int:
+        return max(len(_wrapped(it, inches).splitlines()) for it in names)
+
+    if lines(1.5) * LINE <= pitch * math.sin(math.radians(SLANT)):
+        return list(map(_wrapped, names)), SLANT, 0.8
+    inches = next(it for it in count(1.0, 0.25) if lines(it) <= max(1, pitch // LINE))
+    labels = [_wrapped(it, inches) for it in names]
+    return labels, 90, CHARACTER * max(len(line) for it in labels for line in it.splitlines())
+
+
 def heat_map(comparison: Comparison, metric: Metric) -> Figure:
     """The tables' columns go down, since there are mostly more defenses than attacks."""
-    across, down, width = comparison.rows, comparison.columns, comparison.layout.width
+    across, down, width = comparison.rows_with(metric), comparison.columns, comparison.layout.width
     runs = [[comparison.cells.get((it, own), []) for it in across] for own in down]
     means = np.array([[fmean(comparison.values(it, metric) or [math.nan]) for it in own] for own in runs])
     names = [_wrapped(it, width / 3) for it in down]
-    figure = _figure(width, 1.5 + sum(0.08 + LINE * len(it.splitlines()) for it in names))
+    margin = 0.2 + CHARACTER * max(len(line) for it in names for line in it.splitlines())
+    labels, angle, height = _column_labels(across, (width - margin) / len(across))
+    figure = _figure(width, 0.7 + height + sum(0.08 + LINE * len(it.splitlines()) for it in names))
     axes, relative = figure.subplots(), metric.name == GAP
     scale: dict[str, Any] = {"cmap": "PuOr", "vmin": -WORST_SHOWN, "vmax": WORST_SHOWN} if relative else {}
     image = axes.imshow(means, aspect="auto", interpolation="none", **scale or {"cmap": "cividis"})
@@ -120,7 +140,8 @@ def heat_map(comparison: Comparison, metric: Metric) -> Figure:
     axes.patch.set(hatch="////", edgecolor="#ddd")  # it shows in the cells without a figure, also in grey
     if any(it.get_text().endswith("*") for it in axes.texts):
         axes.set_title("* some seeds are missing", loc="right")
-    axes.set_xticks(range(len(across)), map(_wrapped, across), rotation=35, ha="right", rotation_mode="anchor")
+    anchor = "top" if angle == SLANT else "center"
+    axes.set_xticks(range(len(across)), labels, rotation=angle, ha="right", va=anchor, rotation_mode="anchor")
     axes.set_yticks(range(len(down)), names)
     label = "Points from oracle" if relative else metric.title
     figure.colorbar(image, label=label, extend="both" if relative else "neither", location="top", aspect=30)

@@ -96,25 +96,31 @@ class Comparison:
         seeds = self.seeds()
         return "From one seed." if seeds == "one seed" else f"Mean ± standard deviation over {seeds}."
 
-    def _best(self, metric: Metric) -> set[tuple[int, int]]:
+    def rows_with(self, metric: Metric) -> list[str]:
+        """Without those that would be blank, such as of runs that were never scored."""
+        filled = {row for (row, _), runs in self.cells.items() if self.shown(runs, metric)}
+        return [row for row in self.rows if row in filled]
+
+    def _best(self, rows: Sequence[str], metric: Metric) -> set[tuple[int, int]]:
         """The row and column of each scenario's best defense, and of those that read the same. `oracle` is none."""
         means = {
             (down, across): metric.sign * float(metric.text(fmean(values)))
-            for down, row in enumerate(self.rows)
+            for down, row in enumerate(rows)
             for across, column in enumerate(self.columns, 1)
             if (values := self.values(runs := self.cells.get((row, column), []), metric)) and not _is_oracle(runs[0])
         }
         rivals: dict[tuple[str, str], dict[tuple[int, int], float]] = {}
         for (down, across), mean in means.items():
-            run = self.cells[self.rows[down], self.columns[across - 1]][0]
+            run = self.cells[rows[down], self.columns[across - 1]][0]
             rivals.setdefault((run.attack, run.setting), {})[down, across] = mean
         return {at for own in rivals.values() if len(own) > 1 for at, it in own.items() if it == max(own.values())}
 
     def table(self, metric: Metric) -> Table:
-        rows = [[row, *(self.shown(self.cells.get((row, it), []), metric) for it in self.columns)] for row in self.rows]
+        labels = self.rows_with(metric)
+        rows = [[row, *(self.shown(self.cells.get((row, it), []), metric) for it in self.columns)] for row in labels]
         first = self._down[0] if self._down else ""
         corner = self.layout.names.get(first, first.capitalize() if first in ("attack", "defense") else "Setting")
-        best, notes = self._best(metric), [self.over_seeds()]
+        best, notes = self._best(labels, metric), [self.over_seeds()]
         notes += ["The best defense is in bold, the oracle aside."] * bool(best)
         notes += ["A dash marks a rule that rejects nobody."] * any(DASH in row[1:] for row in rows)
         return Table(metric.stem, metric.title, [corner, *self.columns], rows, " ".join(notes), best)

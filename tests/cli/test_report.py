@@ -3,6 +3,7 @@ import csv
 import re
 import shutil
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from lxml import html
 
 from fltom.cli import run
 from fltom.core.storage import read_csv, write_csv
+from fltom.report import charts
 
 ODD = "=<script>alert(1)</script> | $x_1$ & 50%"
 
@@ -65,6 +67,26 @@ def test_a_gap_without_its_oracle_is_marked():
     assert "-10.0*" in base64.b64decode(page.xpath("//img/@src")[0].partition(",")[2]).decode()
     page = sweep(("ls", "oracle", 1, 0.5), ("ls", "median", 1, "pending"))
     assert page.xpath("//*[@id='heat-map']/h2/text()") == ["Accuracy at a glance"]
+
+
+def test_runs_that_were_never_scored_leave_no_blank_row():
+    page = sweep(("rates-only", "median", 1, None), ("ls", "median", 1, 0.5), ("ls", "fedavg", 1, 0.4))
+    assert cells(page, "accuracy")[1:] == [["ls", "50.0", "40.0"]]
+    assert page.xpath("//*[@id='accuracy']//b/text()") == ["50.0"]
+    assert "rates-only" not in base64.b64decode(page.xpath("//img/@src")[0].partition(",")[2]).decode()
+
+
+def test_long_names_under_a_narrow_heat_map_stay_apart(monkeypatch):
+    figures, draw = [], charts.heat_map
+    monkeypatch.setattr(charts, "heat_map", lambda *args: figures.append(draw(*args)) or figures[-1])
+    attacks = [f"lie(noise=0.{it}), trainer.max_epochs=20, malicious=0.033" for it in range(9)]
+    sweep(*((attack, defense, 1, 0.5) for attack in attacks for defense in ("fedavg", "median")))
+    report(".", "--width", "column")
+    figure = figures[-1]
+    figure.draw_without_rendering()
+    boxes = [it.get_window_extent() for it in figure.axes[0].get_xticklabels()]
+    assert len(boxes) == 9 and all(left.x1 <= right.x0 for left, right in pairwise(boxes))
+    assert min(it.y0 for it in boxes) >= 0
 
 
 def test_a_later_report_removes_its_outdated_files_and_no_others():
