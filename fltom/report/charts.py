@@ -43,6 +43,16 @@ def _wrapped(name: str, inches: float = 1.5) -> str:
     return textwrap.fill(breakable, max(8, int(inches / CHARACTER)), replace_whitespace=False).replace("\v", "")
 
 
+def _widest(labels: Sequence[str]) -> float:
+    """The longest line of any of them, in inches."""
+    return CHARACTER * max(len(line) for it in labels for line in it.splitlines())
+
+
+def _stacked(labels: Sequence[str]) -> float:
+    """Their height down an axis, in inches."""
+    return sum(0.08 + LINE * len(it.splitlines()) for it in labels)
+
+
 def _style(position: int) -> dict[str, Any]:
     kinds = {"color": COLOURS, "linestyle": DASHES, "marker": MARKERS}
     return {key: it[position % len(it)] for key, it in kinds.items()} | {"markersize": 3, "linewidth": 1}
@@ -55,8 +65,7 @@ def _figure(width: float, height: float) -> Figure:
 def _legend(figure: Figure, handles: Sequence[Artist], names: Sequence[str], title: str = "") -> None:
     """Below the figure, which grows by its height."""
     names, (width, height) = [_wrapped(it, 2.4) for it in names], figure.get_size_inches()
-    longest = max(len(line) for name in names for line in name.splitlines())
-    columns = max(1, min(len(names), int(width / (0.55 + CHARACTER * longest))))
+    columns = max(1, min(len(names), int(width / (0.55 + _widest(names)))))
     lines = math.ceil(sum(len(name.splitlines()) for name in names) / columns) + bool(title)
     figure.set_size_inches(width, height + LINE * (lines + 1))
     options = {"frameon": False, "columnspacing": 1, "handlelength": 2.8, "handletextpad": 0.5}
@@ -116,7 +125,7 @@ def _column_labels(names: Sequence[str], pitch: float) -> tuple[list[str], int, 
         return list(map(_wrapped, names)), SLANT, 0.8
     inches = next(it for it in count(1.0, 0.25) if lines(it) <= max(1, pitch // LINE))
     labels = [_wrapped(it, inches) for it in names]
-    return labels, 90, CHARACTER * max(len(line) for it in labels for line in it.splitlines())
+    return labels, 90, _widest(labels)
 
 
 def heat_map(comparison: Comparison, metric: Metric) -> Figure:
@@ -125,9 +134,9 @@ def heat_map(comparison: Comparison, metric: Metric) -> Figure:
     runs = [[comparison.cells.get((it, own), []) for it in across] for own in down]
     means = np.array([[fmean(comparison.values(it, metric) or [math.nan]) for it in own] for own in runs])
     names = [_wrapped(it, width / 3) for it in down]
-    margin = 0.2 + CHARACTER * max(len(line) for it in names for line in it.splitlines())
+    margin = 0.2 + _widest(names)
     labels, angle, height = _column_labels(across, (width - margin) / len(across))
-    figure = _figure(width, 0.7 + height + sum(0.08 + LINE * len(it.splitlines()) for it in names))
+    figure = _figure(width, 0.7 + height + _stacked(names))
     axes, relative = figure.subplots(), metric.name == GAP
     scale: dict[str, Any] = {"cmap": "PuOr", "vmin": -WORST_SHOWN, "vmax": WORST_SHOWN} if relative else {}
     image = axes.imshow(means, aspect="auto", interpolation="none", **scale or {"cmap": "cividis"})
@@ -176,7 +185,7 @@ def roc(comparison: Comparison) -> Figure | None:
 
 def phases(seconds: dict[str, list[float]], width: float) -> Figure:
     names = [_wrapped(it, width / 3) for it in seconds]
-    figure = _figure(width, 0.6 + sum(0.08 + LINE * len(it.splitlines()) for it in names))
+    figure = _figure(width, 0.6 + _stacked(names))
     axes, lengths = figure.subplots(), np.array(list(seconds.values())).T
     for colour, hatch, length, end in zip(COLOURS, HATCHES, lengths, lengths.cumsum(0), strict=False):
         axes.barh(range(len(seconds)), length, left=end - length, color=colour, hatch=hatch, edgecolor="white")
