@@ -1,6 +1,6 @@
 """What is measured of each upload by itself: above all, how its model answers the round's probes."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -70,8 +70,18 @@ class Features:
 class FeatureExtractor:
     """Holds the filter's copy of the model, and the proxy."""
 
-    def __init__(self, model: nn.Module, proxy: Proxy, labels: Labels | None, task: str | None, triggers: bool) -> None:
-        self.triggers = triggers
+    def __init__(
+        self,
+        model: nn.Module,
+        proxy: Proxy,
+        labels: Labels | None,
+        task: str | None,
+        triggers: bool,
+        *,
+        output: int | str | None = None,
+        class_names: Sequence[str] = (),
+    ) -> None:
+        self.triggers, self._output, self._class_names = triggers, output, class_names
         self.replica, self._proxy = Replica(model, frugal=True), read_proxy(proxy)
         weights, self._kind = self.replica.read(), kind_of(self.replica.model, self._proxy, task)
         probes = RoundProbes(self._kind, self.replica, self._proxy, weights, 0)  # a proxy that does not fit fails now
