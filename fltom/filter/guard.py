@@ -67,6 +67,7 @@ class FLToMFilter:
         proxy: Proxy,
         *,
         task: str | None = None,
+        output: int | str | None = None,
         labels: Labels | None = None,
         trusted: Iterable[Hashable] = (),
         reasoner: str | Path | None = None,
@@ -92,6 +93,7 @@ class FLToMFilter:
             proxy: Unlabelled inputs, ready for the model: a tensor, a dict of tensors or a DataLoader.
             task: `multi-label` or `regression`, which no output's shape can tell from `classification`. The others are
                 `tokens`, `segmentation` and `detection`, and need not be named.
+            output: The position or key of the logits, if the model returns several things.
             labels: The classes of the proxy's first inputs, up to 100, in case label attackers are the majority.
             trusted: The ids of clients who are known to be honest, for the same case. They are not scored.
             reasoner: `zero-shot` (five intentions, the default), `zero-shot-binary`, or a file from `fltom fit`.
@@ -111,13 +113,11 @@ class FLToMFilter:
                 from it.
         """
         policy = Policy(monitor=monitor, on_all_rejected=on_all_rejected, on_error=on_error, on_split=on_split)
-        features, names = (
-            FeatureExtractor(model, proxy, labels, task, triggers),
-            [] if class_names is None else class_names,
-        )
-        if isinstance(names, str | Mapping):
+        if isinstance(class_names, str | Mapping):
             raise ValueError("class_names must be a list, with a name for each class in the order of the outputs")
-        scorer = Scorer(load_reasoner(reasoner)[0], both_camps=on_split == "admit", class_names=list(names))
+        names = [] if class_names is None else list(class_names)
+        features = FeatureExtractor(model, proxy, labels, task, triggers, output=output, class_names=names)
+        scorer = Scorer(load_reasoner(reasoner)[0], both_camps=on_split == "admit", class_names=names)
         guard = cls(features, scorer, policy, Controls(max_dropped, _path(overrides_file)), clip=clip, seed=seed)
         guard.trusted = trusted
         if (path := _path(state_file)) and path.exists():
