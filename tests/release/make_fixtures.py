@@ -1,8 +1,9 @@
-"""Writes one small file of each stored format, with a release's own code. A folder that it wrote is never changed.
+"""Writes one small file of each stored format, with a release's own code. A file that it wrote is never changed.
 
     mkdir ../release && git archive COMMIT | tar -x -C ../release
-    PYTHONPATH=../release python tests/release/make_fixtures.py tests/release/COMMIT
+    PYTHONPATH=../release python tests/release/make_fixtures.py tests/release/COMMIT [PART ...]
 
+A part is one of `PARTS`, and by default all are written.
 `wine.npz` holds the wine data of Forina et al. (CC BY 4.0), as scikit-learn ships it.
 """
 
@@ -15,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from sklearn.datasets import load_digits, load_wine
 from torch import nn
 
@@ -46,6 +47,27 @@ grid:
   data.clients: 5
   model.network: linear
   trainer.max_epochs: 2
+"""
+CHANGED_DEFENSE = """
+seed_everything: 1
+attack: ls
+data: {clients: 6}
+model: {network: linear}
+trainer: {max_epochs: 6, accelerator: cpu}
+"""
+IDLE = """
+defense: median
+data: {dataset: classification, root: wine.npz}
+model: {network: linear, steps: 1, momentum: 0.9, lr_drop: 9}
+trainer:
+  max_epochs: 3
+  accelerator: cpu
+  gradient_clip_algorithm: value
+  limit_train_batches: 5
+  log_every_n_steps: 10
+  reload_dataloaders_every_n_epochs: 1
+  sync_batchnorm: true
+  val_check_interval: 1.0
 """
 
 
@@ -98,42 +120,74 @@ def library():
     Path("filter.json").write_text(json.dumps({"challenge": guard.challenge(), "scores": scores}, indent=1) + "\n")
 
 
+def operated():
+    """The audit log and the `state_file` of a server that watched for two rounds, and then enforced with controls."""
+    model = network()
+    model.load_state_dict(load_file("global.safetensors"))
+    files = {"log": "operated/audit.jsonl", "state_file": "operated/state.safetensors"}
+    guard = new_filter(model, seed=7, monitor=True, max_dropped=0.3, **files)
+    sizes = {f"site-{i}": 100 + i for i in range(8)}
+    for round in range(1, 5):
+        if round == 3:
+            guard.monitor = False
+            guard.threshold = 0.6
+            guard.override("site-1", "reject")
+            guard.override("site-2", "admit")
+            guard.forget("site-3")
+        uploads = {site: local.state_dict() for site, local in sites(model).items()}
+        verdicts = guard.screen(model.state_dict(), uploads, sizes=sizes, weights=sizes)
+        model.load_state_dict(guard.aggregate(model.state_dict(), uploads, verdicts, weights=sizes))
+    save_file(model.state_dict(), "operated/global.safetensors")
+
+
 def commands():
     x, y = load_wine(return_X_y=True)
     np.savez_compressed("wine.npz", x=x, y=y, clients=np.array(["north", "south", "east"])[np.arange(len(y)) % 3])
-    run("federate", ["--config", _written("run.yaml", RUN), "--trainer.default_root_dir", "run"])
-    run("federate", ["--config", _written("table.yaml", TABLE), "--trainer.default_root_dir", "table"])
-    run("sweep", [_written("sweep.yaml", SWEEP), "--out", "sweep", "--workers", "1"])
+    _federate("run", RUN)
+    _federate("table", TABLE)
+    Path("sweep.yaml").write_text(SWEEP.lstrip())
+    run("sweep", ["sweep.yaml", "--out", "sweep", "--workers", "1"])
     run("collect", ["--out", "corpus", "--runs", "4", "--rounds", "1", "--workers", "1"])
     tiny = ["--model.width", "4", "--trainer.max_epochs", "1", "--trainer.accelerator", "cpu"]
     run("fit", [*tiny, "--data.corpus", "corpus", "--trainer.default_root_dir", "fit"])
-    for pattern in ("events.*", "hparams.yaml", ".lock", "run.yaml", "table.yaml"):  # none is a format of ours
-        for path in list(Path().rglob(pattern)):
-            path.unlink()
 
 
-def _written(name, text):
-    Path(name).write_text(text.lstrip())
-    return name
+def changed_defenses():
+    """For each defense whose default algorithm changed after 7aee0fa, six rounds, and a run that stopped at four."""
+    for name, options in (("foolsgold", []), ("alignins", []), ("fldetector", ["--defense.start", "3"])):
+        _federate(name, CHANGED_DEFENSE, "--defense", name, *options, "--trainer.max_epochs", "4")
+        _federate(name, CHANGED_DEFENSE, "--defense", name, *options, "--trainer.enable_checkpointing", "false")
+
+
+def idle():
+    """A run with settings that have no effect."""
+    _federate("idle", IDLE)
+
+
+def _federate(folder, config, *flags):
+    Path("given.yaml").write_text(config)
+    run("federate", ["--config", "given.yaml", "--trainer.default_root_dir", folder, *flags])
+    Path("given.yaml").unlink()
 
 
 def programs():
-    """The code blocks of the release's manual."""
+    """The code blocks of the release's manual, by page and language."""
     root, found = Path(fltom.__file__).parent.parent, {}
-    for page in ("README.md", "docs/library.md", "docs/flower.md", "docs/extending.md"):
-        for language, code in re.findall(r"```(\w+)\n(.*?)```", (root / page).read_text("utf-8"), re.DOTALL):
-            found.setdefault(page, {}).setdefault(language, []).append(code)
+    for page in [root / "README.md", *sorted(root.glob("docs/*.md"))]:
+        for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+            found.setdefault(page.relative_to(root).as_posix(), {}).setdefault(language, []).append(code)
     Path("programs.json").write_text(json.dumps(found, indent=1) + "\n")
 
 
-if __name__ == "__main__":
-    from surface import surface
+PARTS = {part.__name__: part for part in (library, operated, commands, changed_defenses, idle, programs)}
 
+if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     os.chdir(folder)
     torch.set_num_threads(1)
-    library()
-    commands()
-    programs()
-    Path("public.txt").write_text("".join(f"{line}\n" for line in sorted(surface())))
+    for name in sys.argv[2:] or PARTS:
+        PARTS[name]()
+    for pattern in ("events.*", "hparams.yaml", ".lock"):  # none is a format of ours
+        for path in list(Path().rglob(pattern)):
+            path.unlink()

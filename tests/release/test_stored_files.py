@@ -1,4 +1,4 @@
-"""The files that release 7aee0fa wrote, opened and used."""
+"""The files that each release wrote, opened and used."""
 
 import json
 import shutil
@@ -6,17 +6,24 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import exported, same_state, summary, table
+from helpers import exported, logged, rejected, same_state, summary, table
 from make_fixtures import network, new_filter, sites
+from releases import RELEASES, folder_of
 from safetensors.torch import load_file
 
 from fltom import Belief, FLToMFilter
 from fltom.cli import run
 
 
-@pytest.fixture(autouse=True)
-def _copied(tmp_path):
-    shutil.copytree(Path(__file__).with_name("7aee0fa"), tmp_path, dirs_exist_ok=True)
+@pytest.fixture(autouse=True, params=RELEASES)
+def release(request, tmp_path):
+    """The working folder holds a copy of the release's files."""
+    shutil.copytree(folder_of(request.param), tmp_path, dirs_exist_ok=True)
+    return request.param
+
+
+def only(*releases):
+    return pytest.mark.parametrize("release", releases, indirect=True)
 
 
 @pytest.fixture
@@ -41,6 +48,30 @@ def test_a_filters_state_goes_on_with_its_settings_and_histories(model, form):
         assert guard.explain(site).history == {round: it[site] for round, it in enumerate(then["scores"], 1)}
 
 
+@only("7186f06")
+def test_a_server_goes_on_from_its_state_file_and_log(model):
+    model.load_state_dict(load_file("operated/global.safetensors"))
+    before = Path("operated/audit.jsonl").read_bytes()
+    guard = new_filter(model, log="operated/audit.jsonl", state_file="operated/state.safetensors")
+    assert (guard.threshold, guard.max_dropped) == (0.6, 0.3)
+    assert guard.overrides == {"site-1": "reject", "site-2": "admit"}
+    assert guard.next_round(model.state_dict()) == 5
+    assert guard.challenge() == new_filter(model, seed=7).challenge(5)
+    assert rejected(guard.screen(model.state_dict(), uploads_for(model))) == {"site-0", "site-1"}
+    assert list(guard.explain("site-0").history) == [1, 2, 3, 4]
+    assert list(guard.explain("site-3").history) == [3, 4]  # it was forgotten before round 3
+    assert Path("operated/audit.jsonl").read_bytes().startswith(before)
+    assert [line["round"] for line in logged("operated/audit.jsonl")] == sorted(8 * [1, 2, 3, 4, 5])
+
+
+@only("7186f06")
+def test_an_audit_log_is_reported_and_explained(capsys):
+    run("report", ["operated/audit.jsonl"])
+    assert "'site-0', with 12.1% of the data: 4 (100%) of 4 rounds" in capsys.readouterr().out
+    run("explain", ["operated/audit.jsonl", "--client", "site-0", "--round", "3"])
+    assert "on class `7` it moves predictions to `8` by 0.11" in capsys.readouterr().out
+
+
 def test_a_claim_is_true_of_its_own_upload_and_forged_for_another(model):
     guard, claim = new_filter(model, seed=7), Path("claim.bin").read_bytes()
     assert Belief.from_bytes(claim).seed == guard.challenge(4)
@@ -57,6 +88,7 @@ def test_a_checkpoint_is_resumed_with_its_earlier_rounds(name):
     assert summary(Path(name, "version_1"))["accuracy"] >= summary(Path(name, "version_0"))["accuracy"]
 
 
+@only("7aee0fa")
 def test_a_checkpoint_refuses_a_setting_that_came_after_it(capsys):
     with pytest.raises(SystemExit):
         run("federate", ["--ckpt_path", "table/version_0/last.ckpt", "--server.optimizer", "fedadam"])
@@ -84,11 +116,12 @@ def test_a_sweep_is_reported():
     assert all(f"{100 * float(row['accuracy']):.1f}" in page for row in table(Path("sweep/results.csv")))
 
 
-def test_a_corpus_is_scored_and_trained_on_from_a_checkpoint(capsys):
+def test_a_corpus_is_scored_and_trained_on_from_a_checkpoint(release, capsys):
+    balanced_accuracy, entries = {"7aee0fa": (0.225, 449), "7186f06": (0, 188)}[release]  # as the release printed
     run("evaluate", ["--reasoner", "fit/version_0/reasoner.safetensors", "--corpus", "corpus", "--json"])
-    assert json.loads(capsys.readouterr().out)["balanced_accuracy"] == pytest.approx(0.225, abs=0.02)
+    assert json.loads(capsys.readouterr().out)["balanced_accuracy"] == pytest.approx(balanced_accuracy, abs=0.02)
     run("collect", ["--out", "corpus", "--runs", "4", "--rounds", "1"])
-    assert "4 runs, 0 of them new, with 449 entries" in capsys.readouterr().out
+    assert f"4 runs, 0 of them new, with {entries} entries" in capsys.readouterr().out
     run("fit", ["--ckpt_path", "fit/version_0/last.ckpt", "--trainer.max_epochs", "2"])
     assert torch.load("fit/version_1/last.ckpt")["epoch"] == 1
 
