@@ -38,6 +38,8 @@ from fltom.simulation.rounds import Client
 from fltom.simulation.server_optimizer import ServerOptimizer
 from fltom.tasks.samples import Samples
 
+MOST_RUNS = 100_000
+
 
 class _HeadStart(FederatedModule):
     """Begins with some central training, so that short runs also show what late rounds look like."""
@@ -188,6 +190,9 @@ def collect(
         if name not in SERIES:
             raise ValueError(f"a series is one of {', '.join(SERIES)}, not {name!r}")
         planners[f"{name}-"] = partial(plan_series_run, name), checks.at_least(f"series.{name}", 0, count)
+    wanted = detection.runs + sum(count for _, count in planners.values())
+    if wanted > MOST_RUNS:
+        raise ValueError(f"a corpus can have at most {MOST_RUNS:,} runs, not {wanted:,}")
     checks.at_least("detection.rounds", 1, detection.rounds)
     checks.at_least("rounds", 1, rounds)
     checks.at_least("the number of datasets", 1, len(datasets))

@@ -18,6 +18,7 @@ from fltom.cli.checksums import data_digests, reasoner_digests, start_digests
 from fltom.cli.names import ATTACK, DEFENSE, name_and_options
 from fltom.cli.parser import CONFIG_FLAGS, as_argument, find_config, flags, flat_settings, read_yaml
 from fltom.cli.trainer_flags import check_trainer_flags
+from fltom.core.yaml_text import parse_yaml
 from fltom.datamodules.federated import DETECTION, FederatedData
 from fltom.defenses import Defense
 from fltom.defenses.catalogue import DEFENSES
@@ -57,7 +58,7 @@ def split_names(args: list[str]) -> tuple[list[str], dict[str, dict[str, Any]]]:
         elif noun in KINDS:
             if value is None:
                 raise ValueError(f"{flag} needs a value")
-            take(flag[2:], yaml.safe_load(value) if option or value.startswith("{") else value, from_flags)
+            take(flag[2:], parse_yaml(value, flag) if option or value.startswith("{") else value, from_flags)
         else:
             rest += as_argument(flag, value)
     return rest, {key: KINDS[key].resolve({"name": names[key]} | from_files[key] | from_flags[key]) for key in KINDS}

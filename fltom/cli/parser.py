@@ -7,9 +7,22 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
+from jsonargparse import get_loader, set_loader
 from lightning.pytorch.cli import LightningArgumentParser
 
+from fltom.core.yaml_text import check_limits, parse_yaml, read_yaml_file
+
 CONFIG_FLAGS = ("--config", "-c")
+_load_unchecked = get_loader("yaml")
+
+
+def _load_within_limits(text: str) -> Any:
+    check_limits(text, "a setting")
+    return _load_unchecked(text)
+
+
+# The parser also reads YAML that we never see as such: a string in a config, or a file as in `--model model.yaml`.
+set_loader("yaml", _load_within_limits, exceptions=(yaml.YAMLError,))
 
 
 class Parser(LightningArgumentParser):
@@ -17,6 +30,11 @@ class Parser(LightningArgumentParser):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
+
+    def parse_args(self, args: Any = None, *more: Any, **options: Any) -> Any:
+        for flag, value in flags(args or []):
+            check_limits(value or "", flag)
+        return super().parse_args(args, *more, **options)
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise ValueError(message) from ex
@@ -38,24 +56,8 @@ def find_config(name: str, beside: Path = Path()) -> Path:
     raise FileNotFoundError(f"there is no config file {name}; the bundled ones are {names}")
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a key that is given twice, of which YAML's usual reader drops the first."""
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node, lines = super().compose_mapping_node(anchor), dict[str, int]()
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"):
-            line = key.start_mark.line + 1
-            if key.value in lines:
-                raise yaml.YAMLError(f"`{key.value}:` is in line {lines[key.value]}, and again in line {line}")
-            lines[key.value] = line
-        return node
-
-
 def read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        content = yaml.load(path.read_bytes(), _Loader)
-    except yaml.YAMLError as error:
-        raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    content = read_yaml_file(path)
     if not isinstance(content, dict):
         raise ValueError(f"{path} is empty, or is not a mapping of settings")
     return content
@@ -83,7 +85,7 @@ def flat_settings(args: list[str]) -> dict[str, Any]:
 
     for flag, value in flags(args):
         structured = value and (flag in CONFIG_FLAGS or value.startswith("{"))
-        take("" if flag in CONFIG_FLAGS else flag[2:], yaml.safe_load(value or "") if structured else value)
+        take("" if flag in CONFIG_FLAGS else flag[2:], parse_yaml(value or "", flag) if structured else value)
     return found
 
 

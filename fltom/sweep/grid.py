@@ -2,11 +2,14 @@
 
 import itertools
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
 Cell = dict[str, Any]  # flag names to values
 KEYS = ("config", "grid", "exclude")
+MOST_CELLS = 100_000  # before any is excluded
+MOST_DEVICES = 1024
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -49,6 +52,9 @@ def cells(sweep: Mapping[str, Any]) -> list[Cell]:
     grids, rules = _mappings("grid", sweep.get("grid")), _mappings("exclude", sweep.get("exclude") or [])
     if strange := [flag for rule in rules for flag in rule if not any(flag in grid for grid in grids)]:
         raise ValueError(f"`exclude` names {strange[0]}, which is not in the grid")
+    count = sum(math.prod(map(len, grid.values())) for grid in grids)
+    if count > MOST_CELLS:
+        raise ValueError(f"a sweep can have at most {MOST_CELLS:,} cells, and this grid has {count:,}")
     every = [dict(zip(grid, values, strict=True)) for grid in grids for values in itertools.product(*grid.values())]
     return [cell for cell in every if not any(_matches(cell, rule) for rule in rules)]
 
@@ -87,4 +93,6 @@ def device_numbers(text: str) -> list[int]:
     spans = [part.strip().split("-") for part in text.split(",")]
     if not all(len(ends) <= 2 and all(map(str.isdecimal, ends)) and int(ends[0]) <= int(ends[-1]) for ends in spans):
         raise ValueError(f"--devices must be like 0-7 or 0,2, not {text}")
+    if any(int(ends[-1]) >= MOST_DEVICES for ends in spans):
+        raise ValueError(f"--devices takes numbers below {MOST_DEVICES:,}, not {text}")
     return [number for ends in spans for number in range(int(ends[0]), int(ends[-1]) + 1)]
