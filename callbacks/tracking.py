@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from lightning import Callback, Trainer
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.loggers import MLFlowLogger, TensorBoardLogger
+
+MLFLOW_LENGTH = 250  # Lightning cuts each parameter that it gives MLflow to so many characters
 
 
 def flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -25,6 +27,17 @@ def flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return found
 
 
+def _resume_mlflow(logger: MLFlowLogger, settings: Mapping[str, Any]) -> None:
+    """MLflow lets no parameter of a run change. So a setting that a resume changes, such as the rounds, is a tag."""
+    client, run_id = logger.experiment, str(logger.run_id)
+    stored = client.get_run(run_id).data
+    logger.log_hyperparams({name: value for name, value in settings.items() if name not in stored.params})
+    for name in settings.keys() & stored.params.keys():
+        value = str(settings[name])[:MLFLOW_LENGTH]
+        if value != stored.tags.get(name, stored.params[name]):
+            client.set_tag(run_id, name, value)
+
+
 class Tracking(Callback):
     """The final metrics are named `final/NAME`, so that none shares a name with a curve."""
 
@@ -39,6 +52,8 @@ class Tracking(Callback):
         for logger in trainer.loggers:
             if isinstance(logger, TensorBoardLogger):  # for its hparams.yaml, which is written once
                 logger.hparams = dict(self._settings)
+            elif isinstance(logger, MLFlowLogger) and trainer.ckpt_path and trainer.is_global_zero:
+                _resume_mlflow(logger, self._settings)
             else:
                 logger.log_hyperparams(self._settings)
 

@@ -1,7 +1,9 @@
 """Jobs in parallel processes, of which any may fail or be killed without harm to the rest."""
 
+import atexit
 import multiprocessing
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -29,16 +31,26 @@ def _die_with_parent() -> None:
     os._exit(1)
 
 
+def _wind_up(failed: bool) -> None:
+    """Trackers write out their runs in exit hooks, which a forked process would skip."""
+    if wandb := sys.modules.get("wandb"):  # its hook could not tell that the job failed
+        wandb.teardown(exit_code=int(failed))
+    atexit._run_exitfuncs()
+
+
 def _attempt(work: Callable[[Any, int], None], job: Any, slot: int, threads: int, folder: Path, answer: Any) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     os.chdir(folder)
     quiet_libraries()
     torch.set_num_threads(threads)
+    atexit._clear()  # those hooks are the fork server's
+    failure = None
     try:
         work(job, slot)
-        answer.send(None)
     except Exception as error:
-        answer.send(describe(error))
+        failure = describe(error)
+    _wind_up(failed=failure is not None)
+    answer.send(failure)
 
 
 def in_parallel(
