@@ -37,8 +37,9 @@ def flower_round(world, strategy, spoil=lambda node, reply: reply, by_position=F
 
     @app.evaluate()
     def evaluate(message, context):
-        metrics = {"num-examples": 100, "score": 1.0} if context.node_id else {"num-examples": 10**9, "score": 0.0}
-        return Message(RecordDict({"metrics": MetricRecord({} if context.node_id == 9 else metrics)}), reply_to=message)
+        odd = {0: {"num-examples": 100, "score": -1e9}, 1: {"num-examples": 10**9, "score": 0.0}, 9: {}}
+        metrics = odd.get(context.node_id, {"num-examples": 100, "score": 1.0})
+        return Message(RecordDict({"metrics": MetricRecord(metrics)}), reply_to=message)
 
     def send_and_receive(messages, timeout):
         replies = {it.metadata.dst_node_id: app(copy.deepcopy(it), context(it.metadata.dst_node_id)) for it in messages}

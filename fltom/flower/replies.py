@@ -3,13 +3,14 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.common import Parameters
 
+from fltom.filter.uploads import Unreadable
 from fltom.flower.wire import CLAIM
 
 
@@ -29,6 +30,7 @@ class Reply(ABC):
         original: What the wrapped strategy would have got.
         arrays: Every ArrayRecord in it; there should be one.
         examples: How many the client says it has.
+        metrics: Without the claim.
         form: What must be the same for all replies, or the wrapped strategy fails on them.
     """
 
@@ -38,28 +40,23 @@ class Reply(ABC):
     claim: Any
     examples: Any
     metrics: dict[str, Any]
-    form: Hashable
+    form: Hashable = None
 
     @abstractmethod
-    def changed(self, examples: float | None, arrays: ArrayRecord | None, metrics: Mapping[str, float]) -> Any:
-        """A copy of `original` without the claim, and with whichever of these are given."""
+    def unclaimed(self) -> Any:
+        """`original`, without the claim."""
 
-    def fault(self) -> str | None:
-        if self.examples is not None and not (isinstance(self.examples, int | float) and self.examples > 0):
-            return "its number of examples is not a positive number"
-        values = (it for value in self.metrics.values() for it in (value if isinstance(value, list) else [value]))
-        return (
-            "its metrics are not finite"
-            if any(isinstance(it, float) and not math.isfinite(it) for it in values)
-            else None
-        )
+    @abstractmethod
+    def changed(self, examples: float, metrics: Mapping[str, Any], arrays: ArrayRecord | None = None) -> Any:
+        """A copy of `original`, without the claim, in which these replace its own."""
 
-
-def _form(metrics: dict[str, Any]) -> Hashable:
-    kinds = {
-        k: len(it) if isinstance(it, list) else isinstance(it, str | bytes) and "text" for k, it in metrics.items()
-    }
-    return frozenset((key, str(kind)) for key, kind in kinds.items())
+    def fault(self) -> Unreadable | None:
+        """Why it cannot be weighed, if so."""
+        if self.examples == 0:
+            return Unreadable("it has no examples", blamed=False)
+        if self.examples is not None and not (isinstance(self.examples, int | float) and 0 < self.examples < math.inf):
+            return Unreadable("its number of examples is not a positive number")
+        return None
 
 
 class MessageReply(Reply):
@@ -71,18 +68,28 @@ class MessageReply(Reply):
         self.arrays = list(content.array_records.values())
         self.claim = content.config_records.get("fltom", ConfigRecord()).get(CLAIM)
         self.metrics = {key: value for record in content.metric_records.values() for key, value in record.items()}
-        self.examples = self.metrics.get(weight_key)
-        self.form = (frozenset(content.array_records), frozenset(content.metric_records), _form(self.metrics))
+        self.examples = self.metrics.pop(weight_key, None)
+        self.form = (frozenset(content.array_records), frozenset(content.metric_records), self.examples is None)
 
-    def changed(self, examples: float | None, arrays: ArrayRecord | None, metrics: Mapping[str, float]) -> Message:
-        content, given = RecordDict(), {**metrics, **({} if examples is None else {self._weight_key: examples})}
-        for name, record in self.original.content.items():
-            if isinstance(record, MetricRecord):
-                content[name] = MetricRecord({key: given.get(key, it) for key, it in record.items()})
-            elif not (isinstance(record, ConfigRecord) and name == "fltom"):
-                content[name] = arrays if isinstance(record, ArrayRecord) and arrays is not None else record
+    def unclaimed(self) -> Message:
+        records = dict(self.original.content)
+        if self.claim is not None:
+            del records["fltom"]
         message = copy.copy(self.original)
-        message.content = content
+        message.content = RecordDict(records)
+        return message
+
+    def changed(self, examples: float, metrics: Mapping[str, Any], arrays: ArrayRecord | None = None) -> Message:
+        message = self.unclaimed()
+        content = message.content
+        if arrays is not None:
+            (name,) = content.array_records
+            content[name] = arrays
+        values = dict(metrics) if self.examples is None else {**metrics, self._weight_key: examples}
+        own_names = {*self.metrics, self._weight_key}
+        for name, record in list(content.metric_records.items()):
+            # A metric stays in the record that held it. One that the client left out goes into each.
+            content[name] = MetricRecord({key: values[key] for key in values if key in record or key not in own_names})
         return message
 
 
@@ -94,14 +101,28 @@ class ResultReply(Reply):
         self.client, self.examples, self.metrics = proxy.cid, result.num_examples, dict(result.metrics)
         self.arrays = [as_record(result.parameters)] if hasattr(result, "parameters") else []
         self.claim = self.metrics.pop(CLAIM, None)
-        self.form = _form(self.metrics)
+
+    def unclaimed(self) -> tuple[Any, Any]:
+        proxy, result = self.original
+        return proxy, replace(result, metrics=self.metrics)
 
     def changed(
-        self, examples: float | None, arrays: ArrayRecord | None, metrics: Mapping[str, float]
+        self, examples: float, metrics: Mapping[str, Any], arrays: ArrayRecord | None = None
     ) -> tuple[Any, Any]:
         proxy, result = self.original
-        count = result.num_examples if examples is None else max(1, int(examples))
-        result = replace(result, num_examples=count, metrics={**self.metrics, **metrics})
+        result = replace(result, num_examples=max(1, int(examples)), metrics=dict(metrics))
         if arrays is not None:
             result.parameters = as_parameters(arrays, result.parameters)
         return proxy, result
+
+    def fault(self) -> Unreadable | None:
+        _, result = self.original
+        if not math.isfinite(getattr(result, "loss", 0)):
+            return Unreadable("its loss is not finite", blamed=False)
+        return super().fault()
+
+
+def are_one_sum(replies: Sequence[Reply]) -> bool:
+    """Whether secure aggregation made them. Flower's workflows put the one object that holds the mean into each."""
+    results = [reply.original[1] for reply in replies if isinstance(reply, ResultReply)]
+    return len(results) > 1 and all(result.parameters is results[0].parameters for result in results)

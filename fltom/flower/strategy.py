@@ -1,8 +1,10 @@
 """The server's side."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
-from logging import INFO, WARNING
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from logging import ERROR, INFO, WARNING
+from statistics import fmean
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -17,12 +19,19 @@ from fltom.core import checks
 from fltom.core.intention import Verdict
 from fltom.filter.aggregation import capped
 from fltom.filter.guard import FLToMFilter
-from fltom.filter.uploads import Unreadable
-from fltom.flower.replies import MessageReply, Reply, ResultReply, as_parameters, as_record
+from fltom.filter.uploads import Unreadable, described
+from fltom.flower.metrics import evened
+from fltom.flower.replies import MessageReply, Reply, ResultReply, are_one_sum, as_parameters, as_record
 from fltom.flower.wire import CHALLENGE, Keys
 from fltom.flower.wrapped import Wrapped, checked_result
 
 STEPS = "num-steps"  # the metric in which a client may say how many it took
+
+_SECURE_AGGREGATION = (
+    "FLToM must see each client's update, and secure aggregation shows it only their mean. To screen, run "
+    "DefaultWorkflow() with no fit_workflow, and take secaggplus_mod or secagg_mod off the clients. To keep the "
+    "updates secret, use the strategy without FLToMStrategy"
+)
 
 
 class FLToMStrategy(Strategy, OlderStrategy):
@@ -61,24 +70,37 @@ class FLToMStrategy(Strategy, OlderStrategy):
         self._offset: int | None = None  # from Flower's rounds, which begin at 1 after a restart, to the filter's
         self._max_weight = checks.finite("max_weight", max_weight, lowest=1)
 
-    def _announce(self, round: int, arrays: ArrayRecord) -> int:
+    @contextmanager
+    def _harmless_in_monitor_mode(self) -> Iterator[None]:
+        """Monitoring never stops training, even when an attacker has wrecked the model."""
+        try:
+            yield
+        except Exception as error:
+            if not self.guard.monitor:
+                raise
+            log(ERROR, "FLToM cannot screen this round: %s", described(error))
+
+    def _announce(self, round: int, arrays: ArrayRecord) -> dict[str, int]:
+        """Begin a round, and return what is added to each client's config."""
         self._wrapped = Wrapped(self.strategy)
         if not self.guard.monitor:
             self._wrapped.refuse_accountant()
-        self._keys = self._reply_keys = Keys(self._model, list(arrays), self._names)
-        self._global = self._keys.state(arrays)
-        if self._offset is None:
-            self._offset = max(0, self.guard.next_round(self._global) - round)
-        self._round = round + self._offset
-        return self.guard.challenge(self._round)
+        self.verdicts, self._announced = {}, False
+        with self._harmless_in_monitor_mode():
+            self._keys = self._reply_keys = Keys(self._model, list(arrays), self._names)
+            self._global = self._keys.state(arrays)
+            if self._offset is None:
+                self._offset = max(0, self.guard.next_round(self._global) - round)
+            self._round, self._announced = round + self._offset, True
+        return {CHALLENGE: self.guard.challenge(self._round)} if self._announced else {}
 
     def _decoded(self, reply: Reply) -> Any:
         if len(reply.arrays) != 1:
             return Unreadable(f"its reply holds {len(reply.arrays)} ArrayRecords, not one")
         if fault := reply.fault():
-            return Unreadable(fault)
-        if fault := self._wrapped.fault(reply):
-            return Unreadable(fault, blamed=False)
+            return fault
+        if reason := self._wrapped.fault(reply):
+            return Unreadable(reason, blamed=False)
         try:
             return self._reply_keys.state(reply.arrays[0])
         except Exception as error:  # NumPy's reader fails in many ways on bytes that are no array
@@ -86,6 +108,8 @@ class FLToMStrategy(Strategy, OlderStrategy):
 
     def _uploads(self, replies: Sequence[Reply]) -> tuple[dict[Hashable, Any], list[Reply]]:
         """What each reply holds; and the replies that the wrapped strategy could take together."""
+        if are_one_sum(replies):
+            raise ValueError(_SECURE_AGGREGATION)
         keys = Counter(tuple(sorted(it.arrays[0])) for it in replies if len(it.arrays) == 1)
         if commonest := max(keys, key=lambda it: (keys[it], len(it)), default=None):
             self._reply_keys = self._keys.of_reply(commonest)
@@ -94,10 +118,12 @@ class FLToMStrategy(Strategy, OlderStrategy):
         usual = _usual(readable, self._form)
         self._form, outvoted = usual[0].form if usual else self._form, 2 * len(usual) > len(readable)
         for reply in set(readable) - set(usual):
-            uploads[reply.client] = Unreadable("its records or metrics are unlike the rest", blamed=outvoted)
+            uploads[reply.client] = Unreadable("its records are unlike the rest", blamed=outvoted)
         return uploads, usual
 
-    def _screen(self, uploads: dict[Hashable, Any], usual: list[Reply]) -> None:
+    def _screen(self, replies: Sequence[Reply]) -> dict[Hashable, Any]:
+        """Find the verdicts, and return the uploads."""
+        uploads, usual = self._uploads(replies)
         whole = {client: it if isinstance(it, Unreadable) else self._global | it for client, it in uploads.items()}
         self.verdicts = self.guard.screen(
             self._global,
@@ -112,40 +138,42 @@ class FLToMStrategy(Strategy, OlderStrategy):
             if verdict.reason:
                 outcome = "drops" if not verdict.admitted else "would drop" if self.guard.monitor else "admits"
                 log(INFO, "FLToM %s node %s: %s", outcome, client, verdict.reason)
+        return uploads
 
     def _screened(self, replies: Sequence[Reply]) -> tuple[list[Any], dict[str, Any]]:
         """What the wrapped strategy gets, and the round's rates."""
-        uploads, usual = self._uploads(replies)
-        try:
-            self._screen(uploads, usual)
-        except ValueError as error:
-            if not self.guard.monitor:
-                raise
-            self.verdicts = {}  # as when an attacker has wrecked the model, which does not stop Flower alone
-            log(WARNING, "FLToM could not screen this round: %s", error)
         if self.guard.monitor:
-            kept = [reply for reply in replies if self.guard.overrides.get(str(reply.client)) != "reject"]
-            passed = [reply.changed(None, None, {}) if reply.claim else reply.original for reply in kept]
+            if self._announced:
+                with self._harmless_in_monitor_mode():
+                    self._screen(replies)
+            passed = [reply.unclaimed() for reply in replies if not self._is_barred(reply)]
         else:
-            passed = self._cleaned(uploads, [reply for reply in usual if self.verdicts[reply.client].admitted])
-        found, total = self.verdicts.values(), max(1, len(replies))
-        return passed, {
+            uploads = self._screen(replies)
+            passed = self._cleaned(uploads, [reply for reply in replies if self.verdicts[reply.client].admitted])
+        rates = {
             "fltom-admitted": len(passed),
             "fltom-rejected": len(replies) - len(passed),
-            "fltom-rejected-share": (len(replies) - len(passed)) / total,
-            "fltom-flagged-share": sum(bool(verdict.reason) for verdict in found) / total,
-            "fltom-mean-score": sum(verdict.score for verdict in found) / total,
+            "fltom-rejected-share": (len(replies) - len(passed)) / max(1, len(replies)),
         }
+        if self.verdicts:  # or a round that could not be screened would look clean
+            rates["fltom-flagged-share"] = fmean(bool(verdict.reason) for verdict in self.verdicts.values())
+            rates["fltom-mean-score"] = fmean(verdict.score for verdict in self.verdicts.values())
+        return passed, rates
+
+    def _is_barred(self, reply: Reply) -> bool:
+        return self.guard.overrides.get(str(reply.client)) == "reject"
 
     def _cleaned(self, uploads: dict[Hashable, Any], admitted: list[Reply]) -> list[Any]:
         returned = {name: self._global[name] for name in self._reply_keys.names.values()}
         states = self.guard.sanitize(returned, uploads, self.verdicts, weights=self._counts(admitted))
         kept = [reply for reply in admitted if reply.client in states]
         counts = self._counts(kept)
-        return [
-            reply.changed(counts[reply.client], self._reply_keys.record(states.pop(reply.client)), metrics)
-            for reply, metrics in zip(kept, self._wrapped.held_metrics(kept), strict=True)
-        ]
+        metrics = self._wrapped.held(evened({reply.client: reply.metrics for reply in kept}, counts))
+        cleaned = []
+        for reply in kept:
+            arrays = self._reply_keys.record(states.pop(reply.client))
+            cleaned.append(reply.changed(counts[reply.client], metrics[reply.client], arrays))
+        return cleaned
 
     def _counts(self, replies: Sequence[Reply]) -> dict[Hashable, float]:
         return capped({reply.client: reply.examples or 1 for reply in replies}, self._max_weight)
@@ -166,12 +194,12 @@ class FLToMStrategy(Strategy, OlderStrategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        seed = self._announce(server_round, arrays)
+        challenge = self._announce(server_round, arrays)
         messages = list(self.strategy.configure_train(server_round, arrays, config, grid))
         for message in messages:
             configs = message.content.config_records
             name = next(iter(configs), "config")
-            configs[name] = ConfigRecord({**configs.get(name, {}), CHALLENGE: seed})
+            configs[name] = ConfigRecord({**configs.get(name, {}), **challenge})
         return messages
 
     def aggregate_train(
@@ -182,7 +210,7 @@ class FLToMStrategy(Strategy, OlderStrategy):
         if self.guard.monitor:
             arrays, metrics = self.strategy.aggregate_train(server_round, passed + errors)
         elif passed:
-            with self._wrapped.noise_for(len(passed)):
+            with self._wrapped.sized_for(len(passed)):
                 arrays, metrics = self.strategy.aggregate_train(server_round, passed + errors)
             arrays = arrays and self._checked(arrays)
         else:
@@ -200,16 +228,16 @@ class FLToMStrategy(Strategy, OlderStrategy):
         return self.strategy.initialize_parameters(client_manager)
 
     def configure_fit(self, server_round: int, parameters: Parameters, client_manager: Any) -> list[tuple[Any, FitIns]]:
-        seed = self._announce(server_round, as_record(parameters))
+        challenge = self._announce(server_round, as_record(parameters))
         chosen = self.strategy.configure_fit(server_round, parameters, client_manager)
-        return [(client, FitIns(ins.parameters, {**ins.config, CHALLENGE: seed})) for client, ins in chosen]
+        return [(client, FitIns(ins.parameters, {**ins.config, **challenge})) for client, ins in chosen]
 
     def aggregate_fit(self, server_round: int, results: Any, failures: Any) -> tuple[Parameters | None, dict[str, Any]]:
         (passed, rates), parameters, metrics = self._screened(list(map(ResultReply, results))), None, {}
         if self.guard.monitor:
             parameters, metrics = self.strategy.aggregate_fit(server_round, passed, failures)
         elif passed:
-            with self._wrapped.noise_for(len(passed)):
+            with self._wrapped.sized_for(len(passed)):
                 parameters, metrics = self.strategy.aggregate_fit(server_round, passed, failures)
             arrays = parameters and self._checked(as_record(parameters))
             parameters = as_parameters(arrays, parameters) if arrays else None
@@ -227,14 +255,20 @@ class FLToMStrategy(Strategy, OlderStrategy):
         return self.strategy.configure_evaluate(server_round, *args, **options)
 
     def aggregate_evaluate(self, server_round: int, replies: Any = (), failures: Any = (), results: Any = ()) -> Any:  # type: ignore[override]
-        """Scores cannot be screened, but one that is malformed is left out, and none gains weight by its count."""
+        """Scores cannot be screened. Those of dropped nodes and malformed ones are left out, and counts are capped."""
         older, given = not isinstance(self.strategy, Strategy), [*replies, *results]
         if not self.guard.monitor:
-            answers, errors = ([ResultReply(it) for it in given], []) if older else self._split(given)
-            usual = _usual([reply for reply in answers if not reply.fault()])
-            counts = self._counts(usual)
-            given = [reply.changed(counts[reply.client], None, {}) for reply in usual] + errors
+            answers, errors = (list(map(ResultReply, given)), []) if older else self._split(given)
+            given = self._believed_scores(answers) + errors
         return self.strategy.aggregate_evaluate(server_round, given, *([failures] if older else []))
+
+    def _believed_scores(self, replies: Sequence[Reply]) -> list[Any]:
+        dropped = {client for client, verdict in self.verdicts.items() if verdict.flagged and not verdict.admitted}
+        heard = [reply for reply in replies if reply.client not in dropped and not self._is_barred(reply)]
+        usual = _usual([reply for reply in heard if not reply.fault()])
+        counts = self._counts(usual)
+        metrics = evened({reply.client: reply.metrics for reply in usual}, counts)
+        return [reply.changed(counts[reply.client], metrics[reply.client]) for reply in usual]
 
 
 def _usual(replies: Sequence[Reply], before: Hashable = None) -> list[Reply]:

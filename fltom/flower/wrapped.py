@@ -1,14 +1,17 @@
 """What the wrapper must know of the strategies inside it: their privacy, and what steers or breaks their step."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import median_low
 from typing import Any
 
 from flwr.app import Array, ArrayRecord
+from flwr.server.strategy import Bulyan as OlderBulyan
+from flwr.serverapp.strategy import Bulyan
 
 from fltom.core.layout import State
 from fltom.filter.admitted import is_finite
+from fltom.flower.metrics import Metrics
 from fltom.flower.replies import Reply
 from fltom.flower.wire import Keys
 
@@ -34,29 +37,46 @@ class Wrapped:
             )
 
     @contextmanager
-    def noise_for(self, clients: int) -> Iterator[None]:
-        """The fewer clients are averaged, the more noise hides one of them."""
-        private = [(it, it.num_sampled_clients) for it in self._chain if hasattr(it, "num_sampled_clients")]
+    def sized_for(self, clients: int) -> Iterator[None]:
+        """Fit the settings that assume a number of replies to the number that is left, for one aggregation."""
+        before = [
+            (strategy, name, getattr(strategy, name), highest)
+            for strategy in self._chain
+            for name, highest in _limits(strategy, clients).items()
+        ]
         try:
-            for strategy, sampled in private:
-                strategy.num_sampled_clients = min(sampled, clients)
+            for strategy, name, value, highest in before:
+                setattr(strategy, name, min(value, highest))
             yield
         finally:
-            for strategy, sampled in private:
-                strategy.num_sampled_clients = sampled
+            for strategy, name, value, _ in before:
+                setattr(strategy, name, value)
 
     def fault(self, reply: Reply) -> str | None:
-        loss = reply.metrics.get(self._loss_key, 0) if self._loss_key else 0
-        sound = isinstance(loss, int | float) and loss >= 0
-        return None if sound else f"the strategy weighs by {self._loss_key!r}, which must be a number of at least 0"
+        loss = reply.metrics.get(self._loss_key) if self._loss_key else None
+        negative = isinstance(loss, int | float) and loss < 0
+        return f"the strategy weighs by {self._loss_key!r}, which must be at least 0" if negative else None
 
-    def held_metrics(self, replies: Sequence[Reply]) -> list[Mapping[str, float]]:
-        """For each reply, the metrics that steer the strategy, held near the others'."""
+    def held(self, metrics: Metrics) -> Metrics:
+        """These evened metrics, with the one that steers the strategy held near its median."""
         key = self._loss_key
-        if key is None or not replies or any(key not in it.metrics for it in replies):
-            return [{}] * len(replies)
-        usual = median_low(it.metrics[key] for it in replies)
-        return [{key: min(max(it.metrics[key], usual / LOSS_RANGE), usual * LOSS_RANGE)} for it in replies]
+        if key is None or not metrics or not all(isinstance(own.get(key), int | float) for own in metrics.values()):
+            return metrics
+        usual = median_low(own[key] for own in metrics.values())
+        lowest, highest = usual / LOSS_RANGE, usual * LOSS_RANGE
+        return {client: own | {key: min(max(own[key], lowest), highest)} for client, own in metrics.items()}
+
+
+def _limits(strategy: Any, clients: int) -> dict[str, int]:
+    """The highest value that each of a strategy's settings may have with so many replies."""
+    if hasattr(strategy, "num_sampled_clients"):  # the fewer clients are averaged, the more noise hides one of them
+        return {"num_sampled_clients": clients}
+    attackers = max(0, (clients - 3) // 4)  # Bulyan refuses a round of fewer than 4 * attackers + 3 replies
+    if isinstance(strategy, Bulyan):
+        return {"num_malicious_nodes": attackers}
+    if isinstance(strategy, OlderBulyan):
+        return {"num_malicious_clients": attackers}
+    return {}
 
 
 def checked_result(arrays: ArrayRecord, keys: Keys, broadcast: State) -> ArrayRecord | None:

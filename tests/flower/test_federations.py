@@ -33,6 +33,12 @@ BUILT_IN = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _no_collections(monkeypatch):
+    """Some of Flower's strategies collect all garbage for each reply, which takes most of their time here."""
+    monkeypatch.setattr("gc.collect", lambda: 0)
+
+
 def floats(model):
     return {name: it for name, it in model.state_dict().items() if it.is_floating_point()}
 
@@ -124,6 +130,23 @@ def test_monitor_mode_outlives_a_model_that_an_attacker_wrecked(world):
     assert found["0.weight"].isnan().all()
 
 
+@pytest.mark.parametrize("failing", ["screen", "next_round"])
+def test_and_any_failure_of_the_filter(world, monkeypatch, caplog, failing):
+    def fail(*_, **__):
+        raise OSError("the disk is full")
+
+    strategy = wrapped(world, current.FedAvg(), monitor=True)
+    monkeypatch.setattr(strategy.guard, failing, fail)
+    same_state(federate(world, strategy, 1), federate(world, current.FedAvg(), 1))
+    assert "cannot screen this round: OSError: the disk is full" in caplog.text
+
+
+def test_bulyan_goes_on_with_the_replies_that_are_left(world):
+    bulyan = current.Bulyan(num_malicious_nodes=1)  # it needs all seven
+    assert accuracy(world, federate(world, wrapped(world, bulyan), 1)) > accuracy(world, world.state)
+    assert bulyan.num_malicious_nodes == 1
+
+
 def test_momentum_that_steps_a_variance_below_zero(world):
     start = floats(world.model) | {"1.running_var": 3 * world.state["1.running_var"]}
 
@@ -136,7 +159,7 @@ def test_momentum_that_steps_a_variance_below_zero(world):
     assert (found["1.running_var"] >= 0).all() and accuracy(world, found) > 0.85
 
 
-@pytest.mark.parametrize("loss", [-1.0, 0.0, 1e300])
+@pytest.mark.parametrize("loss", [-1.0, 0.0, 1e300, np.nan])
 def test_no_reported_loss_breaks_or_stalls_q_fedavg(world, loss):
     strategy, plain = (wrapped(world, current.QFedAvg(client_learning_rate=0.05)) for _ in range(2))
     found, usual = federate(world, strategy, 1, metrics={3: {"train_loss": loss}}), federate(world, plain, 1)

@@ -12,7 +12,7 @@ from flwr.compat.common.recorddict_compat import fitins_to_recorddict, recorddic
 from flwr.server import Server, SimpleClientManager
 from flwr.server import strategy as older
 from flwr.serverapp import strategy as current
-from helpers import rejected, same_state
+from helpers import blamed, rejected, same_state
 from torch import nn
 
 from fltom.flower import FLToMStrategy, claims_mod
@@ -43,7 +43,7 @@ def test_only_admitted_replies_reach_the_strategy_and_a_huge_count_gains_nothing
     metrics = result.train_metrics_clientapp[1]
     assert (metrics["fltom-admitted"], metrics["fltom-rejected-share"]) == (9, 0.1)
     assert metrics["train_loss"] == pytest.approx(1)
-    assert result.evaluate_metrics_clientapp[1]["score"] == pytest.approx(8 / 9)
+    assert result.evaluate_metrics_clientapp[1]["score"] == pytest.approx(7 / 8)  # of nodes 1 to 8
 
 
 @pytest.mark.parametrize(
@@ -70,8 +70,9 @@ def put(record, key, value):
         (put("arrays", "0.bias", Array(np.full(32, np.nan))), "not finite"),
         (put("metrics", "num-examples", -5), "positive"),
         (put("metrics", "num-examples", [1, 2]), "positive"),
-        (put("metrics", "train_loss", float("nan")), "not finite"),
-        (put("metrics", "train_loss", [1.0]), "unlike the rest"),
+        (put("metrics", "num-examples", float("inf")), "positive"),
+        (put("metrics", "num-examples", 0), "no examples"),
+        (lambda content: content["metrics"].pop("num-examples"), "unlike the rest"),
         (put("fltom", "fltom-claim", "text"), "claim"),
     ],
 )
@@ -85,6 +86,37 @@ def test_a_malformed_reply_and_a_failed_node_do_not_end_the_round(world, damage,
     found = parameters_of(world, flower_round(world, strategy, spoil).arrays.to_numpy_ndarrays())
     assert rejected(strategy.verdicts) == {0, 3} and reason in strategy.verdicts[3].reason
     same_state(found, honest_mean(world, [1, 2, 5, 6, 7, 8, 9]), atol=1e-6)
+
+
+def test_an_odd_metric_does_not_count_and_its_update_does(world):
+    usual = {"auc": 0.75, "recalls": [0.5, 1.0]}
+    odd = {
+        1: usual | {"auc": float("nan")},
+        2: usual | {"auc": [1.0], "more": 1.0},
+        3: usual | {"recalls": [0.0, float("inf")]},
+        4: usual | {"recalls": [0.0]},
+        5: {},
+    }
+
+    def report(node, reply):
+        reply.content["metrics"].update(odd.get(node, usual) | {"undefined": float("nan")})
+        return reply
+
+    strategy = FLToMStrategy(current.FedAvg(), world.model, world.proxy)
+    result = flower_round(world, strategy, report)
+    same_state(parameters_of(world, result.arrays.to_numpy_ndarrays()), honest_mean(world), atol=1e-6)
+    metrics = result.train_metrics_clientapp[1]
+    assert metrics["auc"] == pytest.approx(0.75) and metrics["recalls"] == pytest.approx([0.5, 1.0])
+    assert "more" not in metrics and np.isnan(metrics["undefined"]) and blamed(strategy.verdicts) == {0}
+
+
+def test_a_node_that_cannot_make_its_claim_still_sends_its_update(world, caplog):
+    def missing_proxy(context):
+        raise FileNotFoundError("proxy.npy")
+
+    strategy = FLToMStrategy(current.FedAvg(), world.model, world.proxy)
+    flower_round(world, strategy, app=ClientApp(mods=[claims_mod(world.model, missing_proxy)]))
+    assert len(strategy.verdicts) == len(NODES) and "without a claim: FileNotFoundError('proxy.npy')" in caplog.text
 
 
 def test_monitor_mode_gives_the_unwrapped_result(world):
@@ -156,7 +188,8 @@ def test_arrays_by_position_may_be_the_trainable_parameters_and_others_need_name
 
 def test_where_half_the_replies_have_another_form_nobody_is_blamed_and_the_earlier_form_holds(world):
     def odd_half(node, reply):
-        reply.content["metrics"].update({"more": 1.0} if node % 2 == 0 else {})
+        if node % 2 == 0:
+            reply.content["other"] = reply.content.pop("metrics")
         return reply
 
     strategy = FLToMStrategy(current.FedAvg(), world.model, world.proxy)
