@@ -25,7 +25,9 @@ def started(world, **options):
     return aggregator
 
 
-def one_round(aggregator, state, uploads, kind=ParamsType.FULL, convert=torch.Tensor.numpy, steps=None):
+def one_round(
+    aggregator, state, uploads, kind=ParamsType.FULL, convert=torch.Tensor.numpy, steps=None, metrics_of=None, **said
+):
     def converted(tensors):
         return {name: convert(it) if isinstance(it, torch.Tensor) else it for name, it in tensors.items()}
 
@@ -36,12 +38,13 @@ def one_round(aggregator, state, uploads, kind=ParamsType.FULL, convert=torch.Te
     for site, upload in uploads.items():
         params = {name: it - state[name] for name, it in upload.items()} if kind == ParamsType.DIFF else upload
         meta = {"client_name": site, "NUM_STEPS_CURRENT_ROUND": (steps or {}).get(site, 5)}
-        aggregator.accept_model(FLModel(kind, converted(params), metrics={"loss": float(site == "site-0")}, meta=meta))
+        metrics = (metrics_of or {}).get(site, {"loss": float(site == "site-0")})
+        aggregator.accept_model(FLModel(kind, converted(params), metrics=metrics, meta=meta | said))
     return aggregator.aggregate_model()
 
 
 def tensors(result):
-    return {name: torch.as_tensor(it) for name, it in result.params.items()}
+    return {name: torch.as_tensor(value) for name, value in result.params.items()}
 
 
 @pytest.mark.parametrize(
@@ -53,8 +56,12 @@ def test_full_uploads_and_differences_give_the_librarys_model(world, uploads, gu
     result = one_round(aggregator, world.state, uploads, kind, convert, steps={"site-1": 1e9})
     weights = dict.fromkeys(uploads, 5) | {"site-1": 10}
     assert rejected(aggregator.verdicts) == {"site-0"} and result.metrics == {"loss": 0, "fltom_rejected": 1}
-    assert result.params_type == ParamsType.FULL and type(result.params["0.bias"]) is type(convert(torch.ones(1)))
-    same_state(tensors(result), guard.aggregate(world.state, uploads, aggregator.verdicts, weights=weights), atol=1e-6)
+    assert result.params_type == kind and type(result.params["0.bias"]) is type(convert(torch.ones(1)))
+    guard.screen(world.state, uploads, steps=dict.fromkeys(uploads, 5) | {"site-1": 1e9}, weights=weights)
+    expected = guard.aggregate(world.state, uploads, aggregator.verdicts, weights=weights)
+    if kind == ParamsType.DIFF:
+        expected = {name: tensor - world.state[name] for name, tensor in expected.items()}
+    same_state(tensors(result), expected, atol=1e-6)
 
 
 def test_a_malformed_upload_rejects_that_site_alone(world, uploads):
@@ -67,6 +74,24 @@ def test_a_malformed_upload_rejects_that_site_alone(world, uploads):
         aggregator := started(world), world.state, uploads, steps={"site-3": "many", "site-4": -1, "site-5": 10**400}
     )
     assert rejected(aggregator.verdicts) == {"site-0", "site-1", "site-2"}
+
+
+def test_metrics_may_be_tensors_or_arrays_and_odd_values_do_not_count(world, uploads):
+    reports = [
+        {"auc": torch.tensor(0.5), "dice": torch.tensor([0.25, 1.0]), "name": "text"},
+        {"auc": np.float32(1.0), "dice": np.array([0.75, 0.0])},
+        {"auc": float("nan"), "dice": [0.0, 0.0, 0.0]},
+        {"auc": 10**400, "dice": None},
+    ]
+    metrics_of = dict(zip(uploads, reports, strict=False))
+    four = {site: uploads[site] for site in metrics_of}
+    result = one_round(started(world, threshold=1), world.state, four, metrics_of=metrics_of)
+    assert result.metrics == {"auc": 0.75, "dice": [0.5, 0.5], "fltom_rejected": 0}
+
+
+def test_encrypted_uploads_are_refused_with_what_to_use(world, uploads):
+    with pytest.raises(ValueError, match=r"processed by 'CKKS'.*NVFlare's own aggregator"):
+        one_round(started(world), world.state, uploads, PROCESSED_ALGORITHM="CKKS")
 
 
 def test_it_goes_on_after_a_restart(world, uploads):
@@ -85,6 +110,8 @@ def test_what_could_not_travel_in_a_job_is_refused_at_once(world):
         FLToMAggregator(world.model, world.proxy)
     with pytest.raises(ValueError, match="no option 'monitr'"):
         FLToMAggregator(world.model, "proxy.npy", {"monitr": True})
+    with pytest.raises(ValueError, match="option 'labels' cannot be written into a job"):
+        FLToMAggregator(world.model, "proxy.npy", {"labels": world.labels})
 
 
 def test_a_real_simulation_on_loopback_drops_the_attacker():

@@ -57,7 +57,9 @@ def main() -> None:
         torch.manual_seed(options.seed)
         torch.save(Net().state_dict(), start)
     kept = {"state_file": folder / "fltom.safetensors", "log": folder / "audit.jsonl"}
-    aggregator = FLToMAggregator(Net(), str(folder / "proxy.npy"), kept | {"class_names": ["healthy", "diseased"]})
+    # The seed makes this demonstration repeatable. A real job leaves it out, and so gets a secret one.
+    settings = {"class_names": ["healthy", "diseased"], "seed": options.seed}
+    aggregator = FLToMAggregator(Net(), str(folder / "proxy.npy"), kept | settings)
     recipe = FedAvgRecipe(
         name="hospitals",
         model=Net(),

@@ -1,4 +1,4 @@
-"""FLToM for NVFlare: an aggregator for `FedAvgRecipe(aggregator=...)`."""
+"""FLToM for NVFlare: an aggregator for `FedAvgRecipe(aggregator=...)` and the recipes like it."""
 
 from importlib.util import find_spec
 

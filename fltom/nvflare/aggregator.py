@@ -1,49 +1,67 @@
 """The server's side. NVFlare writes a component's arguments into the job, and builds it again on the server."""
 
 import inspect
-from collections import defaultdict
+import json
 from collections.abc import Mapping
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
+from nvflare.apis.dxo import from_shareable
 from nvflare.apis.event_type import EventType
 from nvflare.apis.fl_constant import FLMetaKey
 from nvflare.apis.fl_context import FLContext
-from nvflare.app_common.abstract.fl_model import FLModel, ParamsType
+from nvflare.apis.shareable import Shareable
+from nvflare.app_common.abstract.fl_model import FLModel
 from nvflare.app_common.abstract.model import ModelLearnableKey
 from nvflare.app_common.aggregators.model_aggregator import ModelAggregator
 from nvflare.app_common.app_constant import AppConstants
 from nvflare.app_common.app_event_type import AppEventType
+from nvflare.app_common.utils.fl_model_utils import FLModelUtils
+from nvflare.app_common.widgets.intime_model_selector import IntimeModelSelector
+from nvflare.app_common.workflows.fedavg import FedAvg
+from nvflare.fuel.utils.class_utils import instantiate_class
 from nvflare.job_config.fed_job_config import FL_PACKAGES
+from nvflare.recipe.utils import recipe_model_to_job_model
 from torch import Tensor, nn
 
 from fltom.core import checks
 from fltom.core.intention import Verdict
+from fltom.core.layout import frozen_parameters
 from fltom.filter.aggregation import capped
 from fltom.filter.guard import FLToMFilter
 from fltom.filter.uploads import Unreadable, described
+from fltom.nvflare.results import (
+    Results,
+    as_sent,
+    as_tensor,
+    counts_in,
+    mean_metrics,
+    plain_mean,
+    refuse_processed,
+    unchanged_model,
+    upload_of,
+)
+from fltom.nvflare.selection import HeldSelector
 
-LARGEST = 1e30  # of a count or a metric, so that their products are finite
 SIZE = "num_examples"  # the key of `meta` under which a site may say how many it holds
 
 # Or NVFlare would copy some of our modules into each job, where they hide an editable install.
 FL_PACKAGES.append("fltom")
 
 
-def _tensor(value: Any) -> Tensor:
-    value = value.materialize() if hasattr(value, "materialize") else value  # under `enable_tensor_disk_offload`
-    return value if isinstance(value, Tensor) else torch.tensor(np.asarray(value))
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.integer | np.floating) and bool(-LARGEST < value < LARGEST)
-
-
-def _count(value: Any) -> float | None:
-    return float(value) if _is_number(value) and value > 0 else None
+def _for_a_job(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The filter's options as a job's JSON will hold them."""
+    known = inspect.signature(FLToMFilter.pretrained).parameters
+    plain = {name: str(value) if isinstance(value, Path) else value for name, value in options.items()}
+    for name, value in plain.items():
+        if name not in known:
+            raise ValueError(f"FLToMFilter.pretrained has no option {name!r}")
+        try:
+            json.dumps(value)
+        except TypeError as error:
+            raise ValueError(f"the option {name!r} cannot be written into a job: {error}") from error
+    return plain
 
 
 class FLToMAggregator(ModelAggregator):
@@ -55,38 +73,88 @@ class FLToMAggregator(ModelAggregator):
     """
 
     def __init__(
-        self, model: nn.Module, proxy: str, options: dict[str, Any] | None = None, max_weight: float = 2.0
+        self,
+        model: nn.Module | dict[str, Any],
+        proxy: str,
+        options: dict[str, Any] | None = None,
+        max_weight: float = 2.0,
+        frozen: list[str] | None = None,
     ) -> None:
         """
         Args:
-            model: As the recipe's. NVFlare builds it again from its class and the attributes named as its arguments.
+            model: As the recipe's: a module, or `{"class_path": ..., "args": ...}`. NVFlare builds a module again from
+                its class and the attributes named as its arguments.
             proxy: The path, on the server, of a `.npy` file of unlabelled inputs that are ready for the model.
             options: Those of `FLToMFilter.pretrained`, as values that JSON can hold.
             max_weight: A site counts for its number of steps, as in NVFlare; but for at most this times the median.
+            frozen: The names of the parameters that no site trains. By default, those that are frozen in `model` now.
         """
         super().__init__()
-        if not isinstance(model, nn.Module) or not isinstance(proxy, str | Path):
-            raise ValueError("FLToMAggregator takes a torch module, and the path of a .npy file on the server")
-        if unknown := (options or {}).keys() - inspect.signature(FLToMFilter.pretrained).parameters.keys():
-            raise ValueError(f"FLToMFilter.pretrained has no option {min(unknown)!r}")
-        self.model, self.proxy = model, str(proxy)
-        self.options: dict[str, Any] = {
-            name: str(it) if isinstance(it, Path) else it for name, it in (options or {}).items()
-        }
+        if not isinstance(model, nn.Module | dict) or not isinstance(proxy, str | Path):
+            raise ValueError(
+                "FLToMAggregator takes a torch module or the recipe's dict, and the path of a .npy file on the server"
+            )
+        self.model = recipe_model_to_job_model(model) if isinstance(model, dict) else model
+        self.proxy, self.options = str(proxy), _for_a_job(options or {})
         self.max_weight = checks.finite("max_weight", max_weight, lowest=1)
+        if frozen is None and isinstance(model, nn.Module):
+            frozen = list(frozen_parameters(model))
+        self.frozen = frozen
         self.verdicts: dict[str, Verdict] = {}
         self._results: dict[str, FLModel] = {}
+        self._broadcast: dict[str, Any] = {}  # in this round, as NVFlare holds it
+        self._state: dict[str, Tensor] = {}  # the last value of every tensor that was ever broadcast
+        self._selectors: list[HeldSelector] = []
+        self._exclude_vars: str | None = None
+        self._site_weights: Mapping[str, float] = {}
 
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         super().handle_event(event_type, fl_ctx)
         if event_type == EventType.START_RUN:
-            try:
-                proxy = np.load(Path(self.proxy).expanduser(), allow_pickle=False)
-                self.guard = FLToMFilter.pretrained(self.model, proxy, **self.options)
-            except Exception as error:  # NVFlare would only log it, and train a round before anything failed
-                self.system_panic(f"FLToM cannot start with the proxy {self.proxy}: {described(error)}", fl_ctx)
+            self._start(fl_ctx)
         elif event_type == AppEventType.ROUND_STARTED:
-            self._broadcast = dict(fl_ctx.get_prop(AppConstants.GLOBAL_MODEL)[ModelLearnableKey.WEIGHTS])
+            global_model = fl_ctx.get_prop(AppConstants.GLOBAL_MODEL) or {}
+            self._broadcast = dict(global_model.get(ModelLearnableKey.WEIGHTS, {}))
+        elif event_type == AppEventType.BEFORE_TRAIN_TASK and not self._broadcast:
+            self._read_first_task(fl_ctx)
+        elif event_type == AppEventType.AFTER_CONTRIBUTION_ACCEPT:
+            for selector in self._selectors:
+                selector.hold(fl_ctx.get_peer_context().get_identity_name())
+        elif event_type == AppEventType.BEFORE_AGGREGATION:
+            self.fl_ctx = fl_ctx  # it holds this round's model, for the selectors
+
+    def _start(self, fl_ctx: FLContext) -> None:
+        try:
+            proxy = np.load(Path(self.proxy).expanduser(), allow_pickle=False)
+            self.guard = FLToMFilter.pretrained(self._module(), proxy, **self.options)
+        except Exception as error:  # NVFlare would only log it, and train a round before anything failed
+            self.system_panic(f"FLToM cannot start with the proxy {self.proxy}: {described(error)}", fl_ctx)
+        engine = fl_ctx.get_engine()
+        for component in engine.run_manager.components.values() if engine else ():
+            if isinstance(component, IntimeModelSelector):
+                self._selectors.append(HeldSelector(component))
+            elif isinstance(component, FedAvg) and component.aggregator is self:  # it applies neither for us
+                self._exclude_vars, self._site_weights = component.exclude_vars, component.aggregation_weights
+
+    def _module(self) -> nn.Module:
+        """The model, frozen as it was when the job was built."""
+        model = self.model
+        if isinstance(model, dict):
+            model = instantiate_class(model["path"], model["args"])
+        if self.frozen is not None:
+            parameters = dict(model.named_parameters(remove_duplicate=False))
+            if unknown := set(self.frozen) - parameters.keys():
+                raise ValueError(f"the model, as built on the server, lacks the frozen parameter {min(unknown)!r}")
+            for name, parameter in parameters.items():
+                parameter.requires_grad_(name not in self.frozen)
+        return model
+
+    def _read_first_task(self, fl_ctx: FLContext) -> None:
+        """Without a persistor, only the task itself holds the first model."""
+        self._broadcast = dict(from_shareable(fl_ctx.get_prop(AppConstants.TRAIN_SHAREABLE)).data)
+        if not self._broadcast and not self.guard.monitor:
+            reason = "FLToM needs the model that the sites train from: give the controller a `model` or a persistor"
+            self.system_panic(reason, fl_ctx)
 
     def reset_stats(self) -> None:
         self._results = {}
@@ -94,49 +162,74 @@ class FLToMAggregator(ModelAggregator):
     def accept_model(self, model: FLModel) -> None:
         self._results[model.meta["client_name"]] = model  # the controller sets that, whatever the site says
 
+    def accept(self, shareable: Shareable, fl_ctx: FLContext) -> bool:
+        """`ScatterAndGather`, as in `FedOptRecipe`, names no site, and also hands over late results of past rounds."""
+        site = fl_ctx.get_peer_context().get_identity_name()
+        if shareable.get_cookie(AppConstants.CONTRIBUTION_ROUND) != fl_ctx.get_prop(AppConstants.CURRENT_ROUND):
+            return False
+        try:
+            result = FLModelUtils.from_shareable(shareable)
+        except Exception as error:
+            self.warning(f"the result of {site} cannot be read: {described(error)}")
+            return False
+        if not result.params:
+            return False
+        self._results[site] = result
+        return True
+
     def aggregate_model(self) -> FLModel:
-        results, self._results = self._results, {}
-        state = {name: _tensor(it) for name, it in self._broadcast.items()}
-        uploads = _uploads(results, state)
-        steps, sizes = (
-            {site: count for site, it in results.items() if (count := _count(it.meta.get(key)))}
-            for key in (FLMetaKey.NUM_STEPS_CURRENT_ROUND, SIZE)
+        results, self._results, self.verdicts = self._results, {}, {}
+        steps = dict.fromkeys(results, 1.0) | counts_in(results, FLMetaKey.NUM_STEPS_CURRENT_ROUND)
+        weights = self._weighted(capped(steps, self.max_weight))
+        if self.guard.monitor:
+            counted, weights = self._watched(results, weights), self._weighted(steps)
+            model = plain_mean(counted, weights, self._exclude_vars) if counted else unchanged_model()
+        else:
+            counted, model = self._enforced(results, weights)
+        for selector in self._selectors:
+            selector.choose(counted, self.fl_ctx)
+        model.metrics = mean_metrics(counted, weights) | {"fltom_rejected": len(results) - len(counted)}
+        return model
+
+    def _weighted(self, steps: Mapping[str, float]) -> dict[str, float]:
+        return {site: count * self._site_weights.get(site, 1.0) for site, count in steps.items()}
+
+    def _watched(self, results: Results, weights: Mapping[str, float]) -> Results:
+        """Screen, and return all results but those that an override rejects. Monitoring never stops training."""
+        try:
+            self._screen(results, weights)
+        except Exception as error:
+            self.error(f"FLToM cannot screen this round: {described(error)}")
+        return {site: result for site, result in results.items() if self.guard.overrides.get(site) != "reject"}
+
+    def _enforced(self, results: Results, weights: Mapping[str, float]) -> tuple[Results, FLModel]:
+        """The admitted results, and the next model."""
+        uploads = self._screen(results, weights)
+        admitted = {site: result for site, result in results.items() if self.verdicts[site].admitted}
+        if not admitted:
+            return admitted, unchanged_model()
+        aggregate = self.guard.aggregate(self._state, self._whole(uploads), self.verdicts, weights=weights)
+        return admitted, as_sent(aggregate, self._broadcast, admitted, uploads)
+
+    def _screen(self, results: Results, weights: Mapping[str, float]) -> dict[str, Any]:
+        """Find the verdicts, and return the uploads."""
+        refuse_processed(results)
+        self._state |= {name: as_tensor(value) for name, value in self._broadcast.items()}
+        uploads = {site: upload_of(result, self._state, self._exclude_vars) for site, result in results.items()}
+        self.verdicts = self.guard.screen(
+            self._state,
+            self._whole(uploads),
+            round=self.guard.next_round(self._state),
+            sizes=counts_in(results, SIZE),
+            steps=counts_in(results, FLMetaKey.NUM_STEPS_CURRENT_ROUND),
+            weights=weights,
         )
-        weights = capped({site: steps.get(site, 1.0) for site in results}, self.max_weight)
-        round = self.guard.next_round(state)
-        self.verdicts = self.guard.screen(state, uploads, round=round, sizes=sizes, steps=steps, weights=weights)
         for site, verdict in self.verdicts.items():
             if verdict.reason:
-                self.info(f"FLToM {'admits' if verdict.admitted else 'drops'} {site}: {verdict.reason}")
-        if self.guard.monitor:
-            weights = {site: steps.get(site, 1.0) for site in results}
-        found = self.guard.aggregate(state, uploads, self.verdicts, weights=weights)
-        params = {name: it if isinstance(self._broadcast[name], Tensor) else it.numpy() for name, it in found.items()}
-        admitted = {site: it for site, it in results.items() if self.verdicts[site].admitted}
-        metrics = _mean_metrics(admitted, weights) | {"fltom_rejected": len(results) - len(admitted)}
-        return FLModel(params_type=ParamsType.FULL, params=params, metrics=metrics)
+                outcome = "would drop" if self.guard.monitor else "admits" if verdict.admitted else "drops"
+                self.info(f"FLToM {outcome} {site}: {verdict.reason}")
+        return uploads
 
-
-def _uploads(results: Mapping[str, FLModel], state: Mapping[str, Tensor]) -> dict[str, Any]:
-    """Each site's whole model. What it does not send is as it was broadcast."""
-    found: dict[str, Any] = {}
-    for site, result in results.items():
-        try:
-            sent = {name: _tensor(it) for name, it in result.params.items()}
-            if result.params_type == ParamsType.DIFF:  # a wrong key or shape is left for the filter to name
-                fitting = (name for name, it in sent.items() if name in state and it.shape == state[name].shape)
-                sent |= {name: state[name] + sent[name] for name in fitting}
-            found[site] = {**state, **sent}
-        except Exception as error:
-            found[site] = Unreadable(f"its arrays cannot be read: {described(error)}")
-    return found
-
-
-def _mean_metrics(results: Mapping[str, FLModel], weights: Mapping[str, float]) -> dict[str, float]:
-    """Of each metric's finite values."""
-    given = defaultdict(list)
-    for site, result in results.items():
-        for name, value in (result.metrics or {}).items():
-            if _is_number(value):
-                given[name].append((float(value), weights[site]))
-    return {name: fmean(*zip(*pairs, strict=True)) for name, pairs in given.items()}
+    def _whole(self, uploads: Mapping[str, Any]) -> dict[str, Any]:
+        """What a site does not send counts as unchanged."""
+        return {site: sent if isinstance(sent, Unreadable) else self._state | sent for site, sent in uploads.items()}
