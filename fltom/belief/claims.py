@@ -5,14 +5,20 @@ from torch import nn
 
 from fltom.belief.definition import Belief
 from fltom.belief.inputs import Proxy, read_proxy
-from fltom.belief.probes import kind_of
+from fltom.belief.inspection import inspected
 from fltom.belief.responses import RoundProbes
 from fltom.core.layout import Layout, State, frozen_parameters
 from fltom.core.replica import Replica
 
 
 def extract_belief(
-    model: nn.Module, global_state: State, proxy: Proxy, seed: int, *, task: str | None = None
+    model: nn.Module,
+    global_state: State,
+    proxy: Proxy,
+    seed: int,
+    *,
+    task: str | None = None,
+    output: int | str | None = None,
 ) -> Belief:
     """The claim of a client, to be sent with its weights.
 
@@ -22,13 +28,15 @@ def extract_belief(
         proxy: The same unlabelled inputs, in the same order, as the server's filter holds.
         seed: The round's `FLToMFilter.challenge()`.
         task: The one that the server's filter was given, if any.
+        output: Likewise.
     """
     replica = Replica(model, frugal=True)
     federated = Layout.of_part(replica.model, global_state)
     frozen = frozen_parameters(model).items()
     same = {name for name, it in frozen if name in global_state and torch.equal(it, global_state[name].to(it.device))}
     replica.layout = layout = federated.without(replica.model, same)
-    own, inputs = replica.read(), read_proxy(proxy)
+    own = replica.read()
     broadcast = layout.flatten(global_state, replica.device)
-    probes = RoundProbes(kind_of(replica.model, inputs, task), replica, inputs, broadcast, seed)
+    found = inspected(replica.model, read_proxy(proxy), task, output)
+    probes = RoundProbes(found.kind, replica, found.proxy, broadcast, seed, found.reader)
     return Belief(probes.responses([0], lambda _: own).beliefs[0].cpu(), seed)

@@ -1,7 +1,7 @@
-"""Other people's inputs and outputs: a proxy in any usual form, and the tensor in whatever a model returns."""
+"""Other people's inputs: a proxy in any usual form, and how a model is called with it."""
 
 import inspect
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ Proxy = Tensor | np.ndarray | Mapping[str, Any] | DataLoader[Any]
 
 MOST_LOADED = 4096  # inputs that are taken from a DataLoader
 _LABELS = ("label", "labels", "label_ids")
+_TARGETS = ("y", "target", "targets", "mask", "masks", "seg", "segmentation")  # unless `forward` asks for them
+_GRAPH_LIBRARIES = ("torch_geometric", "dgl")
 
 
 def mapped(inputs: Inputs, change: Callable[[Tensor], Tensor]) -> Inputs:
@@ -26,17 +28,36 @@ def _tensors(inputs: Inputs) -> list[Tensor]:
     return [inputs] if isinstance(inputs, Tensor) else list(inputs.values())
 
 
+def first_tensor(inputs: Inputs) -> Tensor:
+    return _tensors(inputs)[0]
+
+
 def count(inputs: Inputs) -> int:
-    return len(_tensors(inputs)[0])
+    return len(first_tensor(inputs))
+
+
+def _holds_graphs(batch: Any) -> bool:
+    if isinstance(batch, tuple | list):
+        return bool(batch) and _holds_graphs(batch[0])
+    if isinstance(batch, Mapping) and "edge_index" in batch:
+        return True
+    return any(base.__module__.partition(".")[0] in _GRAPH_LIBRARIES for base in type(batch).__mro__)
 
 
 def _inputs_of(batch: Any) -> Inputs:
+    if _holds_graphs(batch):
+        raise ValueError(
+            "the proxy holds graphs, and graphs are not read: each input must be one row of the proxy's tensors, "
+            "as it is for graphs that are padded to dense ones"
+        )
     if isinstance(batch, Mapping):
         arrays = {name: it for name, it in batch.items() if isinstance(it, Tensor | np.ndarray)}
         return {name: torch.as_tensor(it) for name, it in arrays.items() if name not in _LABELS}
     if isinstance(batch, Tensor | np.ndarray):
         return torch.as_tensor(batch)
-    raise ValueError(f"the proxy must be a tensor, a dict of tensors or a DataLoader, not {type(batch).__name__}")
+    raise ValueError(
+        f"the proxy must be a tensor or a dict of tensors, or give those as a DataLoader, not {type(batch).__name__}"
+    )
 
 
 def _loaded(loader: DataLoader[Any]) -> Inputs:
@@ -87,17 +108,11 @@ def outputs_of(model: nn.Module, inputs: Inputs) -> Any:
     return model(**named) if named else model(inputs)
 
 
-def unwrapped(outputs: Any) -> Any:
-    """The tensor that a model returns: by itself, first in a tuple, or as `logits`, or as torchvision's `out`."""
-    keyed = isinstance(outputs, Mapping)
-    found = outputs.get("logits", outputs.get("out", outputs)) if keyed else getattr(outputs, "logits", outputs)
-    return found[0] if isinstance(found, tuple | list) and found else found
-
-
-def output_tensor(outputs: Any, inputs: int, dimensions: Container[int], expected: str) -> Tensor:
-    """`unwrapped`, which must have a row for each input and one of these numbers of dimensions."""
-    found = unwrapped(outputs)
-    if not isinstance(found, Tensor) or found.ndim not in dimensions or len(found) != inputs:
-        shown = tuple(found.shape) if isinstance(found, Tensor) else type(found).__name__
-        raise ValueError(f"the model must return {expected}, not {shown}")
-    return found
+def only_input(model: nn.Module, proxy: Inputs) -> Tensor | None:
+    """Of a dict whose keys `forward` does not name, the one tensor that is not a target or an id, if there is one."""
+    if isinstance(proxy, Tensor) or not proxy.keys().isdisjoint(inspect.signature(model.forward).parameters):
+        return None
+    tensors = [tensor for name, tensor in proxy.items() if name not in _TARGETS]
+    if len(tensors) > 1:
+        tensors = [tensor for tensor in tensors if tensor.ndim > 1]
+    return tensors[0] if len(tensors) == 1 else None

@@ -11,6 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from fltom.belief.definition import CHANNELS, LIMIT, PROBES
 from fltom.belief.inputs import Inputs
+from fltom.belief.outputs import PLAIN, OutputReader
 from fltom.belief.probes import Probe
 from fltom.core.layout import Weights
 from fltom.core.replica import Replica
@@ -35,8 +36,16 @@ class Responses(NamedTuple):
 class RoundProbes:
     """One round's probes and the broadcast model's answers, against which any weights give a belief."""
 
-    def __init__(self, kind: type[Probe], replica: Replica, proxy: Inputs, broadcast: Weights, seed: int) -> None:
-        self.kind, self.seed = kind(replica.model, proxy, seed), seed
+    def __init__(
+        self,
+        kind: type[Probe],
+        replica: Replica,
+        proxy: Inputs,
+        broadcast: Weights,
+        seed: int,
+        reader: OutputReader = PLAIN,
+    ) -> None:
+        self.kind, self.seed = kind(replica.model, proxy, seed, reader), seed
         self._replica, self._weights = replica, broadcast
 
         def ask() -> None:

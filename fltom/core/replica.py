@@ -48,7 +48,13 @@ def copy_of(model: nn.Module, shared: Sequence[Tensor] = ()) -> nn.Module:
     """
     memo = {id(it): nn.Parameter(it.detach(), requires_grad=False) for it in shared}
     with _Detaching():
-        return copy.deepcopy(model, memo)
+        copied = copy.deepcopy(model, memo)
+    originals = dict(model.named_modules())
+    for path, layer in copied.named_modules():
+        if isinstance(layer, torch.jit.ScriptModule):  # its parameters were copied as plain tensors, like buffers
+            for name, original in originals[path].named_parameters(recurse=False):
+                setattr(layer, name, nn.Parameter(getattr(layer, name).detach(), original.requires_grad))
+    return copied
 
 
 def _shareable(model: nn.Module) -> dict[str, nn.Parameter]:

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from fltom.belief.inputs import Proxy, read_proxy
-from fltom.belief.probes import KINDS, kind_of
+from fltom.belief.inspection import inspected
+from fltom.belief.probes import KINDS
 from fltom.belief.responses import RoundProbes
-from fltom.core.layout import State, frozen_parameters
+from fltom.core.layout import State, Weights, frozen_parameters
 from fltom.core.replica import Replica
 from fltom.core.storage import digest
 from fltom.filter.batch import Batch
@@ -81,16 +82,22 @@ class FeatureExtractor:
         output: int | str | None = None,
         class_names: Sequence[str] = (),
     ) -> None:
-        self.triggers, self._output, self._class_names = triggers, output, class_names
-        self.replica, self._proxy = Replica(model, frugal=True), read_proxy(proxy)
-        weights, self._kind = self.replica.read(), kind_of(self.replica.model, self._proxy, task)
-        probes = RoundProbes(self._kind, self.replica, self._proxy, weights, 0)  # a proxy that does not fit fails now
+        self.triggers, self._output = triggers, output
+        self.replica = Replica(model, frugal=True)
+        weights = self.replica.read()
+        self._proxy, self._kind, self._reader, _ = inspected(self.replica.model, read_proxy(proxy), task, output)
+        probes = self._probes(weights, 0)  # a proxy that does not fit fails now
         self._labelled = None if labels is None else LabelledInputs(labels, self._proxy, probes)
+
+    def _probes(self, broadcast: Weights, seed: int) -> RoundProbes:
+        return RoundProbes(self._kind, self.replica, self._proxy, broadcast, seed, self._reader)
 
     def description(self) -> dict[str, object]:
         """What a saved state says of the model, the proxy, the labels and the task."""
         model, proxy = self.replica.model, self._proxy
-        shapes = [f"{name} {tuple(it.shape)}" for name, it in model.state_dict().items()]
+        shapes = [f"{name} {tuple(tensor.shape)}" for name, tensor in model.state_dict().items()]
+        if self._output is not None:
+            shapes.append(f"output {self._output!r}")
         return {
             "model": digest(frozen_parameters(model).values(), *shapes),
             "proxy": digest(proxy.values() if isinstance(proxy, dict) else [proxy], most=None),
@@ -104,7 +111,7 @@ class FeatureExtractor:
         if received.answered:
             (probes, responses), faults = received.answered, dict[int, str]()
         else:
-            probes = RoundProbes(self._kind, self.replica, self._proxy, batch.broadcast, seed)
+            probes = self._probes(batch.broadcast, seed)
             responses, faults = probes.responses_or_faults(len(names), batch.weights)
         measures, weights = measure(batch, self.replica.model, seed if self.triggers else None)
         verified = responses.beliefs.cpu()

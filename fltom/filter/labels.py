@@ -32,9 +32,11 @@ class LabelledInputs:
         if len(set(given)) < 2:
             raise ValueError("labels must hold at least two classes")
         self.labels, self._inputs = torch.tensor(given).long(), mapped(proxy, lambda it: it[: len(given)])
+        self._reader = probe.kind.reader
 
     def answers(self, replica: Replica, batch: Batch) -> Labelled:
-        probe, size = RoundProbes(ClassificationProbe, replica, self._inputs, batch.broadcast, 0), len(self.labels)
+        probe = RoundProbes(ClassificationProbe, replica, self._inputs, batch.broadcast, 0, self._reader)
+        size = len(self.labels)
         found, _ = probe.responses_or_faults(len(batch.updates), batch.weights)
         truth = self.labels[probe.kind.rows[:size]] == probe.classes.cpu()[:, None]
         return Labelled(found.changes[:, :size].cpu().mT, probe.broadcast_logits[:size].cpu().T, truth.float())

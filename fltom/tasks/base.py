@@ -12,7 +12,7 @@ from torchmetrics import Metric
 
 from fltom.belief.probes import Probe
 from fltom.tasks.models.classifiers import Shape, build_classifier
-from fltom.tasks.models.own import Network, build_own, path_and_arguments
+from fltom.tasks.models.own import Network, build_own, parts_of
 from fltom.tasks.models.sequences import SequenceModel
 from fltom.tasks.samples import Samples
 
@@ -57,12 +57,12 @@ class Task(ABC):
 
     def build(self, network: Network) -> nn.Module:
         """A new model, by name or by class path."""
-        name, arguments = path_and_arguments(network)
+        name, arguments, output = parts_of(network)
         if "." not in name:
-            if arguments:
-                raise ValueError(f"the network {name} takes no init_args")
+            if arguments or output is not None:
+                raise ValueError(f"the network {name} takes no init_args or output")
             return self.built_in(name)
-        model, found = build_own(name, arguments, self.shape, self.classes, self.vocabulary, self.probe.tensor)
+        model, found = build_own(network, self.shape, self.classes, self.vocabulary, self.probe)
         if not self.fits(found):
             raise ValueError(f"{name} returns {found} values for an input, and the data needs {self.output_shape}")
         return model

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fltom.belief.definition import PROBES, belief_from_logits
-from fltom.belief.inputs import Inputs, count, output_tensor, outputs_of, placed
+from fltom.belief.inputs import Inputs, count, outputs_of, placed
+from fltom.belief.outputs import PLAIN, OutputReader, checked_output
 from fltom.core.seeds import stream
 
 
@@ -25,29 +26,29 @@ class Probe:
 
     Attributes:
         rows: Those of the proxy that the models are run on, and `inputs` what they hold.
+        class_axis: That of the classes, in the task's usual shape.
         first_class: The place of the task's class 0 among the logits.
         has_probabilities: A softmax of the logits says how sure the model is.
     """
 
-    first_class, has_probabilities = 0, True
+    class_axis, first_class, has_probabilities = 1, 0, True
 
-    def __init__(self, model: nn.Module, proxy: Inputs, seed: int) -> None:
+    def __init__(self, model: nn.Module, proxy: Inputs, seed: int, reader: OutputReader = PLAIN) -> None:
+        self.reader = reader
         self.seed, self.rows = seed, self.draw(model, torch.randperm(count(proxy), generator=stream(seed, "probes")))
         self.inputs = placed(proxy, self.rows, model)
 
     @staticmethod
-    def recognises(outputs: Any) -> bool:
-        """Whether a model that returns this has this kind of output, if the user names none."""
-        return False
-
-    @staticmethod
     def tensor(outputs: Any, inputs: int) -> Tensor:
-        """What a model returned for this many inputs, in the task's usual shape. Any other is a ValueError."""
-        return output_tensor(outputs, inputs, (1, 2), "values of shape (inputs, outputs)").reshape(inputs, -1)
+        """What the reader gave for this many inputs, in the task's usual shape. Any other is a ValueError."""
+        return checked_output(outputs, inputs, (1, 2), "values of shape (inputs, outputs)").reshape(inputs, -1)
+
+    def run(self, model: nn.Module, inputs: Inputs) -> Tensor:
+        return self.tensor(self.reader(outputs_of(model, inputs)), count(inputs))
 
     def read(self, model: nn.Module) -> Tensor:
         """A model's answers, a row for each of the 256 probes. It is first called for the broadcast model."""
-        return self.cycled(self.tensor(outputs_of(model, self.inputs), count(self.inputs)))
+        return self.cycled(self.run(model, self.inputs))
 
     def draw(self, model: nn.Module, order: Tensor) -> Tensor:
         """`rows`, from all in the round's order. Only batch statistics make a repeated one worth running."""

@@ -4,12 +4,12 @@ from typing import Any
 
 from torch import Tensor
 
-from fltom.belief.inputs import output_tensor
+from fltom.belief.outputs import checked_output
 from fltom.belief.probes.base import Probe, at_least_two
 
 
 class ClassificationProbe(Probe):
     @staticmethod
     def tensor(outputs: Any, inputs: int) -> Tensor:
-        logits = output_tensor(outputs, inputs, (1, 2), "logits of shape (inputs, classes)")
+        logits = checked_output(outputs, inputs, (1, 2), "logits of shape (inputs, classes)")
         return at_least_two(logits.reshape(inputs, -1), 1)

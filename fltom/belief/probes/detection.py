@@ -30,6 +30,11 @@ class DetectionProbe(Probe):
         raw = outputs[1] if isinstance(outputs, tuple) and len(outputs) == 2 else None
         return isinstance(raw, Mapping) and {"scores", "boxes", "feats"} <= set(raw.get("one2many", raw))
 
+    @staticmethod
+    def classes(outputs: Any) -> int:
+        raw = outputs[1]
+        return raw.get("one2many", raw)["scores"].shape[1]
+
     def draw(self, model: nn.Module, order: Tensor) -> Tensor:
         return order[:IMAGES]
 

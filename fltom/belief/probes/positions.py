@@ -1,14 +1,14 @@
 """The probes of models that classify each position of an input: each token, or each pixel."""
 
 import math
-from abc import ABC, abstractmethod
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fltom.belief.definition import PROBES
-from fltom.belief.inputs import count, mapped, output_tensor, outputs_of, unwrapped
+from fltom.belief.inputs import mapped
+from fltom.belief.outputs import checked_output
 from fltom.belief.probes.base import Probe, at_least_two, uses_batch_statistics
 from fltom.core.seeds import stream
 
@@ -16,21 +16,29 @@ INPUTS = 32  # that the probes lie in
 MOST_VALUES = 2**23  # of a model's output at a time, unless one input has more
 
 
-class PositionProbe(Probe, ABC):
+class PositionProbe(Probe):
     """A probe is one position of one input, drawn by the seed alone, and its answer is the logits there."""
 
     _chosen: Tensor | None = None
 
-    @abstractmethod
     def classes_last(self, logits: Tensor) -> Tensor:
         """`(inputs, ..., classes)`, from the task's usual shape."""
+        return logits.movedim(self.class_axis, -1)
 
     def draw(self, model: nn.Module, order: Tensor) -> Tensor:
         return order[:INPUTS]
 
     def _run(self, model: nn.Module, rows: slice) -> Tensor:
-        inputs = mapped(self.inputs, lambda it: it[rows])
-        return self.classes_last(self.tensor(outputs_of(model, inputs), count(inputs)))
+        return self.classes_last(self.run(model, mapped(self.inputs, lambda tensor: tensor[rows])))
+
+    def _unpadded(self, model: nn.Module, positions: int) -> Tensor:
+        """`(inputs, positions)`: true wherever the proxy's `attention_mask` shows no padding."""
+        mask = self.inputs.get("attention_mask") if isinstance(self.inputs, dict) else None
+        if mask is not None and hasattr(model, "prompt_encoder") and "decoder_input_ids" not in self.inputs:
+            mask = nn.functional.pad(mask, (positions - mask.shape[-1], 0))  # PEFT's virtual tokens come first
+        if mask is None or mask.shape != (len(self.rows), positions):
+            return torch.ones(len(self.rows), positions)
+        return mask.cpu() != 0
 
     def _plan(self, model: nn.Module) -> Tensor:
         """The flat positions in each input, and how many batches the inputs make."""
@@ -39,10 +47,7 @@ class PositionProbe(Probe, ABC):
         self._batches = math.ceil(inputs / max(1, MOST_VALUES // (positions * classes)))
         if uses_batch_statistics(model):  # which one input may not give
             self._batches = max(1, min(self._batches, inputs // 2))
-        mask = self.inputs.get("attention_mask") if isinstance(self.inputs, dict) else None
-        real = (
-            mask.cpu() != 0 if mask is not None and mask.shape == (inputs, positions) else torch.ones(inputs, positions)
-        )
+        real = self._unpadded(model, positions)
         order = (torch.rand(inputs, positions, generator=stream(self.seed, "positions")) + real).argsort(
             descending=True
         )
@@ -66,27 +71,17 @@ class PositionProbe(Probe, ABC):
 class TokensProbe(PositionProbe):
     """Where the proxy has an `attention_mask`, no probe lies in the padding."""
 
-    @staticmethod
-    def recognises(outputs: Any) -> bool:
-        return getattr(unwrapped(outputs), "ndim", None) == 3
+    class_axis = -1
 
     @staticmethod
     def tensor(outputs: Any, inputs: int) -> Tensor:
-        return at_least_two(output_tensor(outputs, inputs, (3,), "logits of shape (inputs, steps, classes)"), 2)
-
-    def classes_last(self, logits: Tensor) -> Tensor:
-        return logits
+        return at_least_two(checked_output(outputs, inputs, (3,), "logits of shape (inputs, steps, classes)"), 2)
 
 
 class SegmentationProbe(PositionProbe):
-    @staticmethod
-    def recognises(outputs: Any) -> bool:
-        return getattr(unwrapped(outputs), "ndim", None) in (4, 5)
+    """For signals, images and volumes."""
 
     @staticmethod
     def tensor(outputs: Any, inputs: int) -> Tensor:
-        logits = output_tensor(outputs, inputs, (3, 4, 5), "logits of shape (inputs, classes, height, width)")
-        return at_least_two(logits[:, None] if logits.ndim == 3 else logits, 1)
-
-    def classes_last(self, logits: Tensor) -> Tensor:
-        return logits.movedim(1, -1)
+        expected = "logits of shape (inputs, classes, length), or with two or three sides"
+        return at_least_two(checked_output(outputs, inputs, (3, 4, 5), expected), 1)

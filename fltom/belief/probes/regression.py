@@ -1,9 +1,17 @@
 """The probe of a model whose outputs are quantities."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
+from fltom.belief.inputs import Inputs, count, outputs_of
+from fltom.belief.outputs import checked_output
 from fltom.belief.probes.base import Probe
+from fltom.core.seeds import stream
+
+MOST_OUTPUTS = 1024  # that are read of an image or the like; the round's seed draws them
+ANY_DIMENSIONS = range(1, 65)
 
 
 class RegressionProbe(Probe):
@@ -15,6 +23,17 @@ class RegressionProbe(Probe):
 
     has_probabilities = False
     _scale: tuple[Tensor, Tensor] | None = None
+
+    @staticmethod
+    def tensor(outputs: Any, inputs: int) -> Tensor:
+        return checked_output(outputs, inputs, ANY_DIMENSIONS, "a row of values for each input").reshape(inputs, -1)
+
+    def run(self, model: nn.Module, inputs: Inputs) -> Tensor:
+        found = self.reader(outputs_of(model, inputs))
+        values = self.tensor(found, count(inputs))
+        if found.ndim <= 2 or values.shape[1] <= MOST_OUTPUTS:
+            return values
+        return values[:, torch.randperm(values.shape[1], generator=stream(self.seed, "outputs"))[:MOST_OUTPUTS]]
 
     def read(self, model: nn.Module) -> Tensor:
         outputs = super().read(model).double()
