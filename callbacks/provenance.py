@@ -9,15 +9,13 @@ from zipfile import BadZipFile, ZipFile
 import torch
 from lightning import Callback, Trainer
 
-from fltom.core.storage import check_version
-
-FORMAT_VERSION = 1
+from fltom.migrations.checkpoints import VERSION, comparable_settings, upgrade
 
 
 def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         yield f"{key}.count", len(value)
-    if isinstance(value, dict | list):
+    if isinstance(value, dict | list | tuple):
         for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _leaves(inner, key if name == "init_args" else f"{key}.{name}".lstrip("."))
     else:
@@ -28,7 +26,7 @@ class Provenance(Callback):
     """Stores a command's settings in each of its checkpoints."""
 
     def __init__(self, command: str, settings: dict[str, Any]) -> None:
-        self._own = {"format_version": FORMAT_VERSION, "command": command, "settings": dict(_leaves(settings))}
+        self._own = {"format_version": VERSION, "command": command, "settings": dict(_leaves(settings))}
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint["fltom"] = self._own
@@ -36,7 +34,7 @@ class Provenance(Callback):
     def check(self, path: Path, defaults: dict[str, Any], successors: Mapping[str, str]) -> int:
         """Raise unless the checkpoint can be resumed with these settings. Returns how many epochs it has done.
 
-        `successors` are the values that may take the place of others.
+        `defaults` are those of its options, and `successors` the checksums that may take the place of others.
         """
         if not path.is_file():
             raise FileNotFoundError(f"there is no checkpoint at {path}")
@@ -50,15 +48,11 @@ class Provenance(Callback):
         theirs = checkpoint.get("fltom", {}) if isinstance(checkpoint, dict) else {}
         if theirs.get("command") != self._own["command"]:
             raise ValueError(f"{path} is not a checkpoint of `fltom {self._own['command']}`")
-        check_version(path, theirs["format_version"], FORMAT_VERSION)
+        upgrade(checkpoint, path)
         now: Any = self._own["settings"]
-        # A setting that the checkpoint does not know came with a later release, whose default changes nothing.
-        later = {key: default for key, default in _leaves(defaults) if key in now and key not in theirs["settings"]}
-        for key, before in (theirs["settings"] | later).items():
-            if (value := "a list" if f"{key}.count" in now else now.get(key)) not in (
-                before,
-                successors.get(before, before),
-            ):
+        for key, before in comparable_settings(theirs["settings"], now, dict(_leaves(defaults)), successors).items():
+            value = "a list" if f"{key}.count" in now else now.get(key)
+            if value != before:
                 raise ValueError(
                     f"{path} was made with {key} = {before}, and cannot go on with {value}.\n"
                     "Resume with the same settings, or start a new run without --ckpt_path."

@@ -17,6 +17,7 @@ from fltom.core.layout import Layout, Weights
 from fltom.core.replica import Replica
 from fltom.core.seeds import derive, seeded, stream
 from fltom.lightning_modules.start import head_started, load_start
+from fltom.migrations import checkpoints
 from fltom.simulation.execution import CohortTraining, Execution
 from fltom.simulation.optimizers import Moments, Optimizer
 from fltom.simulation.plan import MOMENTUM, STEPS, TrainingPlan
@@ -209,12 +210,14 @@ class FederatedModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["moments"] = self.moments
         # Only a run that is resumed after its last round needs these, to finish its folder.
-        if self.current_epoch + 1 == self.trainer.max_epochs:
-            checkpoint["delivered"] = {id: tuple(weights) for id, weights in self.delivered.items()}
+        delivered = self.delivered if self.current_epoch + 1 == self.trainer.max_epochs else {}
+        checkpoint["delivered"] = {id: tuple(weights) for id, weights in delivered.items()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.moments = checkpoint.get("moments", {})
-        self.delivered = {id: Weights(*weights) for id, weights in checkpoint.get("delivered", {}).items()}
+        if "fltom" in checkpoint:  # a command wrote it. Lightning calls this hook before any callback gets its state
+            checkpoints.upgrade(checkpoint, self.trainer.ckpt_path)
+        self.moments = checkpoint["moments"]
+        self.delivered = {id: Weights(*weights) for id, weights in checkpoint["delivered"].items()}
 
     def on_validation_epoch_start(self) -> None:
         self._began = time.perf_counter()

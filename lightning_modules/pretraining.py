@@ -20,7 +20,7 @@ MONITOR = "worst_balanced_accuracy"
 def _started(weights: str, classes: int) -> Reasoner:
     """With another number of classes, the last layer is new."""
     given = load_reasoner(weights)[0]
-    reasoner = Reasoner(classes, given.width, given.version)
+    reasoner = Reasoner(classes, given.width)
     own = reasoner.state_dict()
     reasoner.load_state_dict(own | {name: it for name, it in given.state_dict().items() if it.shape == own[name].shape})
     return reasoner
@@ -55,11 +55,6 @@ class PretrainingModule(LightningModule):
         self.lr = checks.positive("model.lr", lr)
         self.weight_decay = checks.finite("model.weight_decay", weight_decay, lowest=0)
         self.attacker_weight = checks.positive("model.attacker_weight", attacker_weight)
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """One of a network of version 1 goes on with that network and its loss."""
-        if not any(name.startswith("reasoner.comparison.") for name in checkpoint["state_dict"]):
-            self.reasoner, self.loss = Reasoner(self.reasoner.classes, self.reasoner.width, version=1), "smooth-l1"
 
     def configure_optimizers(self) -> Any:
         optimizer = torch.optim.Adam(

@@ -18,7 +18,7 @@ def own_options():
     for action in parser._actions:
         flag = action.dest if f"--{action.dest}" in action.option_strings else ""
         is_group = any(it.dest.startswith(f"{flag}.") and not it.dest.endswith(".help") for it in parser._actions)
-        if flag and not (is_group or flag.startswith(("trainer", "print_")) or flag.endswith("help")):
+        if flag and not (is_group or flag.startswith(("trainer", "print_", "format_version")) or flag.endswith("help")):
             default = {"attack": "none", "defense": "fltom"}.get(flag, action.default)
             found[flag] = ["" if default in (None, []) else yaml.safe_dump([default]).strip()[2:], action.help or ""]
     first = ["config", *KINDS, "malicious"]

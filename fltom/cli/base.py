@@ -19,9 +19,10 @@ from fltom.cli.checksums import succeeding_digests
 from fltom.cli.parser import CONFIG_FLAGS, Parser, flags, import_from_working_folder
 from fltom.core import checks
 from fltom.core.storage import write_whole
+from fltom.migrations import configs
 
 # These say where things are and how fast they go, and may differ when a run is resumed.
-_FREE: tuple[str, ...] = ("trainer", "ckpt_path", "model.execution")
+_FREE: tuple[str, ...] = ("format_version", "trainer", "ckpt_path", "model.execution")
 _FREE += tuple(f"data.{key}" for key in ("root", "proxy_root", "download", "corpus", "workers"))
 
 
@@ -79,6 +80,8 @@ class Command(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--ckpt_path", type=str | None, help="Resume from this checkpoint, into a new folder.")
+        hint = "Of the config's format. Every config that a command writes has it, and your own needs none."
+        parser.add_argument("--format_version", type=int, choices=[configs.VERSION], default=configs.VERSION, help=hint)
         parser.link_arguments("seed_everything", "data.seed", compute_fn=int)
 
     def before_instantiate_classes(self) -> None:
@@ -98,6 +101,10 @@ class Command(LightningCLI):
     def settings(self) -> dict[str, Any]:
         """The settings that decide the result."""
         return self._without(*_FREE)
+
+    def defaults(self) -> dict[str, Any]:
+        """The default of each option that this run has, in the shape of its settings."""
+        return self.parser.get_defaults().as_dict()
 
     def prepare(self) -> None:
         """Load the data and check what can be checked."""
@@ -122,11 +129,7 @@ class Command(LightningCLI):
         if options.use_distributed_sampler:
             raise ValueError("trainer.use_distributed_sampler must be false: the data module deals out the work")
         resumed = self.config.ckpt_path
-        done = (
-            provenance.check(Path(resumed), self.parser.get_defaults().as_dict(), succeeding_digests())
-            if resumed
-            else 0
-        )
+        done = provenance.check(Path(resumed), self.defaults(), succeeding_digests()) if resumed else 0
         if options.max_epochs is not None and options.max_epochs != -1:
             checks.at_least("trainer.max_epochs", max(1, done), options.max_epochs)
         self.prepare()
@@ -139,7 +142,8 @@ class Command(LightningCLI):
         if options.logger in (None, True):
             kwargs["logger"] = TensorBoardLogger(root, name="", version=self.folder.name, default_hp_metric=False)
         last = [] if options.enable_checkpointing is False else [LastCheckpoint(self.folder)]
-        tracked = self._without("trainer", "ckpt_path") | {"trainer": {"max_epochs": options.max_epochs}}
+        tracked = self._without("format_version", "trainer", "ckpt_path")
+        tracked["trainer"] = {"max_epochs": options.max_epochs}
         tracking = Tracking(flat(tracked), self.summary)
         kwargs["callbacks"] = [*self.own_callbacks(), provenance, tracking, *last, *self.users_callbacks()]
         kwargs["plugins"] = options.plugins or [WholeCheckpoints()]

@@ -30,7 +30,7 @@ def reasoner_digests(defense: dict[str, Any]) -> Iterator[str]:
 
 
 def succeeding_digests() -> dict[str, str]:
-    """A run under a reasoner that an earlier release shipped goes on under its successor."""
+    """A run under a shipped reasoner that has since been replaced goes on under its successor."""
     return {_digest(old): _digest(new) for old, new in successors().items()}
 
 

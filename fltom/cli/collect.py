@@ -126,10 +126,8 @@ def _record_all(jobs: list[tuple[Path, dict[str, Any], str]], slot: int, reasone
 
 
 def _is_of(path: Path, recipe: dict[str, Any]) -> bool:
-    """Whether a stored run is this one, under whichever filter. Version 1 drew other federations from the same seed."""
+    """Whether a stored run is this one, under whichever filter."""
     stored = RecordedRun.load(path).recipe
-    if "admissions" not in stored:
-        return stored["seed"] == recipe["seed"]
     return stored == recipe | {"defense": stored["defense"]}
 
 
@@ -221,7 +219,7 @@ def collect(
         if not path.exists():
             jobs.append((path, recipe, source))
         elif not _is_of(path, recipe):
-            raise ValueError(f"{folder} holds a corpus that was made with other settings: choose another --out")
+            raise ValueError(f"{folder} holds a corpus that was made with other settings or code: choose another --out")
     folder.mkdir(parents=True, exist_ok=True)
     size = max(1, min(50, len(jobs) // (4 * workers)))  # runs for each process, which reads the data once
     batches = [jobs[start : start + size] for start in range(0, len(jobs), size)]

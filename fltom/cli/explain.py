@@ -10,7 +10,7 @@ from torch import Tensor
 from fltom.callbacks.record_files import kept_rounds, record_path
 from fltom.cli import arguments
 from fltom.cli.checksums import reasoner_names
-from fltom.cli.parser import read_yaml
+from fltom.cli.parser import read_config
 from fltom.core.storage import read_json, write_whole
 from fltom.datamodules.detection.tiling import Tiling
 from fltom.datamodules.federated import FederatedData
@@ -53,7 +53,7 @@ def _plot(out: Path, explanation: Explanation, inputs: Sequence[Tensor], classes
 
 
 def _of_run(folder: Path, options: argparse.Namespace) -> None:
-    config, rounds = read_yaml(folder / "config.yaml"), kept_rounds(folder)
+    config, rounds = read_config(folder / "config.yaml"), kept_rounds(folder)
     if options.round not in rounds:
         held = f"it has rounds {rounds[0]} to {rounds[-1]}" if rounds else "only the defense fltom keeps any"
         raise ValueError(f"{folder} has no evidence of round {options.round}: {held}")

@@ -1,6 +1,7 @@
 """`fltom federate`: one federated run."""
 
 import json
+from dataclasses import fields
 from typing import Any
 
 import yaml
@@ -16,7 +17,7 @@ from fltom.callbacks.run_records import RunRecords
 from fltom.cli.base import Command, with_resumed_config
 from fltom.cli.checksums import data_digests, reasoner_digests, start_digests
 from fltom.cli.names import ATTACK, DEFENSE, name_and_options
-from fltom.cli.parser import CONFIG_FLAGS, as_argument, find_config, flags, flat_settings, read_yaml
+from fltom.cli.parser import CONFIG_FLAGS, as_argument, find_config, flags, flat_settings, read_config
 from fltom.cli.trainer_flags import check_trainer_flags
 from fltom.core.yaml_text import parse_yaml
 from fltom.datamodules.federated import DETECTION, FederatedData
@@ -47,7 +48,7 @@ def split_names(args: list[str]) -> tuple[list[str], dict[str, dict[str, Any]]]:
     for flag, value in flags(args):
         noun, _, option = flag.removeprefix("--").partition(".")
         if flag in CONFIG_FLAGS and value:
-            config = read_yaml(find_config(value))
+            config = read_config(find_config(value))
             for key in [key for key in config if str(key).partition(".")[0] in KINDS]:
                 if config[key] is None and key in KINDS:
                     raise ValueError(f"{value} has an empty `{key}:`; name one, or remove the line")
@@ -70,8 +71,8 @@ class Federate(Command):
     name = "federate"
 
     def __init__(self, args: list[str]) -> None:
-        rest, resolved = split_names(with_resumed_config(args))
-        named = [f"--{key}={json.dumps(value)}" for key, value in resolved.items()]
+        rest, self._resolved = split_names(with_resumed_config(args))
+        named = [f"--{key}={json.dumps(value)}" for key, value in self._resolved.items()]
         self._names_network = any(key.startswith("model.network") for key in flat_settings(rest))
         super().__init__(FederatedModule, FederatedData, named + rest, max_epochs=100, devices=1)
 
@@ -108,6 +109,12 @@ class Federate(Command):
         has_columns = data.label_column is not None
         settings["the data's checksum"] = data_digests(data.dataset, data.root, data.proxy_root, data.task, has_columns)
         return settings
+
+    def defaults(self) -> dict[str, Any]:
+        defaults = super().defaults()
+        defaults |= {key: kind.defaults(self._resolved[key]) for key, kind in KINDS.items()}
+        defaults["quirks"] = [{field.name: field.default for field in fields(Quirk)} for _ in self.config.quirks]
+        return defaults
 
     def prepare(self) -> None:
         made = self.config_init

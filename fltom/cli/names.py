@@ -77,11 +77,6 @@ class Kind:
             classes = [self.find(member["class_path"]) for member in members]
         else:
             members = [{"class_path": f"{cls.__module__}.{cls.__qualname__}", "init_args": {}} for cls in classes]
-            for cls, member in zip(classes, members, strict=True):
-                # A run's config has a class path and every option. If it lacks these, it is of their earlier form.
-                earlier = getattr(cls, "earlier_form", {})
-                now = {option: options_of(cls)[option].default for option in earlier}
-                member["init_args"] = dict(earlier) if isinstance(value, Mapping) and "class_path" in value else now
         known = {option: None for cls in classes for option in options_of(cls)}
         if unknown := [option for option in options if option not in known]:
             raise ValueError(
@@ -92,6 +87,16 @@ class Kind:
         if len(members) == 1:
             return members[0]
         return {"class_path": f"{self.group.__module__}.{self.group.__name__}", "init_args": {self.members: members}}
+
+    def defaults(self, resolved: Mapping[str, Any]) -> dict[str, Any]:
+        """What `resolve` gave, with every option of its classes at its default."""
+        cls = self.find(resolved["class_path"])
+        options = {
+            name: option.default for name, option in options_of(cls).items() if option.default is not option.empty
+        }
+        if cls is self.group:
+            options[self.members] = [self.defaults(member) for member in resolved["init_args"][self.members]]
+        return {"class_path": resolved["class_path"], "init_args": options}
 
     def build(self, value: Any) -> Any:
         parser = ArgumentParser(exit_on_error=False)

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from fltom.callbacks.record_files import kept_rounds, record_path
-from fltom.cli.parser import read_yaml
+from fltom.cli.parser import read_config
 from fltom.core.intention import CLASSES, Intention
 from fltom.core.storage import read_csv
 from fltom.filter.record import RoundRecord
@@ -50,13 +50,13 @@ def recorded_run(folder: Path) -> RecordedRun:
             global_beliefs.append(seen.global_belief)
     if not rounds:
         raise ValueError(f"the reasoner read no upload in the rounds that {folder} keeps")
-    config, tables = read_yaml(folder / "config.yaml"), [torch.cat(it) for it in zip(*rounds, strict=True)]
+    config, tables = read_config(folder / "config.yaml"), [torch.cat(it) for it in zip(*rounds, strict=True)]
     attack = config["attack"]["class_path"].rpartition(".")[2] if tables[2].any() else "none"
     data, model = config["data"], config["model"]
     recipe = {  # a reasoner is handed on with this, so it names no folder and no class
         "series": "own",
         "seed": config["seed_everything"],
-        "task": data.get("task") or "classification",
+        "task": data["task"] or "classification",
         "data": {"dataset": data["dataset"], "classes": 0, "alpha": data["alpha"]},
         "model": {"network": Path(it).name if isinstance(it := model["network"], str) else it["class_path"]}
         | {"optimizer": model["optimizer"]},

@@ -11,6 +11,7 @@ from jsonargparse import get_loader, set_loader
 from lightning.pytorch.cli import LightningArgumentParser
 
 from fltom.core.yaml_text import check_limits, parse_yaml, read_yaml_file
+from fltom.migrations import configs
 
 CONFIG_FLAGS = ("--config", "-c")
 _load_unchecked = get_loader("yaml")
@@ -63,6 +64,13 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
+def read_config(path: Path) -> dict[str, Any]:
+    """A command's settings in today's form, whether a user wrote them or a run stored them."""
+    config = read_yaml(path)
+    configs.upgrade(config, path)
+    return config
+
+
 def flags(args: list[str]) -> Iterator[tuple[str, str | None]]:
     """Each flag with its value, whether it is written `--flag value` or `--flag=value`."""
     rest = list(args)
@@ -99,6 +107,6 @@ def with_config_paths(args: list[str]) -> list[str]:
         argument
         for flag, value in flags(args)
         for argument in as_argument(
-            flag, yaml.safe_dump(read_yaml(find_config(value))) if flag in CONFIG_FLAGS and value else value
+            flag, yaml.safe_dump(read_config(find_config(value))) if flag in CONFIG_FLAGS and value else value
         )
     ]

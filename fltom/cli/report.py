@@ -7,7 +7,7 @@ from typing import Any
 
 from fltom.cli import arguments
 from fltom.cli.names import ATTACK, DEFENSE, Kind, name_and_options
-from fltom.cli.parser import read_yaml
+from fltom.cli.parser import read_config
 from fltom.defenses import Filter
 from fltom.report.audit import Audit
 from fltom.report.layout import Layout
@@ -24,7 +24,7 @@ def _short_name(kind: Kind, value: Any) -> str:
 
 
 def _configured(config: Path, noun: str) -> str:
-    return _short_name(ATTACK if noun == ATTACK.noun else DEFENSE, read_yaml(config).get(noun))
+    return _short_name(ATTACK if noun == ATTACK.noun else DEFENSE, read_config(config).get(noun))
 
 
 def _runs(folder: Path) -> list[Run]:

@@ -74,7 +74,7 @@ class Verdict:
 
     @classmethod
     def from_plain(cls, given: Mapping[str, Any]) -> "Verdict":
-        evidence = tuple(Evidence(**it | {"classes": tuple(it["classes"])}) for it in given.get("evidence", ()))
+        evidence = tuple(Evidence(**piece | {"classes": tuple(piece["classes"])}) for piece in given["evidence"])
         return cls(given["admitted"], Intention(given["intention"]), given["score"], given["reason"], evidence)
 
     @classmethod

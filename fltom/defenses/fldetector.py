@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from types import MappingProxyType
 from typing import Literal
 
 import torch
@@ -57,7 +56,6 @@ class FLDetector(Filter):
 
     needs_clients = True
     remembers_models = True
-    earlier_form = MappingProxyType({"rule": "fedavg"})
 
     def __init__(self, *, start: int = 50, window: int = 10, rule: Literal["median", "fedavg"] = "median") -> None:
         """

@@ -1,7 +1,6 @@
 """Defenses that reject the outliers of one round, and remember nothing."""
 
 from collections.abc import Sequence
-from types import MappingProxyType
 from typing import Literal
 
 import torch
@@ -82,8 +81,6 @@ class DivideAndConquer(Filter):
 
 class AlignIns(Filter):
     """Keep the updates whose direction and signs are ordinary, clipped to their median length. Xu et al. 2025."""
-
-    earlier_form = MappingProxyType({"weighted": False})
 
     def __init__(self, *, top: float = 0.3, radius: float = 1.0, weighted: bool = True) -> None:
         """

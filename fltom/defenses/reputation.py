@@ -1,7 +1,6 @@
 """Defenses that judge a client by its record."""
 
 from collections.abc import Sequence
-from types import MappingProxyType
 from typing import Literal
 
 import torch
@@ -80,7 +79,6 @@ class FoolsGold(Defense):
 
     needs_clients = True
     remembers_models = True
-    earlier_form = MappingProxyType({"layers": "all", "divide": "weights"})
 
     def __init__(
         self, *, layers: Literal["last", "all"] = "last", divide: Literal["clients", "weights"] = "clients"

@@ -11,7 +11,7 @@ from torch import Tensor
 from fltom.belief.definition import BELIEF_VERSION, check_belief_version
 from fltom.core.intention import Verdict
 from fltom.core.storage import load_tensors, save_tensors
-from fltom.reasoner.features import widened
+from fltom.migrations.reasoning import upgrade_case
 from fltom.reasoner.network import THRESHOLD
 
 FORMAT_VERSION = 2
@@ -95,18 +95,11 @@ class RoundRecord:
     @classmethod
     def load(cls, path: Path, reasoner: str) -> "RoundRecord":
         tensors, about = load_tensors(path, kind="case", version=FORMAT_VERSION)
+        upgrade_case(tensors, about)
         check_belief_version(path, about["belief_version"])
         if about["reasoner"] != reasoner:
             raise ValueError(f"{path} was scored by another reasoner: pass that one as --reasoner")
         verdicts = {client: Verdict.from_plain(it) for client, it in about["verdicts"].items()}
         floats = {name: it.float() if it.dtype == torch.bfloat16 else it for name, it in tensors.items()}
         recorded = RecordedInputs(*(floats[_KEYS.get(it, it)] for it in RecordedInputs._fields)) if floats else None
-        recorded = recorded and recorded._replace(features=widened(recorded.features))
-        return cls(
-            about["round"],
-            verdicts,
-            about["histories"],
-            recorded,
-            about.get("proxy"),
-            about.get("threshold", THRESHOLD),
-        )
+        return cls(about["round"], verdicts, about["histories"], recorded, about["proxy"], about["threshold"])

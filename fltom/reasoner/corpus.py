@@ -1,7 +1,7 @@
 """The corpus of beliefs: one file for each simulated run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fltom.belief.definition import BELIEF_VERSION, check_belief_version
 from fltom.core.storage import load_tensors, save_tensors
-from fltom.reasoner.features import widened
+from fltom.migrations.reasoning import upgrade_corpus
 
 FORMAT_VERSION = 2
 
@@ -37,15 +37,6 @@ class Scenario:
     rounds: Tensor
     clients: Tensor
     costs: Tensor
-
-    @classmethod
-    def of_version_1(
-        cls, attack: str, verified: Tensor, claimed: Tensor, truth: Tensor, features: Tensor
-    ) -> "Scenario":
-        """From `(rounds, clients, ...)` tables."""
-        rounds, clients = torch.ones_like(truth).nonzero(as_tuple=True)
-        tables = (it.flatten(0, 1) for it in (verified, claimed, truth, features))
-        return cls(attack, *tables, rounds, clients, torch.ones(len(rounds)))  # type: ignore[call-arg]
 
 
 _TABLES = {"verified": "verified", "claimed": "claimed", "truth": "truth", "figures": "features"}  # by stored key
@@ -98,12 +89,11 @@ class RecordedRun:
     def load(cls, path: Path) -> "RecordedRun":
         tensors, about = load_tensors(path, kind="corpus", version=FORMAT_VERSION)
         check_belief_version(path, about["belief_version"])
-        make: Any = Scenario.of_version_1 if about["format_version"] == 1 else Scenario
+        upgrade_corpus(tensors, about)
         scenarios = [
-            make(attack, *(tensors.pop(key) for table in _TABLES if (key := f"{i}/{table}") in tensors))
+            Scenario(attack, **{name: tensors.pop(f"{i}/{key}") for key, name in _TABLES.items()})
             for i, attack in enumerate(about["scenes"])
         ]
-        scenarios = [replace(it, features=widened(it.features)) for it in scenarios]
         return cls(**tensors, scenarios=scenarios, recipe=about["recipe"])
 
 
@@ -126,7 +116,7 @@ def summarise(runs: Sequence[RecordedRun]) -> dict[str, Any]:
         "clean_runs": sum(run.scenarios[0].attack == "none" for run in runs),
         "beliefs": sum(len(run.beliefs) for run in runs),
         "datasets": sorted({run.recipe.get("source", run.recipe["data"]["dataset"]) for run in runs}),
-        "tasks": sorted({run.recipe.get("task", "classification") for run in runs}),
+        "tasks": sorted({run.recipe["task"] for run in runs}),
         "classes": sorted({run.recipe["data"]["classes"] for run in runs}),
         "alphas": sorted({str(run.recipe["data"]["alpha"]) for run in runs}),
         "networks": sorted({it if isinstance(it, str) else it["class_path"] for it in networks}),

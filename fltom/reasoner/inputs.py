@@ -20,7 +20,7 @@ _LATER = list(GROUPS)[2:]
 _ROW = [group for group, size in GROUPS.items() for _ in range(size)]
 _COMPARED = ["beliefs"] * 20 + _ROW[:FIRST_FEATURES] + ["beliefs"] * 2
 _OWN, _SETTING = ["beliefs"] * 3 + _ROW[1:FIRST_FEATURES], ["beliefs"] * 5 + _ROW[:FIRST_FEATURES] + ["cohort"]
-# What each column of `ReasonerInputs.clients` is computed from. A reasoner of format version 1 reads the first ones.
+# What each column of `ReasonerInputs.clients` is computed from.
 FIRST_COLUMNS = ["beliefs"] * 40 + 2 * _COMPARED + _OWN + ["beliefs", "weights", "beliefs", "beliefs"] + _SETTING
 FIRST_COLUMNS += ["claims"] * CLAIM_FEATURES
 COLUMNS = FIRST_COLUMNS + 2 * _ROW[FIRST_FEATURES:] + 2 * _LATER

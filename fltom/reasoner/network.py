@@ -5,9 +5,8 @@ from torch import Tensor, nn
 from torch_geometric.nn import TransformerConv, global_add_pool, global_mean_pool
 
 from fltom.core.intention import CLASSES
-from fltom.reasoner.inputs import COLUMNS, EDGE_FEATURES, FIRST_COLUMNS, PROBE_FEATURES, ReasonerInputs
+from fltom.reasoner.inputs import COLUMNS, EDGE_FEATURES, PROBE_FEATURES, ReasonerInputs
 
-VERSION = 2  # of the network, and of the format of its weights
 HISTORY = 10  # rounds, the current one among them
 THRESHOLD = 0.5
 HEADS = 4
@@ -21,14 +20,14 @@ def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
 class BeliefModel(nn.Module):
     """Embeds each client's belief. The order of the probes does not matter."""
 
-    def __init__(self, width: int, columns: int) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.probe, self._columns = nn.Linear(PROBE_FEATURES, 16), columns
-        self.embed = _mlp(16 + columns, 2 * width, width)
+        self.probe = nn.Linear(PROBE_FEATURES, 16)
+        self.embed = _mlp(16 + len(COLUMNS), 2 * width, width)
 
     def forward(self, inputs: ReasonerInputs) -> Tensor:
         pooled = self.probe(inputs.probes).relu().mean(1)
-        return self.embed(torch.cat([4 * pooled, inputs.clients[:, : self._columns]], -1))
+        return self.embed(torch.cat([4 * pooled, inputs.clients], -1))
 
 
 class Communication(nn.Module):
@@ -90,16 +89,16 @@ class Reasoner(nn.Module):
     `encode` gives each client a state from this round alone. `classify` reads the cohort's recent states.
     """
 
-    def __init__(self, classes: int = 5, width: int = 64, version: int = VERSION) -> None:
-        """Version 1 reads fewer features, and has no `Comparison`."""
+    def __init__(self, classes: int = 5, width: int = 64) -> None:
         super().__init__()
         if classes not in CLASSES or width < 1:
             raise ValueError(f"a reasoner has 5 or 2 classes and a positive width, not {classes} and {width}")
-        self.classes, self.width, self.version = classes, width, version
-        self.belief = BeliefModel(width, len(COLUMNS if version > 1 else FIRST_COLUMNS))
+        self.classes, self.width = classes, width
+        self.stored_fingerprint: str | None = None  # of the weights as its file holds them, if they were migrated
+        self.belief = BeliefModel(width)
         self.communication = Communication(width)
         self.history = History(width)
-        self.comparison = Comparison(width) if version > 1 else None
+        self.comparison = Comparison(width)
         self.intention = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, classes))
 
     def encode(self, inputs: ReasonerInputs) -> Tensor:
@@ -108,7 +107,7 @@ class Reasoner(nn.Module):
     def classify(self, states: Tensor, recent: Tensor, rounds: Tensor) -> Tensor:
         """The logits of the intentions. A row of `recent` lists one client's states, newest first; -1 is none."""
         histories = self.history(states, recent)
-        return self.intention(self.comparison(histories, rounds) if self.comparison else histories)
+        return self.intention(self.comparison(histories, rounds))
 
     def forward(self, inputs: ReasonerInputs, recent: Tensor) -> Tensor:
         return self.classify(self.encode(inputs), recent, inputs.rounds)

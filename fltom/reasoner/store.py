@@ -1,16 +1,20 @@
 """Reasoner weights on disk."""
 
 import hashlib
+from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import torch
+from torch import Tensor
 
 from fltom.belief.definition import BELIEF_VERSION, check_belief_version
+from fltom.core.seeds import seeded
 from fltom.core.storage import load_tensors, save_tensors
-from fltom.reasoner.network import VERSION, Reasoner
+from fltom.migrations.reasoning import upgrade_weights
+from fltom.reasoner.network import Reasoner
 
+FORMAT_VERSION = 2
 SHIPPED = ("zero-shot", "zero-shot-binary")
 RELEASES = ("7aee0fa",)  # whose shipped reasoners are kept, for the rounds' records and filter states that name them
 
@@ -25,22 +29,31 @@ def reasoner_path(name: str | Path | None) -> Path:
     )
 
 
+def _digest(tensors: Iterable[Tensor]) -> str:
+    return hashlib.sha256(b"".join(tensor.numpy().tobytes() for tensor in tensors)).hexdigest()
+
+
 def fingerprint(reasoner: Reasoner) -> str:
-    return hashlib.sha256(b"".join(it.numpy().tobytes() for it in reasoner.state_dict().values())).hexdigest()
+    """By which records and filter states name a reasoner. A migration of its weights does not change it."""
+    return reasoner.stored_fingerprint or _digest(reasoner.state_dict().values())
 
 
 def save_reasoner(reasoner: Reasoner, path: Path, recipe: dict[str, Any]) -> None:
     about = {"belief_version": BELIEF_VERSION, "classes": reasoner.classes, "width": reasoner.width, "recipe": recipe}
-    save_tensors(path, reasoner.state_dict(), kind="reasoner", version=reasoner.version, **about)
+    save_tensors(path, reasoner.state_dict(), kind="reasoner", version=FORMAT_VERSION, **about)
 
 
 def load_reasoner(name: str | Path | None) -> tuple[Reasoner, dict[str, Any]]:
     """The frozen reasoner, and the recipe that it was trained by."""
     path = reasoner_path(name)
-    tensors, about = load_tensors(path, kind="reasoner", version=VERSION)
+    tensors, about = load_tensors(path, kind="reasoner", version=FORMAT_VERSION)
     check_belief_version(path, about["belief_version"])
-    with torch.random.fork_rng(devices=[]):  # making a network draws from the caller's generator
-        reasoner = Reasoner(about["classes"], about["width"], about["format_version"])
+    with seeded(0):  # making a network would draw from the caller's generator
+        reasoner = Reasoner(about["classes"], about["width"])
+    if about["format_version"] < FORMAT_VERSION:
+        untrained = reasoner.state_dict()
+        reasoner.stored_fingerprint = _digest(tensors[name] for name in untrained if name in tensors)
+        upgrade_weights(tensors, untrained)
     reasoner.load_state_dict(tensors)
     return reasoner.eval().requires_grad_(False), about["recipe"]
 

@@ -33,6 +33,8 @@ class TrainingPlan:
             checks.at_least("model.lr_drop", 1, self.lr_drop)
         if self.fewest_steps is not None and self.usual.epochs:
             raise ValueError("model.fewest_steps would have no effect, as model.epochs decides the number of steps")
+        if self.usual.epochs and self.usual.steps != STEPS:
+            raise ValueError("model.steps would have no effect, as model.epochs decides the number of steps")
         if self.fewest_steps is not None and not 1 <= self.fewest_steps <= self.usual.steps:
             raise ValueError(
                 f"model.fewest_steps must be from 1 to model.steps, {self.usual.steps}, not {self.fewest_steps}"
@@ -58,7 +60,7 @@ class TrainingPlan:
         return "each client keeps its own momentum" if self.lasting_momentum else None
 
     def check(self, sizes: Sequence[int], rounds: float) -> None:
-        """Refuse an option that would have no effect; or warn of it, if an earlier release ran with it."""
+        """Refuse an option that would have no effect, and warn of one that this run is too short for."""
         ways = [self.of(client, 1, rounds) for client in range(len(sizes))]
         steps = [way.steps_for(size) for way, size in zip(ways, sizes, strict=True)]
         usual, by_sgd = self.usual, [it for it, way in zip(steps, ways, strict=True) if way.optimizer == "sgd"]
@@ -68,14 +70,14 @@ class TrainingPlan:
             raise ValueError("model.lasting_momentum would have no effect, as model.momentum is 0")
         if usual.lr_schedule != "constant" and not 0 < rounds < math.inf:
             raise ValueError(f"model.lr_schedule {usual.lr_schedule} needs a last round: give --trainer.max_epochs")
-        idle = {
-            "model.momentum has no effect in one step a round, unless model.lasting_momentum is true": (
-                usual.momentum and max(by_sgd, default=0) == 1 and not self.lasting_momentum
-            ),
-            f"model.momentum has no effect on {usual.optimizer}": not by_sgd and usual.momentum not in (0, MOMENTUM),
-            "model.steps has no effect beside model.epochs": usual.epochs and usual.steps != STEPS,
-            f"some clients never join in {rounds} rounds": any(0 < rounds < (it.joins or 0) for it in self.quirks),
-            f"model.lr_drop has no effect in {rounds} rounds": 0 < rounds < (self.lr_drop or 0),
-        }
-        for message in (message for message, applies in idle.items() if applies):
+        optimizers = {usual.optimizer, *(quirk.optimizer for quirk in self.quirks)}
+        if "sgd" not in optimizers and usual.momentum not in (0, MOMENTUM):
+            raise ValueError(f"model.momentum would have no effect on {usual.optimizer}")
+        # These are no errors. The momentum is a default, and a short run may be a trial, or be resumed for longer.
+        if usual.momentum and max(by_sgd, default=0) == 1 and not self.lasting_momentum:
+            message = "model.momentum has no effect in one step a round, unless model.lasting_momentum is true"
             warnings.warn(message, stacklevel=1)
+        if any(0 < rounds < (quirk.joins or 0) for quirk in self.quirks):
+            warnings.warn(f"some clients never join in {rounds} rounds", stacklevel=1)
+        if 0 < rounds < (self.lr_drop or 0):
+            warnings.warn(f"model.lr_drop has no effect in {rounds} rounds", stacklevel=1)

@@ -22,6 +22,7 @@ LIE = "fltom.attacks.colluding.LittleIsEnough"
 def test_a_runs_folder():
     folder = federate("--attack", "LIE", "--attack.z", 2, "--attack.noise", 0.5, "--seed_everything", 5)
     config = yaml.safe_load((folder / "config.yaml").read_text())
+    assert config["format_version"] == 2
     assert config["attack"] == {"class_path": LIE, "init_args": {"z": 2, "base": "mean", "noise": 0.5}}
     verdicts, rounds, found = table(folder / "verdicts.csv"), table(folder / "rounds.csv"), summary(folder)
     assert list(verdicts[0]) == ["round", "client", "score", "intention", "admitted", "truth"] and len(verdicts) == 14
@@ -108,6 +109,10 @@ def refused(capsys, *args):
         ("--trainer.gradient_clip_val 1", "--model.clip_norm"),
         ("--trainer.accumulate_grad_batches 2", "--model.batch_size"),
         ("--trainer.strategy fsdp", "the whole model"),
+        ("--trainer.log_every_n_steps 5", "every round is logged"),
+        ("--trainer.limit_train_batches 0", "a round is one batch"),
+        ("--trainer.val_check_interval 0.5", "--trainer.check_val_every_n_epoch"),
+        ("--model.epochs 1", "model.steps would have no effect"),
     ],
 )
 def test_bad_input_is_named_in_five_lines(args, cause, capsys):
@@ -223,8 +228,7 @@ class Runs:
 
 
 def test_a_state_dict_from_torch_save_is_a_start_and_no_code_runs(capsys):
-    with pytest.warns(UserWarning, match="log_every_n_steps has no effect"):
-        first = federate("--trainer.log_every_n_steps", 5)
+    first = federate()
     torch.save(exported(first), "start.pt")
     runs = [federate("--model.weights", it) for it in ("start.pt", first / "model.safetensors")]
     same_state(*map(exported, runs))

@@ -82,15 +82,7 @@ def test_alignins_weighs_by_samples_and_fldetector_takes_the_median():
     assert decide("fldetector", view_of([[0.0], [1], [8]]))[0] == [1]
 
 
-@pytest.mark.parametrize(
-    ("name", "earlier"),
-    [
-        ("foolsgold", {"layers": "all", "divide": "weights"}),
-        ("alignins", {"weighted": False}),
-        ("fldetector", {"rule": "fedavg"}),
-    ],
-)
-def test_a_stored_config_keeps_the_form_that_it_ran_with(name, earlier):
-    now = DEFENSE.resolve(name)
-    stored = DEFENSE.build({"class_path": now["class_path"]})
-    assert all(getattr(stored, option) == it != getattr(DEFENSE.build(now), option) for option, it in earlier.items())
+@pytest.mark.parametrize("name", ["foolsgold", "alignins", "fldetector"])
+def test_a_name_and_a_class_path_mean_the_same(name):
+    by_path = DEFENSE.build({"class_path": DEFENSE.resolve(name)["class_path"]})
+    assert vars(by_path) == vars(DEFENSE.build(name)) == vars(type(by_path)())

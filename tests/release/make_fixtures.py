@@ -3,11 +3,12 @@
     mkdir ../release && git archive COMMIT | tar -x -C ../release
     PYTHONPATH=../release python tests/release/make_fixtures.py tests/release/COMMIT [PART ...]
 
-A part is one of `PARTS`, and by default all are written.
+A part is the name of one of `PARTS`, and by default all are written.
 `wine.npz` holds the wine data of Forina et al. (CC BY 4.0), as scikit-learn ships it.
 """
 
 import copy
+import inspect
 import json
 import os
 import re
@@ -21,7 +22,10 @@ from sklearn.datasets import load_digits, load_wine
 from torch import nn
 
 import fltom
+from fltom.attacks import ATTACKS
 from fltom.cli import run
+from fltom.cli.evaluate import evaluate
+from fltom.defenses.catalogue import DEFENSES
 
 RUN = """
 seed_everything: 3
@@ -164,6 +168,28 @@ def idle():
     _federate("idle", IDLE)
 
 
+def idle_training():
+    """A run of 7186f06 whose steps and momentum have no effect."""
+    idle_flags = ["--model.epochs", "1", "--model.steps", "3", "--model.optimizer", "adam", "--model.momentum", "0.5"]
+    _federate("idle-training", TABLE, *idle_flags)
+
+
+def reasoner_scores():
+    """What the shipped reasoner, and the one that `commands` trained, make of the corpus."""
+    names = ("zero-shot", "fit/version_0/reasoner.safetensors")
+    confusions = {name: evaluate(reasoner=name, corpus="corpus", split="all")["confusion"] for name in names}
+    Path("confusions.json").write_text(json.dumps(confusions) + "\n")
+
+
+def classes():
+    """The class path of each attack and defense, with the options that a stored config would give it."""
+    found = {}
+    for noun, catalogue in (("attack", ATTACKS), ("defense", DEFENSES)):
+        paths = {f"{cls.__module__}.{cls.__qualname__}": cls for cls in catalogue.values()}
+        found[noun] = {path: " ".join(inspect.signature(cls).parameters) for path, cls in paths.items()}
+    Path("classes.json").write_text(json.dumps(found, indent=1) + "\n")
+
+
 def _federate(folder, config, *flags):
     Path("given.yaml").write_text(config)
     run("federate", ["--config", "given.yaml", "--trainer.default_root_dir", folder, *flags])
@@ -179,15 +205,16 @@ def programs():
     Path("programs.json").write_text(json.dumps(found, indent=1) + "\n")
 
 
-PARTS = {part.__name__: part for part in (library, operated, commands, changed_defenses, idle, programs)}
+PARTS = [library, operated, commands, reasoner_scores, changed_defenses, idle, idle_training, classes, programs]
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
     folder.mkdir(exist_ok=True)
     os.chdir(folder)
     torch.set_num_threads(1)
-    for name in sys.argv[2:] or PARTS:
-        PARTS[name]()
+    for part in PARTS:
+        if not sys.argv[2:] or part.__name__ in sys.argv[2:]:
+            part()
     for pattern in ("events.*", "hparams.yaml", ".lock"):  # none is a format of ours
         for path in list(Path().rglob(pattern)):
             path.unlink()

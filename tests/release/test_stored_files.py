@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from helpers import exported, logged, rejected, same_state, summary, table
 from make_fixtures import network, new_filter, sites
 from releases import RELEASES, folder_of
@@ -13,6 +14,13 @@ from safetensors.torch import load_file
 
 from fltom import Belief, FLToMFilter
 from fltom.cli import run
+from fltom.cli.evaluate import evaluate
+from fltom.cli.federate import KINDS
+from fltom.cli.names import options_of
+from fltom.cli.parser import read_config
+from fltom.reasoner.corpus import load_corpus
+from fltom.reasoner.features import FEATURES
+from fltom.reasoner.store import load_reasoner, successors
 
 
 @pytest.fixture(autouse=True, params=RELEASES)
@@ -88,11 +96,52 @@ def test_a_checkpoint_is_resumed_with_its_earlier_rounds(name):
     assert summary(Path(name, "version_1"))["accuracy"] >= summary(Path(name, "version_0"))["accuracy"]
 
 
+@pytest.mark.parametrize(
+    ("flag", "stored"),
+    [
+        ("--server.optimizer=fedadam", "server.optimizer = fedavg"),
+        ("--defense.sizes=false", "defense.stages.0.sizes = True"),
+        ("--data.sybils=1", "data.sybils = 0"),
+        ("--quirks=[{bits: 8}]", "quirks.count = 0"),
+    ],
+)
 @only("7aee0fa")
-def test_a_checkpoint_refuses_a_setting_that_came_after_it(capsys):
+def test_a_checkpoint_refuses_a_setting_that_came_after_it(flag, stored, capsys):
     with pytest.raises(SystemExit):
-        run("federate", ["--ckpt_path", "table/version_0/last.ckpt", "--server.optimizer", "fedadam"])
-    assert "server.optimizer = fedavg" in capsys.readouterr().err
+        run("federate", ["--ckpt_path", "run/version_0/last.ckpt", flag])
+    assert stored in capsys.readouterr().err
+
+
+@only("7aee0fa")
+@pytest.mark.parametrize("name", ["foolsgold", "alignins", "fldetector"])
+def test_a_defense_whose_default_changed_goes_on_as_it_ran(name):
+    """The release stopped version_0 after four rounds, and played version_1 for six."""
+    expected = exported(Path(name, "version_1"))
+    run("federate", ["--ckpt_path", f"{name}/version_0/last.ckpt", "--trainer.max_epochs", "6"])
+    same_state(exported(Path(name, "version_2")), expected, atol=1e-5)
+    run("federate", ["--config", f"{name}/version_1/config.yaml"])
+    same_state(exported(Path(name, "version_3")), expected, atol=1e-5)
+    stored = yaml.safe_load(Path(name, "version_3/config.yaml").read_text())
+    assert stored["format_version"] == 2
+    assert stored["defense"] == read_config(Path(name, "version_1/config.yaml"))["defense"]
+
+
+@pytest.mark.parametrize(
+    ("release", "name"), [("7aee0fa", "idle"), ("7186f06", "idle"), ("7186f06", "idle-training")], indirect=["release"]
+)
+@pytest.mark.filterwarnings("ignore:model.* has no effect")
+def test_a_run_with_settings_that_are_now_refused_is_repeated_and_resumed(name):
+    run("federate", ["--config", f"{name}/version_0/config.yaml"])
+    same_state(exported(Path(name, "version_1")), exported(Path(name, "version_0")), atol=1e-5)
+    run("federate", ["--ckpt_path", f"{name}/version_0/last.ckpt", "--trainer.max_epochs", "4"])
+    assert summary(Path(name, "version_2"))["rounds"] == 4
+
+
+def test_every_class_that_a_config_may_name_still_has_its_options():
+    for noun, classes in json.loads(Path("classes.json").read_text()).items():
+        assert len(classes) > 20
+        for class_path, options in classes.items():
+            assert set(options.split()) <= options_of(KINDS[noun].find(class_path)).keys(), class_path
 
 
 def test_a_stored_config_gives_its_result_again():
@@ -110,20 +159,54 @@ def test_a_runs_folder_is_explained_and_its_model_is_a_start(capsys):
     assert summary(Path("run/version_1"))["accuracy_at_start"] == pytest.approx(last, abs=0.005)
 
 
+def test_a_runs_cases_become_a_corpus():
+    run("collect", ["--federations", "run", "--out", "own-corpus"])
+    (scenario,) = load_corpus(Path("own-corpus"))[0].scenarios
+    attackers = [row["truth"] != "benign" for row in table(Path("run/version_0/verdicts.csv"))]
+    assert (scenario.truth > 0).tolist() == attackers
+    assert scenario.features.shape == (18, FEATURES) and scenario.features[:, 0].isfinite().all()
+
+
 def test_a_sweep_is_reported():
     run("report", ["sweep"])
     page = Path("sweep/report.html").read_text("utf-8")
     assert all(f"{100 * float(row['accuracy']):.1f}" in page for row in table(Path("sweep/results.csv")))
 
 
-def test_a_corpus_is_scored_and_trained_on_from_a_checkpoint(release, capsys):
-    balanced_accuracy, entries = {"7aee0fa": (0.225, 449), "7186f06": (0, 188)}[release]  # as the release printed
-    run("evaluate", ["--reasoner", "fit/version_0/reasoner.safetensors", "--corpus", "corpus", "--json"])
-    assert json.loads(capsys.readouterr().out)["balanced_accuracy"] == pytest.approx(balanced_accuracy, abs=0.02)
+def test_a_sweeps_cell_is_resumed():
+    (cell,) = Path("sweep/runs").glob("*multi-krum*")
+    run("federate", ["--ckpt_path", str(cell / "version_0/last.ckpt"), "--trainer.max_epochs", "3"])
+    old, new = (table(cell / version / "verdicts.csv") for version in ("version_0", "version_1"))
+    assert new[: len(old)] == old and new[-1]["round"] == "3"
+
+
+def test_a_reasoner_scores_a_corpus_as_it_did(release):
+    kept = {old.stem: str(old) for old in successors()}  # the files of shipped reasoners that have been replaced
+    for name, confusion in json.loads(Path("confusions.json").read_text()).items():
+        reasoner = kept.get(f"{name}-{release}", name)
+        assert evaluate(reasoner=reasoner, corpus="corpus", split="all")["confusion"] == confusion
+
+
+@only("7186f06")
+def test_a_corpus_is_extended_and_its_training_is_resumed(capsys):
     run("collect", ["--out", "corpus", "--runs", "4", "--rounds", "1"])
-    assert f"4 runs, 0 of them new, with {entries} entries" in capsys.readouterr().out
+    assert "4 runs, 0 of them new, with 188 entries" in capsys.readouterr().out
     run("fit", ["--ckpt_path", "fit/version_0/last.ckpt", "--trainer.max_epochs", "2"])
     assert torch.load("fit/version_1/last.ckpt")["epoch"] == 1
+
+
+@only("7aee0fa")
+def test_the_first_corpus_and_reasoner_are_trained_on_in_a_new_run(capsys):
+    with pytest.raises(SystemExit):
+        run("collect", ["--out", "corpus", "--runs", "5", "--rounds", "1"])
+    assert "choose another --out" in capsys.readouterr().err and len(list(Path("corpus").iterdir())) == 4
+    with pytest.raises(SystemExit):
+        run("fit", ["--ckpt_path", "fit/version_0/last.ckpt", "--trainer.max_epochs", "2"])
+    assert "--model.weights" in capsys.readouterr().err
+    run("fit", ["--config", "fit/version_0/config.yaml", "--model.weights", "fit/version_0/reasoner.safetensors"])
+    (before, _), (after, recipe) = (load_reasoner(f"fit/version_{number}/reasoner.safetensors") for number in (0, 1))
+    assert recipe["settings"]["model"]["loss"] == "smooth-l1"
+    assert not before.comparison.merge[2].weight.any() and after.comparison.merge[2].weight.any()
 
 
 @pytest.mark.filterwarnings("ignore:.*every client was rejected")

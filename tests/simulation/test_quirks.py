@@ -4,6 +4,7 @@ import pytest
 import torch
 from helpers import loaded, same_state, simulate
 
+from fltom.simulation.plan import STEPS
 from fltom.simulation.quirks import Quirk, assign, attack_order
 
 
@@ -16,7 +17,8 @@ def marked(data):
 
 
 def updates(*quirks, **model):
-    run = simulate(rounds=1, model={"network": "mlp", "execution": "plain"} | model, data={"quirks": list(quirks)})
+    usual = {"network": "mlp", "execution": "plain", "steps": STEPS if "epochs" in model else 2}
+    run = simulate(rounds=1, model=usual | model, data={"quirks": list(quirks)})
     return run.round.result.uploads.updates, marked(run.module.trainer.datamodule), run.module.layout
 
 
@@ -61,7 +63,6 @@ def test_a_camera_and_wrong_labels_change_their_own_clients_alone():
 
 
 @pytest.mark.parametrize("own", [{"optimizer": "adam", "lr": 0.001}, {"steps": 4}, {"epochs": 1}])
-@pytest.mark.filterwarnings("ignore:model.steps has no effect")
 def test_a_client_trains_in_its_own_way_as_all_would_in_that_way(own):
     (mixed, clients, _), expected = updates(Quirk(share=0.3, **own)), updates()[0]
     expected[clients] = updates(**own)[0][clients]

@@ -82,12 +82,10 @@ def test_lasting_momentum_is_a_running_sum_of_each_clients_own_gradients():
     ("options", "message"),
     [
         ({"steps": 1}, "momentum has no effect in one step"),
-        ({"optimizer": "adam", "momentum": 0.5}, "momentum has no effect on adam"),
-        ({"epochs": 0.1, "momentum": 0}, "steps has no effect"),
         ({"lr_drop": 9}, "lr_drop has no effect"),
     ],
 )
-def test_an_option_without_effect_is_warned_of(options, message):
+def test_an_option_that_the_run_is_too_short_for_is_warned_of(options, message):
     with pytest.warns(UserWarning, match=message):
         simulate(rounds=1, model={"network": "linear"} | options)
 
@@ -99,13 +97,15 @@ def test_an_option_without_effect_is_warned_of(options, message):
         (lambda: simulate(model={"lasting_momentum": True, "momentum": 0}), "lasting_momentum would have no effect"),
         (lambda: simulate(model={"clip_norm": 1, "execution": "batched"}), "its own norm"),
         (lambda: FederatedModule(epochs=1, fewest_steps=2), "fewest_steps would have no effect"),
+        (lambda: FederatedModule(epochs=1, steps=2), "model.steps would have no effect"),
+        (lambda: simulate(model={"optimizer": "adam", "momentum": 0.5}), "momentum would have no effect on adam"),
         (lambda: ServerOptimizer(momentum=0.5), "momentum would have no effect"),
         (lambda: ServerOptimizer(optimizer="fedavgm", tau=1), "tau would have no effect"),
         (lambda: ServerOptimizer(optimizer="fedadam", momentum=1), "below 1"),
         (lambda: FederatedData(client_column="site"), "client_column would have no effect on digits"),
     ],
 )
-def test_a_new_option_without_effect_is_refused(make, message):
+def test_an_option_without_effect_is_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
 

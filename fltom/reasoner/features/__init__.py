@@ -30,7 +30,7 @@ GROUPS = {  # and how many features each has, in their order
     "triggers": 88,
 }
 FEATURES = sum(GROUPS.values())
-FIRST_FEATURES = GROUPS["weights"] + GROUPS["labelling"]  # all that format version 1 has
+FIRST_FEATURES = GROUPS["weights"] + GROUPS["labelling"]  # these enter the inputs in ways of their own
 
 
 def place(group: str) -> slice:
@@ -40,11 +40,6 @@ def place(group: str) -> slice:
     """
     start = sum(list(GROUPS.values())[: list(GROUPS).index(group)])
     return slice(start, start + GROUPS[group])
-
-
-def widened(features: Tensor) -> Tensor:
-    """Stored features of any version, with NaN for those that came later."""
-    return torch.nn.functional.pad(features, (0, FEATURES - features.shape[-1]), value=torch.nan)
 
 
 def features_of(seen: Observation, means: Means) -> Tensor:

@@ -1,0 +1,92 @@
+"""A run's `config.yaml`.
+
+Version 1 is what 7aee0fa and 7186f06 wrote, and it does not say its version. Neither does a config that a user wrote,
+which means what today's manual says and is never migrated. They differ in that a stored config has every setting.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from fltom.core.storage import check_version
+
+VERSION = 2
+
+# A stored config of version 1 has all of the Trainer's settings, and so these. Nobody writes them all by hand.
+_RARE_TRAINER_FLAGS = {
+    "barebones",
+    "detect_anomaly",
+    "limit_predict_batches",
+    "min_steps",
+    "overfit_batches",
+    "plugins",
+}
+
+# In 7aee0fa these defenses lacked these options, and did what the values say. 7186f06 always stored its own values.
+FIRST_ALGORITHMS: dict[str, dict[str, Any]] = {
+    "fltom.defenses.reputation.FoolsGold": {"layers": "all", "divide": "weights"},
+    "fltom.defenses.outliers.AlignIns": {"weighted": False},
+    "fltom.defenses.fldetector.FLDetector": {"rule": "fedavg"},
+}
+
+# Both releases ran a federation with any value of these, to no effect. Now they are refused.
+_IDLE_TRAINER_FLAGS = {
+    "gradient_clip_algorithm": None,
+    "limit_train_batches": None,
+    "log_every_n_steps": None,
+    "overfit_batches": 0.0,
+    "reload_dataloaders_every_n_epochs": 0,
+    "sync_batchnorm": False,
+}
+
+
+def upgrade(config: dict[str, Any], source: object) -> None:
+    """Give a config today's form, in place, and take its version out of it."""
+    version = config.pop("format_version", 1 if _has_every_setting(config) else VERSION)
+    check_version(source, version, VERSION)
+    if version == 1:
+        if not _has_every_setting(config):
+            raise ValueError(f"{source} is not a run's whole config of version 1: remove its `format_version`")
+        if "defense" in config:
+            _federation_to_version_2(config)
+        elif "attacker_weight" in config["model"]:
+            config["model"].setdefault("loss", "smooth-l1")  # the only loss of `fit` in 7aee0fa
+
+
+def _has_every_setting(config: Mapping[str, Any]) -> bool:
+    has_groups = all(isinstance(config.get(group), dict) for group in ("trainer", "model", "data"))
+    return has_groups and config["trainer"].keys() >= _RARE_TRAINER_FLAGS
+
+
+def _federation_to_version_2(config: dict[str, Any]) -> None:
+    for stage in _stages(config["defense"]):
+        if options := FIRST_ALGORITHMS.get(stage["class_path"]):
+            stage["init_args"] = options | (stage.get("init_args") or {})
+
+    trainer = config["trainer"]
+    if trainer["overfit_batches"]:  # its one effect was to score fewer batches
+        trainer["limit_val_batches"] = trainer["overfit_batches"]
+    if isinstance(trainer.get("val_check_interval"), float):
+        trainer["val_check_interval"] = None
+    trainer.update(_IDLE_TRAINER_FLAGS)
+
+    config["data"].setdefault("task", None)
+    quirks = config.setdefault("quirks", [])
+    config["model"] |= idle_training_reset(config["model"], [quirk.get("optimizer") for quirk in quirks])
+
+
+def _stages(defense: Any) -> Iterator[dict[str, Any]]:
+    """The defense, and each stage of a chain. A name that a user has put in since is today's, and is passed over."""
+    if isinstance(defense, dict) and "class_path" in defense:
+        yield defense
+        for stage in (defense.get("init_args") or {}).get("stages", []):
+            yield from _stages(stage)
+
+
+def idle_training_reset(model: Mapping[str, Any], quirk_optimizers: Iterable[str | None]) -> dict[str, Any]:
+    """The defaults for those of a version 1 run's `model` settings that had no effect, and would now be refused."""
+    reset: dict[str, Any] = {}
+    if model.get("epochs"):
+        reset["steps"] = 5
+    if "sgd" not in (model.get("optimizer", "sgd"), *quirk_optimizers) and model.get("momentum"):
+        reset["momentum"] = 0.9
+    return reset
