@@ -11,6 +11,7 @@ import torch
 from lightning import LightningDataModule
 
 from fltom.core import checks
+from fltom.core.limits import check_memory
 from fltom.core.seeds import stream
 from fltom.datamodules.clients import deal_samples, with_quirks
 from fltom.datamodules.detection.division import Skew, deal, set_aside, split_rows
@@ -18,7 +19,7 @@ from fltom.datamodules.detection.tiling import Tiling
 from fltom.datamodules.loaders import Batches, sample_cohort, scored_batches
 from fltom.datamodules.own.dataset import OwnData
 from fltom.datamodules.own.formats import OWN, is_own
-from fltom.datamodules.own.listing import Column, Reading, TaskName
+from fltom.datamodules.own.listing import Column, Mark, Reading, TaskName
 from fltom.datamodules.partition import Split, load_splits, only
 from fltom.datamodules.proxies import borrowed_proxy, read_foreign_proxy
 from fltom.datamodules.sources import SOURCES
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from fltom.datamodules.detection.tileset import TileSet
 
 DETECTION = "detection"
+MOST_CLIENTS = 1_000_000  # in all; a round has a lower limit
+_USUAL_ROOT = "data"
 _ALPHAS: dict[float | str, float] = {"iid": math.inf, math.inf: math.inf, "sorted": 0.0}
 
 
@@ -44,12 +47,13 @@ class FederatedData(LightningDataModule):
     proxy_inputs: torch.Tensor
     trusted_samples: Samples
     test: Samples
+    shares_root = False  # with other data sets, as the tasks of a corpus do
 
     def __init__(
         self,
         *,
         dataset: str = "digits",
-        root: str = "data",
+        root: str = _USUAL_ROOT,
         download: bool = False,
         task: TaskName | None = None,
         inputs: Literal["auto", "raw"] = "auto",
@@ -57,6 +61,11 @@ class FederatedData(LightningDataModule):
         label_threshold: float | None = None,
         client_column: Column | None = None,
         ignore_columns: Column | list[Column] | None = None,
+        header: bool | None = None,
+        encoding: str | None = None,
+        separator: str | None = None,
+        decimal: Mark | None = None,
+        sheet: int | str | None = None,
         sequence_length: int | None = None,
         min_samples: int | None = None,
         clients: int | None = None,
@@ -78,7 +87,7 @@ class FederatedData(LightningDataModule):
         """
         Args:
             dataset: digits, mnist, fashion-mnist or cifar10; detection, for your own boxes; or own, for other files.
-            root: The folder that holds the data set's files, or your table, text or .npz file.
+            root: The folder that holds the data set's files, or your table, text or .npz file. Digits needs none.
             download: Fetch the official files if they are missing.
             task: What is learned from your own files, if not one class for each sample. Text and masks settle it.
             inputs: With raw, those of an .npz file reach the model as they are, as token ids and time series must.
@@ -86,6 +95,11 @@ class FederatedData(LightningDataModule):
             label_threshold: A label above this number becomes 1, and any other 0.
             client_column: The column that names each row's client.
             ignore_columns: Columns that are no inputs, such as an id.
+            header: Whether a table's first full row names its columns. By default it does, unless it holds data.
+            encoding: That of text files which are not UTF-8 or UTF-16: by default cp1252, as on Western Windows.
+            separator: The character between a table's cells, or tab. By default it is found for each file.
+            decimal: The decimal mark of a table's numbers. The other mark then sets thousands apart.
+            sheet: A workbook's sheet, by name or by position from 1: by default the one with the label's column.
             sequence_length: The characters in a sample of text: by default 64.
             min_samples: Leave out the clients whom your files give fewer samples.
             clients: How many clients there are: by default 30; for your own files 10, or as many as the files name.
@@ -117,6 +131,11 @@ class FederatedData(LightningDataModule):
             label_threshold=label_threshold,
             client_column=client_column,
             ignore_columns=ignore_columns,
+            header=header,
+            encoding=encoding,
+            separator=separator,
+            decimal=decimal,
+            sheet=sheet,
             sequence_length=sequence_length,
             min_samples=min_samples,
         )
@@ -147,6 +166,8 @@ class FederatedData(LightningDataModule):
             raise ValueError(f"{root} is divided among {named} clients, so data.clients cannot be {clients}")
         clients = (named or (10 if self.own else 30)) if clients is None else clients
         self.clients = checks.at_least("data.clients", 1, clients)
+        if clients > MOST_CLIENTS:
+            raise ValueError(f"data.clients can be at most {MOST_CLIENTS:,}, not {clients:,}")
         self.alpha = _ALPHAS[alpha] if alpha in _ALPHAS else checks.positive("data.alpha", float(alpha))
         self.quirks, self.sybils = assign(quirks or [], clients, seed), checks.at_least("data.sybils", 0, sybils)
         if sybils >= clients:
@@ -216,6 +237,12 @@ class FederatedData(LightningDataModule):
             self.divide_tiles(rows["train"])
             self.test = self.tileset.samples[rows["test"]]
             return
+        root_is_unread = self.dataset == "digits" and not (self.proxy_dataset or self.shares_root)
+        if root_is_unread and self.root != Path(_USUAL_ROOT):
+            raise ValueError(
+                f"data.root is {self.root}, and digits reads no files: give --data.dataset own, detection, or the "
+                "name of the data set that is there"
+            )
         self.task, train, self.test = self.load()
         self._divide(train)
 
@@ -235,6 +262,9 @@ class FederatedData(LightningDataModule):
         if self.own and self.own.clients:
             owned = [self.own.owners[train.ids[rest]] == client for client in range(self.clients)]
         else:
+            copies = self.sybils / (self.clients - self.sybils)
+            needed = copies * (train.inputs.nbytes + train.targets.nbytes)
+            check_memory(f"the samples of {self.sybils:,} sybils", needed, torch.device("cpu"), "lower data.sybils")
             labels = self.task.main_classes(train.targets[rest])
             owned = deal_samples(labels, self.quirks, self.alpha, self.sybils, self.seed)
         self._hand_out(train[rest[own]] for own in owned)

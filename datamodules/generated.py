@@ -64,6 +64,8 @@ def _text(owners: Tensor, tokens: int, sites: float, difficulty: float) -> Tenso
 class GeneratedData(FederatedData):
     """A task with its own random model. It has no test set."""
 
+    shares_root = True
+
     def __init__(
         self,
         *,

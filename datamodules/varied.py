@@ -63,6 +63,8 @@ def as_table(images: Tensor, generator: torch.Generator) -> Tensor:
 class VariedData(FederatedData):
     """A task cut from the pre-training split: its own classes, difficulty and size. It has no test set."""
 
+    shares_root = True
+
     def __init__(
         self,
         *,

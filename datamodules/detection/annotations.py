@@ -1,13 +1,14 @@
 """What every reader returns, and the pieces that they share."""
 
 import math
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fltom.datamodules.files import IMAGE_SUFFIXES, with_suffix
+from fltom.datamodules.files import IMAGE_SUFFIXES, read_text, with_suffix
 
 
 class Box(NamedTuple):
@@ -77,11 +78,13 @@ def paired(files: Sequence[Path], annotations: Sequence[Path]) -> tuple[dict[Pat
 
 def lines(path: Path) -> Iterator[tuple[str, str]]:
     """Each line that is not blank, after the words that name it in an error."""
-    try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text: {error}") from error
+    text = read_text(path)
     return ((f"{path}, line {at}", line.strip()) for at, line in enumerate(text.split("\n"), 1) if line.strip())
+
+
+def class_name(given: object) -> str:
+    """Without the differences that no reader sees, which would make two classes of one."""
+    return unicodedata.normalize("NFC", str(given)).strip()
 
 
 def numbers(values: Iterable[Any], place: str) -> list[float]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from fltom.datamodules.detection.annotations import Annotated, Box, Folder, nearest, numbers
+from fltom.datamodules.detection.annotations import Annotated, Box, Folder, class_name, nearest, numbers
 from fltom.datamodules.files import with_suffix
 
 
@@ -22,7 +22,7 @@ def _locate(name: str, file: Path, by_name: dict[str, list[Path]]) -> Path:
 
 def _images(file: Path, content: dict[str, Any], by_name: dict[str, list[Path]]) -> list[Annotated]:
     """A crowd is an ignored region."""
-    names = {category["id"]: str(category["name"]) for category in content["categories"]}
+    names = {category["id"]: class_name(category["name"]) for category in content["categories"]}
     boxes: dict[Any, list[Box]] = {it["id"]: [] for it in content["images"]}
     for position, entry in enumerate(content["annotations"], 1):
         place = f"{file}, annotation {position}"
@@ -55,8 +55,11 @@ def read(root: Path, files: Sequence[Path]) -> Folder | None:
         if isinstance(content, dict) and content.keys() >= {"images", "annotations", "categories"}:
             try:
                 for image in _images(file, content, by_name):
-                    images.setdefault(image.path, image)
-                names |= {str(it["name"]): None for it in sorted(content["categories"], key=lambda it: it["id"])}
+                    first = images.setdefault(image.path, image)
+                    if set(first.boxes or ()) != set(image.boxes or ()):
+                        raise ValueError(f"{file} gives {image.path} other boxes than an earlier entry: keep one")
+                categories = sorted(content["categories"], key=lambda category: category["id"])
+                names |= {class_name(category["name"]): None for category in categories}
             except (KeyError, TypeError, AttributeError) as error:
                 raise ValueError(f"{file} is not COCO JSON: an entry is malformed, or lacks a key ({error})") from error
     return Folder("COCO", list(names), [images[path] for path in sorted(images)]) if images else None

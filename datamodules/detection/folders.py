@@ -1,6 +1,8 @@
 """Recognising a folder's layout, and cleaning its boxes."""
 
 import hashlib
+import os
+import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -21,6 +23,7 @@ VDZS = (
     "airplane baseballfield bridge chimney dam Expressway-Service-area Expressway-toll-station golffield harbor "
     "overpass ship stadium storagetank tenniscourt trainstation vehicle"
 )
+_BACKGROUND = re.compile("background|negative", re.IGNORECASE)
 
 
 class Image(NamedTuple):
@@ -66,6 +69,13 @@ def _recognised(root: Path) -> Folder:
     )
 
 
+def _unlabelled_folders(root: Path, images: Sequence[Annotated]) -> set[Path]:
+    """Those with no annotation at all, as a test split often is. As background, their objects would count as none."""
+    labelled = {image.path.parent for image in images if image.boxes is not None}
+    unlabelled = {image.path.parent for image in images} - labelled
+    return {folder for folder in unlabelled if not _BACKGROUND.search(os.path.relpath(folder, root))}
+
+
 def _cleaned(image: Annotated, seen: Frame, numbers: dict[str, int], remarks: Counter[str]) -> np.ndarray:
     given = image.boxes or []
     rows = [(numbers.get(box.name or "", IGNORED), *box[1:]) for box in dict.fromkeys(given)]
@@ -90,13 +100,21 @@ def read_collection(root: Path, keep: Sequence[str] | str | None = None) -> Coll
     if keep not in (None, "vdzs") and (unknown := [name for name in names if name.lower() not in present]):
         raise ValueError(f"data.classes names {unknown[0]!r}, and {root} has only {', '.join(folder.names)}")
     remarks = Counter({"annotation files with no image, skipped": len(folder.orphans)})
+    unlabelled = _unlabelled_folders(root, folder.images)
     images = []
     for position, image in enumerate(folder.images):
+        if image.path.parent in unlabelled:
+            remarks["images in a folder with no annotations, skipped"] += 1
+            continue
         seen = frame(image.path, image.stated)
         boxes = _cleaned(image, seen, numbers, remarks)
         images.append(Image(image.path, image.scene or f"image {position}", seen, boxes))
     if not any((image.boxes[:, 0] >= 0).any() for image in images):
         raise ValueError(f"{root} has the {folder.layout} layout, and no box to learn from")
+    if remarks["boxes with no area, dropped"] > sum(len(image.boxes) for image in images):
+        raise ValueError(
+            f"most boxes in {root} have no area, or lie outside their image: they are not {folder.layout}'s"
+        )
     if +remarks:
         warnings.warn(
             f"in {root}: " + "; ".join(f"{what}: {count:,}" for what, count in (+remarks).items()), stacklevel=1

@@ -12,6 +12,7 @@ from PIL import ExifTags, Image
 
 from fltom.datamodules.depth import black_and_white, is_deep
 from fltom.datamodules.files import MOST_PIXELS
+from fltom.datamodules.transparency import on_backdrop
 
 SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap the axes
 FLIPPED = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}  # the axes that each reverses after that
@@ -46,10 +47,17 @@ def frame(path: Path, stated: tuple[float, float] | None) -> Frame:
     return Frame(height, width, orientation)
 
 
+def _drawing(path: Path) -> Image.Image | None:
+    with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+        return on_backdrop(image)
+
+
 def _decoded(path: Path, seen: Frame) -> np.ndarray:
     # Before 4.13, which needs NumPy 2, OpenCV does not read a WebP's orientation.
     flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
     decoded = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+    if decoded is not None and (drawing := _drawing(path)):
+        decoded = np.asarray(drawing)[..., ::-1]
     if decoded is not None and seen.orientation in SIDEWAYS:
         decoded = decoded.swapaxes(0, 1)
     if decoded is None or decoded.shape[:2] != (seen.height, seen.width):

@@ -22,7 +22,7 @@ from fltom.datamodules.detection.tiling import Tiling
 from fltom.tasks.detection.boxes import EMPTY
 from fltom.tasks.samples import Samples
 
-CACHE_VERSION = 2
+CACHE_VERSION = 3
 GREY = (114, 114, 114)  # fills a tile that is larger than its image
 
 
@@ -36,13 +36,16 @@ class TileSet:
 
     def __init__(self, root: Path, tiling: Tiling, classes: Sequence[str] | str | None) -> None:
         self.collection, self._tiling = read_collection(root, classes), tiling
+        advice = "lower data.tiles.scale, .overlap or .background"
+        sides = [tiling.scaled(image.frame.width, image.frame.height) for image in self.collection.images]
+        fewest = int(tiling.background * sum(len(tiling.starts(w)) * len(tiling.starts(h)) for w, h in sides))
+        check_memory(f"{fewest:,} tiles", fewest * 3 * tiling.size**2, torch.device("cpu"), advice)  # before any is cut
         draw, self._places, boxes = random.Random(0), [], []
         for number, image in enumerate(self.collection.images):
             for left, top, own in tiling.tiles(image.frame.width, image.frame.height, image.boxes):
                 if draw.random() < tiling.background or (own[:, 0] >= 0).any():
                     self._places.append((number, left, top))
                     boxes.append(own)
-        advice = "lower data.tiles.scale, .overlap or .background"
         check_memory(f"{len(boxes):,} tiles", len(boxes) * 3 * tiling.size**2, torch.device("cpu"), advice)
         self.targets = torch.zeros(len(boxes), max([1, *map(len, boxes)]), 5)
         self.targets[..., 0] = EMPTY

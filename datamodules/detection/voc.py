@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lxml import etree
 
-from fltom.datamodules.detection.annotations import Annotated, Box, Folder, numbers, paired
+from fltom.datamodules.detection.annotations import Annotated, Box, Folder, class_name, numbers, paired
 from fltom.datamodules.files import with_suffix
 
 
@@ -24,7 +24,7 @@ def read_boxes(path: Path) -> tuple[list[Box], tuple[float, float] | None]:
         raise ValueError(f"{path}, line {root.sourceline}: a VOC file begins with <annotation>, not <{root.tag}>")
     boxes = []
     for element in root.iterfind("object"):
-        name, corners = element.findtext("name", "").strip(), []
+        name, corners = class_name(element.findtext("name", "")), []
         for tag in ("xmin", "ymin", "xmax", "ymax"):
             if (value := element.find(f"bndbox/{tag}")) is None or not name:
                 raise ValueError(

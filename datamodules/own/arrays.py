@@ -14,15 +14,14 @@ from fltom.core.limits import check_memory
 from fltom.datamodules.depth import black_and_white
 from fltom.datamodules.own.listing import Inputs, Labels, Listing, Reading
 from fltom.datamodules.own.masks import numbered_masks
-from fltom.datamodules.own.targets import as_names
+from fltom.datamodules.own.targets import MOST_TOKENS, as_names
 
-MOST_TOKENS = 10_000_000
 _INPUTS = ("x", "images", "inputs", "data", "features", "arr_0")
 _LABELS = ("y", "labels", "targets", "target", "label", "masks", "arr_1")
 _OWNERS = ("clients", "client")
 
 
-def _arrays(path: Path) -> dict[str, np.ndarray]:
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
@@ -70,14 +69,28 @@ def _as_inputs(values: np.ndarray, path: Path, *, raw: bool) -> Inputs:
 
 
 def read_inputs(path: Path, *, raw: bool) -> Tensor:
-    arrays = _arrays(path)
+    arrays = read_arrays(path)
     if (values := _find(arrays, _INPUTS, "")) is None:
         raise ValueError(f"{path} must hold an array named {', '.join(_INPUTS)}")
     return _as_inputs(values, path, raw=raw).values
 
 
-def list_arrays(path: Path, reading: Reading) -> Listing:
-    arrays, parts, labels, splits = _arrays(path), [], [], []
+def _refuse_unread(unread: dict[str, np.ndarray], parts: list[np.ndarray], path: Path) -> None:
+    """Samples or clients under a name that is not read would be lost. Names of classes and the like are no loss."""
+    counts = {sum(map(len, parts)), *map(len, parts)}
+    for name, values in unread.items():
+        words = set(name.split("_"))
+        has_clients = words & set(_OWNERS) and values.ndim == 1 and len(values) in counts
+        has_samples = words & set(_INPUTS) and values.ndim > 1 and values.shape[1:] == parts[0].shape[1:]
+        is_unlabelled_test = "test" in words  # a test set is often published without its labels
+        if (has_clients or has_samples) and not is_unlabelled_test:
+            raise ValueError(f"{path}: {name} belongs to no split; name arrays as x_val, y_val and clients_val are")
+    if unread:
+        warnings.warn(f"{path}: {', '.join(unread)} belong to no split, and are not read", stacklevel=1)
+
+
+def list_arrays(arrays: dict[str, np.ndarray], path: Path, reading: Reading) -> Listing:
+    parts, labels, splits = [], [], []
     owners: list[Any] = []
     read: set[int] = set()
     for split in ("", "train", "val", "test"):
@@ -98,11 +111,7 @@ def list_arrays(path: Path, reading: Reading) -> Listing:
         owners += own
     if not parts:
         raise ValueError(f"{path} must hold the arrays x and y, or images and labels, or x_train and y_train")
-    if unread := [name for name, values in arrays.items() if id(values) not in read]:
-        warnings.warn(
-            f"{path}: {', '.join(unread)} belong to no split that is read, such as x_train and clients_train",
-            stacklevel=1,
-        )
+    _refuse_unread({name: values for name, values in arrays.items() if id(values) not in read}, parts, path)
     masks = reading.task in (None, "segmentation") and sum(side > 1 for side in labels[0].shape[1:]) > 1
 
     def inputs(train: Tensor) -> Inputs:

@@ -1,111 +1,111 @@
-"""The cells of a CSV or TSV file, as text."""
+"""The cells of one table: a text file, a workbook's sheet or Parquet."""
 
-import csv
-import io
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Sequence
-from itertools import islice
+import warnings
+import zipfile
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
+import pyarrow as pa  # type: ignore[import-untyped]
+import pyarrow.dataset  # type: ignore[import-untyped]
+import torch
 
-from fltom.datamodules.files import read_text
-from fltom.datamodules.own.listing import Column
-from fltom.datamodules.own.numbers import is_number
-
-DELIMITERS = "\t;|,"  # a comma last, since it may also be a decimal mark
-LOOKED_AT = 50  # lines, for the delimiter and the header
+from fltom.core.limits import check_memory
+from fltom.datamodules.own.delimited import Rows, read_rows
+from fltom.datamodules.own.header import as_table, headings, key, lines_naming
+from fltom.datamodules.own.listing import Reading, listed
+from fltom.datamodules.own.numbers import read_numbers
+from fltom.datamodules.own.sites import PARQUET, WORKBOOKS
 
 
 class Cells(NamedTuple):
-    """The index of `rows` is their line in the file. Without a header, the columns are named 1, 2 and so on."""
+    """Three frames of one shape, whose index is the line in the file.
 
-    rows: pd.DataFrame
-    delimiter: str
+    Attributes:
+        numbers: NaN where a cell is no number.
+        ambiguous: Where a number would be another with the other decimal mark.
+    """
 
-
-def key(name: object) -> str:
-    """What two spellings of one name share."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split()).removesuffix(".")
-
-
-def _form(text: str) -> tuple[str, int]:
-    """The delimiter that gives the most lines the same number of cells, and that number."""
-    lines, found = [it for it in text.split("\n", LOOKED_AT)[:LOOKED_AT] if it.strip()], []
-    for delimiter in DELIMITERS:
-        widths = Counter(len(row) for row in csv.reader(lines, delimiter=delimiter) if len(row) > 1)
-        found += [(count, delimiter, width) for width, count in widths.most_common(1)]
-    return max(found, key=lambda it: it[0], default=(0, ",", 1))[1:]
+    text: pd.DataFrame
+    numbers: pd.DataFrame
+    ambiguous: pd.DataFrame
 
 
-def _header(rows: pd.DataFrame, label: Column) -> int | None:
-    """The line that names the label's column, so a title above it does no harm; or a first full one without numbers."""
-    top = rows.head(LOOKED_AT)
-    if isinstance(label, str) and (naming := (top.map(key) == key(label)).any(axis=1)).any():
-        return int(naming.idxmax())
-    filled = (top != "").sum(axis=1)
-    first = int((filled > filled.max() / 2).idxmax())
-    cells = [it for it in top.loc[first] if it]
-    counted = len(cells) > 2 and cells == list(map(str, range(len(cells))))  # as pandas names columns that have no name
-    return None if any(map(is_number, cells)) and not counted else first
+def _check_room(path: Path, needed: float) -> None:
+    check_memory(f"the table {path}", needed, torch.device("cpu"), "use fewer rows")
 
 
-def read_cells(path: Path, label: Column) -> Cells:
-    text = read_text(path)
-    if "\0" in text or not text.strip():
-        raise ValueError(f"{path} is empty, or is not UTF-8 text")
+def _as_text(values: pd.DataFrame) -> pd.DataFrame:
+    return values.astype(str).mask(values.isna(), "").apply(lambda column: column.str.strip())
+
+
+def _typed(text: pd.DataFrame, is_number: pd.DataFrame, reading: Reading) -> Cells:
+    """What a file stores as a number has no decimal mark to doubt. Its other cells may be numbers typed as text."""
+    numbers, ambiguous = read_numbers(text.mask(is_number, ""), reading.decimal, plain=True)
+    stored = text.where(is_number).apply(pd.to_numeric, errors="coerce").astype(float)
+    return Cells(text, numbers.mask(is_number, stored), ambiguous)
+
+
+def _rows(sheet: pd.DataFrame) -> Rows:
+    return dict(enumerate(_as_text(sheet).to_numpy().tolist(), 1))
+
+
+def _chosen_sheet(sheets: dict[str, pd.DataFrame], reading: Reading, path: Path) -> pd.DataFrame:
+    """The one that the user names, or the only one that has the label's column."""
+    if reading.sheet is not None:
+        named = [name for name in sheets if key(name) == key(reading.sheet)]
+        named += [name for place, name in enumerate(sheets, 1) if place == reading.sheet]
+        if not named:
+            raise ValueError(f"data.sheet is {reading.sheet!r}, and the sheets of {path} are {', '.join(sheets)}")
+        return sheets[named[0]]
+    filled = [name for name, sheet in sheets.items() if not sheet.empty]
+    candidates = [name for name in filled if lines_naming(_rows(sheets[name].head(200)), reading.first_label)] or filled
+    if len(candidates) > 1:
+        raise ValueError(f"{path} has the sheets {', '.join(candidates)}: choose one with --data.sheet")
+    return sheets[candidates[0]] if candidates else pd.DataFrame()
+
+
+def _read_workbook(path: Path, reading: Reading) -> Cells:
     try:
-        delimiter, width = _form(text)
-        options = {
-            "header": None,
-            "dtype": str,
-            "na_filter": False,
-            "skip_blank_lines": False,
-            "skipinitialspace": True,
-        }
-        # With room for one cell more, a row that is too long shows, and does not shift the others.
-        rows = pd.read_csv(io.StringIO(text), sep=delimiter, names=range(width + 1), index_col=False, **options)
-    except (csv.Error, pd.errors.ParserError) as error:
-        raise ValueError(f"{path} is not a table with the same number of cells in each row: {error}") from error
-    rows = rows.apply(lambda column: column.str.strip()).set_axis(rows.index + 1)
-    filled = (rows != "").sum(axis=1)
-    remarks = ((filled == 0) | (rows[0].str.startswith(("#", "sep=")) & (2 * filled <= width))).cummin()
-    rows = rows[(filled > 0) & ~remarks]
-    if rows.empty:
+        with zipfile.ZipFile(path) as archive:
+            _check_room(path, 8 * sum(member.file_size for member in archive.infolist()))
+        with warnings.catch_warnings(action="ignore"):  # they are about styles
+            sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+    except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, OSError) as error:
+        raise ValueError(f"{path} is damaged, has a password, or is not an .xlsx workbook: {error}") from error
+    sheet = _chosen_sheet(sheets, reading, path)
+    text = as_table(_rows(sheet), reading, path)
+    is_number = sheet.iloc[text.index - 1, : text.shape[1]].map(lambda cell: type(cell) in (int, float))
+    return _typed(text, pd.DataFrame(is_number.to_numpy(), text.index, text.columns), reading)
+
+
+def _read_parquet(path: Path, reading: Reading) -> Cells:
+    try:
+        stored = pyarrow.dataset.dataset(path, partitioning="hive")
+        _check_room(path, 150 * stored.count_rows() * len(stored.schema))
+        ignored = set(map(key, listed(reading.ignore_columns)))
+        for field in stored.schema:
+            if pa.types.is_nested(field.type) and key(field.name) not in ignored:
+                advice = "give each value a column, or name it in --data.ignore_columns"
+                raise ValueError(f"{path}: the column {field.name!r} holds several values in a cell: {advice}")
+        values = pd.read_parquet(path, dtype_backend="numpy_nullable")
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"{path} is damaged, or is not a Parquet file: {error}") from error
+    if values.empty:
         raise ValueError(f"{path} holds no rows")
-    swallowing = rows.apply(
-        lambda it: it.str.contains("\n") & (it.str.count(re.escape(delimiter)) >= max(1, width - 1))
-    )
-    if swallowing.any(axis=None):
-        raise ValueError(f'{path}, line {swallowing.any(axis=1).idxmax()}: a cell opens a " and takes in the next rows')
-    header, names = _header(rows, label), [str(place + 1) for place in rows.columns]
-    if header is not None:
-        given = rows.loc[header]
-        rows = rows[(rows.index > header) & (rows != given).any(axis=1)]  # files that were joined repeat their header
-        names = [unicodedata.normalize("NFC", it) for it in given]
-        written = next(islice(csv.reader(io.StringIO(text), delimiter=delimiter), header - 1, None))
-        if len(written) == width - 1 and (rows[width - 1] != "").all():  # R gives its row names no heading
-            names = ["", *names[:-1]]
-    if rows.empty:
-        raise ValueError(f"{path} has a header and no rows")
-    if (extra := rows[width] != "").any() and (header is None or not names[width]):
-        raise ValueError(
-            f"{path}, line {extra.idxmax()}: it has more than {width} cells; quote a cell that holds {delimiter!r}"
-        )
-    if twice := [name for name, count in Counter(map(key, filter(None, names))).items() if count > 1]:
-        raise ValueError(f"{path} has two columns named {twice[0]!r}")
-    rows = rows.set_axis(names, axis=1)
-    return Cells(rows if header is not None and names[width] else rows.iloc[:, :width], delimiter)
+    values = values.reset_index([name for name in values.index.names if name is not None and name not in values])
+    values.index, values.columns = range(1, len(values) + 1), headings([str(name).strip() for name in values], path)
+    is_number = pd.DataFrame({name: column.dtype.kind in "iuf" for name, column in values.items()}, values.index)
+    return _typed(_as_text(values), is_number, reading)
 
 
-def find_column(names: Sequence[str], wanted: Column, flag: str, path: Path) -> str:
-    """By name, or else by position from 1."""
-    found = [name for name in names if key(name) == key(wanted)]
-    if not found and isinstance(wanted, int) and 1 <= wanted <= len(names):
-        return names[wanted - 1]
-    if not found:
-        raise ValueError(f"{flag} is {wanted!r}, and the columns of {path} are {', '.join(filter(None, names))}")
-    return found[0]
+def read_cells(path: Path, reading: Reading) -> Cells:
+    if path.suffix.lower() in WORKBOOKS:
+        return _read_workbook(path, reading)
+    if path.suffix.lower() in PARQUET:
+        return _read_parquet(path, reading)
+    _check_room(path, 40 * path.stat().st_size)
+    rows, separator = read_rows(path, reading)
+    text = as_table(rows, reading, path)
+    return Cells(text, *read_numbers(text, reading.decimal, plain=separator == ","))

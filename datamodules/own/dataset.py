@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fltom.core import checks
 from fltom.datamodules.own.formats import list_files
-from fltom.datamodules.own.listing import Inputs, Labels, Reading
+from fltom.datamodules.own.listing import FEWEST_SAMPLES, Inputs, Labels, Reading
 from fltom.datamodules.own.targets import Targets, numbered, read_targets
 from fltom.datamodules.partition import Split, split_ids
 from fltom.datamodules.proxies import read_foreign_proxy
@@ -41,7 +41,7 @@ class OwnData:
         firsts = [(self.owners == it).nonzero()[:1, 0] for it in range(len(self.clients))]
         self.anchors = torch.cat([torch.empty(0, dtype=torch.int64), *firsts])
         rest = (usable & ~tested).index_fill(0, self.anchors, False).nonzero()[:, 0]
-        if len(rest) < 7:
+        if len(rest) < FEWEST_SAMPLES:
             raise ValueError(f"{root} holds {len(tested)} samples, which is too few for the 5:1:1 split")
         self._rows = rows = {split: rest[own] for split, own in split_ids(len(rest)).items()}
         rows["train"] = torch.cat([self.anchors, rows["train"], *([rows["test"]] if held_out else [])])
@@ -64,13 +64,14 @@ class OwnData:
 
     @cached_property
     def _targets(self) -> Targets:
+        inputs = self._inputs  # first, since reading them checks that images and their masks fit in memory
         labels, threshold = self._listing.labels(), self._reading.label_threshold
         if threshold is not None:
             if labels.values.dtype.kind not in "biuf" or self._reading.task == "regression":
                 raise ValueError("data.label_threshold makes classes of numbers: it is not for text, or a regression")
             labels = Labels(np.where(np.isnan(labels.values), np.nan, labels.values > threshold), labels.names)
         task = self._reading.task or self._listing.task
-        return read_targets(task, labels, self._inputs, self._rows["train"], self._root)
+        return read_targets(task, labels, inputs, self._rows["train"], self._root)
 
     @property
     def task(self) -> Task:

@@ -1,5 +1,6 @@
 """Image files, brought to one shape."""
 
+import math
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -15,15 +16,22 @@ from fltom.core.limits import check_memory
 from fltom.datamodules.depth import black_and_white, is_deep, raw_mode
 from fltom.datamodules.files import IMAGE_SUFFIXES, MOST_PIXELS, files_under, with_suffix
 from fltom.datamodules.own.listing import Inputs
+from fltom.datamodules.transparency import on_backdrop
 from fltom.tasks.models.classifiers import Shape
 
 SUFFIXES = (*IMAGE_SUFFIXES, ".gif", ".ppm", ".pgm", ".jfif")
+_UNREAD = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm")
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
 def images_under(root: Path) -> list[Path]:
-    if not (found := with_suffix(files_under(root), *SUFFIXES)):
+    files = files_under(root)
+    if not (found := with_suffix(files, *SUFFIXES)):
         raise ValueError(f"{root} holds no images")
+    names, folders = {path.stem for path in found}, {path.parent.parent for path in found}
+    for path in with_suffix(files, *_UNREAD):
+        if path.stem not in names and path.parent.parent in folders:
+            raise ValueError(f"{path} cannot be read as it is: save it as PNG or JPEG, or move it away")
     return found
 
 
@@ -41,11 +49,10 @@ def opened(path: Path) -> Iterator[Any]:
         raise ValueError(f"{path} is damaged, or is not an image") from error
 
 
-def _deep_values(path: Path, stored: Any) -> np.ndarray:
+def _deep_values(path: Path, upright: Image.Image, mode: str) -> np.ndarray:
     """Height x width x 1 or 3. Of 16-bit colour Pillow reads the high bytes, so it is read again for the low."""
-    mode = raw_mode(stored)
-    values = np.atleast_3d(np.asarray(ImageOps.exif_transpose(stored), np.float32))[..., :3]
-    if stored.mode[0] in "IF":
+    values = np.atleast_3d(np.asarray(upright, np.float32))[..., :3]
+    if upright.mode[0] in "IF":
         return values
     if not mode.startswith("RGB"):
         raise ValueError(f"{path} holds pixels of the kind {mode}: save it as grey or RGB")
@@ -64,9 +71,12 @@ def _pixels(path: Path, shape: Shape) -> tuple[np.ndarray, tuple[float, float] |
         return np.atleast_3d(np.asarray(ImageOps.fit(image, (shape[2], shape[1]), Image.Resampling.BILINEAR)))
 
     with opened(path) as stored:
-        if not is_deep(stored):
-            return fitted(ImageOps.exif_transpose(stored).convert("L" if shape[0] == 1 else "RGB")), None
-        values = _deep_values(path, stored)
+        deep, mode = is_deep(stored), raw_mode(stored)
+        upright = ImageOps.exif_transpose(stored)
+        drawing = on_backdrop(upright)
+        if drawing or not deep:
+            return fitted((drawing or upright).convert("L" if shape[0] == 1 else "RGB")), None
+        values = _deep_values(path, upright, mode)
     if not np.isfinite(values).all():
         raise ValueError(f"{path} holds a value that is not finite")
     planes = np.dstack([fitted(Image.fromarray(plane)) for plane in values.transpose(2, 0, 1)])
@@ -76,7 +86,7 @@ def _pixels(path: Path, shape: Shape) -> tuple[np.ndarray, tuple[float, float] |
 
 def read_images(paths: Sequence[Path], shape: Shape) -> Inputs:
     """From 0 to 1. Each is scaled to cover the shape, and cut to it about its centre."""
-    check_memory(f"{len(paths):,} images", 9.0 * len(paths) * np.prod(shape), torch.device("cpu"), "lower data.shape")
+    check_memory(f"{len(paths):,} images", 9.0 * len(paths) * math.prod(shape), torch.device("cpu"), "lower data.shape")
     pixels, ranges = zip(*(_pixels(path, shape) for path in paths), strict=True)
     stored, deep = torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2), [row for row, it in enumerate(ranges) if it]
     images = stored / 255

@@ -1,9 +1,7 @@
 """What every reader is asked, and what it returns."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,22 +9,11 @@ from torch import Tensor
 
 TaskName = Literal["classification", "multi-label", "regression", "tokens", "segmentation"]
 Column = int | str
+Mark = Literal[".", ","]
 
+FEWEST_SAMPLES = 7  # for the 5:1:1 split
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
-
-
-def owner_and_split(root: Path, path: Path) -> tuple[str, str]:
-    """What a file's place under the root says; either may be empty.
-
-    >>> [owner_and_split(Path(), Path(it)) for it in ("train/a.csv", "a/Test.csv", "a_val.csv", "st.gallen.csv")]
-    [('a', 'train'), ('a', 'test'), ('a', 'val'), ('st.gallen', '')]
-    """
-    parts = path.relative_to(root).with_suffix("").parts if path != root else ()
-    words = "|".join(SPLITS)
-    pieces = [it for part in parts for it in re.split(rf"(?i)^({words})[_ .-]|[_ .-]({words})$", part) if it]
-    split = next((SPLITS[it.lower()] for it in pieces if it.lower() in SPLITS), "")
-    return "/".join(it for it in pieces if it.lower() not in SPLITS), split
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,13 +26,37 @@ class Reading:
     label_threshold: float | None = None
     client_column: Column | None = None
     ignore_columns: Column | list[Column] | None = None
+    header: bool | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: Mark | None = None
+    sheet: int | str | None = None
     sequence_length: int | None = None
     min_samples: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.separator not in (None, "tab") and len(self.separator or "") != 1:
+            raise ValueError(f"data.separator is one character, or tab, and not {self.separator!r}")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError as error:
+            raise ValueError(f"data.encoding is a name such as cp1250 or gbk, and not {self.encoding!r}") from error
+
+    @property
+    def first_label(self) -> Column | None:
+        """The column by which a table's header and a workbook's sheet are found."""
+        return next(iter(listed(self.label_column)), None)
 
     def allow(self, what: object, *names: str) -> None:
         """Refuse every option but these, since it would have no effect on `what`."""
         if given := [it.name for it in fields(self) if it.name not in names and getattr(self, it.name) != it.default]:
             raise ValueError(f"data.{given[0]} would have no effect on {what}")
+
+
+def listed(columns: Column | list[Column] | None) -> list[Column]:
+    if columns is None:
+        return []
+    return columns if isinstance(columns, list) else [columns]
 
 
 class Inputs(NamedTuple):

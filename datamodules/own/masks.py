@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 
 from fltom.datamodules.own.images import images_under, opened, read_images
 from fltom.datamodules.own.listing import SPLITS, Labels, Listing
+from fltom.datamodules.transparency import on_backdrop
 from fltom.tasks.base import UNLABELLED
 from fltom.tasks.models.classifiers import Shape
 
@@ -44,6 +45,9 @@ def _mask(path: Path, image: Path, shape: Shape, by_colour: bool) -> np.ndarray:
             raise ValueError(f"{path} is a JPEG, which blurs the classes at every edge: save the masks as PNG")
         mask = ImageOps.exif_transpose(stored)
         mask = mask.convert("RGB") if by_colour and mask.mode == "P" else mask
+        if mask.mode in ("LA", "RGBA"):
+            mask.putalpha(mask.getchannel("A").point(lambda alpha: 255 * (alpha > 127)))  # a soft edge is no class
+            mask = on_backdrop(mask, tolerance=0) or mask
     if abs(mask.width * height - mask.height * width) > max(width, height):
         raise ValueError(f"{path} is {mask.width} x {mask.height}, and its image is {width} x {height}")
     values = np.asarray(ImageOps.fit(mask, (shape[2], shape[1]), Image.Resampling.NEAREST)).astype(np.int64)

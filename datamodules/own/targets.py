@@ -1,6 +1,5 @@
 """From the labels that the user gave to a task and its targets."""
 
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from fltom.tasks.segmentation import Segmentation
 from fltom.tasks.tokens import Tokens
 
 MANY = 20  # different values; more look like a quantity, unless they count from 0 or 1
-FEWEST_EACH = 4  # samples, for those to be learned as classes all the same
+MOST_TOKENS = 10_000_000
 
 
 class Targets(NamedTuple):
@@ -60,13 +59,10 @@ def _classes(values: np.ndarray, root: Path, *, named: bool) -> tuple[list[Any],
         raise ValueError(f"{root} must hold at least two classes, and it holds {classes}")
     scattered = isinstance(classes[0], int) and classes[-1] > len(classes)
     if not named and scattered and len(classes) > MANY:
-        doubt = (
+        raise ValueError(
             f"the {len(names):,} labels of {root} take {len(classes):,} values, as a quantity does: "
             "give --data.task regression, or --data.task classification if they are classes"
         )
-        if len(names) < FEWEST_EACH * len(classes):
-            raise ValueError(doubt)
-        warnings.warn(doubt, stacklevel=1)
     return classes, numbers
 
 
@@ -82,6 +78,8 @@ def _by_position(labels: Labels, root: Path, task: str, sides: tuple[int, ...], 
     values = values.reshape(-1, *sides) if values.squeeze().shape[1:] == sides else values
     if values.shape[1:] != sides or not values.equal(values.round()):
         raise ValueError(f"for {task}, {root} must hold whole numbers in the shape {sides} for each input")
+    if values.max() >= MOST_TOKENS:
+        raise ValueError(f"for {task}, the labels of {root} number the classes, and must be below {MOST_TOKENS:,}")
     classes = list(labels.names) or list(range(max(least, int(values.max()) + 1)))
     if len(classes) < 2:
         raise ValueError(f"{root} must hold at least two classes, and it holds {classes}")

@@ -12,7 +12,9 @@ import torch
 from fltom.core import checks
 from fltom.core.limits import check_memory
 from fltom.datamodules.files import read_text
-from fltom.datamodules.own.listing import Inputs, Labels, Listing, owner_and_split
+from fltom.datamodules.own.delimited import find_separator, has_rows_of_numbers
+from fltom.datamodules.own.listing import Inputs, Labels, Listing, Reading
+from fltom.datamodules.own.sites import owners_and_splits
 
 LENGTH = 64  # characters in a sample
 _BREAK = re.compile(r"\n\s*\n")
@@ -44,14 +46,19 @@ def by_speaker(text: str) -> dict[str, str]:
     return {"": text}
 
 
-def list_text(root: Path, paths: Sequence[Path], length: int | None) -> Listing:
-    length = LENGTH if length is None else checks.at_least("data.sequence_length", 1, length)
+def list_text(root: Path, paths: Sequence[Path], reading: Reading) -> Listing:
+    length = LENGTH if reading.sequence_length is None else reading.sequence_length
+    checks.at_least("data.sequence_length", 1, length)
     check_memory(
         f"the text of {root}", 48 * sum(it.stat().st_size for it in paths), torch.device("cpu"), "use less of it"
     )
-    parts, sites = [], {owner_and_split(root, path)[0] for path in paths}
-    for path in paths:
-        (site, split), text = owner_and_split(root, path), _tidied(read_text(path))
+    places = owners_and_splits(root, paths)
+    parts, sites = [], {site for site, _ in places}
+    for path, (site, split) in zip(paths, places, strict=True):
+        text = _tidied(read_text(path, reading.encoding))
+        may_be_table = reading.task is None and reading.sequence_length is None
+        if may_be_table and has_rows_of_numbers(text) and find_separator(text):
+            raise ValueError(f"{path} looks like a table: give --data.label_column, or --data.task tokens for text")
         own = {site: text} if len(sites) > 1 else by_speaker(text)
         parts += [(owner, split, words) for owner, words in own.items() if len(words) > length]
     if not parts:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -155,6 +156,36 @@ def test_a_smaller_alpha_gives_more_skew():
         return np.mean([labels[part].bincount().max() / len(part) for part in partition(labels, 10, alpha, 0)])
 
     assert largest_share(0.1) > 0.45 > largest_share(1) > 0.15 > largest_share(math.inf)
+
+
+@pytest.mark.parametrize("root", ["photos", "nowhere", "sites.parquet", "sites.sav", "sites.bin", "SITES"])
+def test_a_root_that_is_not_read_never_gives_digits(root):
+    Path("photos/cats").mkdir(parents=True)
+    for name in ("sites.parquet", "sites.sav", "sites.bin", "SITES"):
+        Path(name).write_bytes(b"x")
+    with pytest.raises(ValueError, match=root):
+        prepared(root=root)
+
+
+def test_the_usual_root_may_stand_beside_digits():
+    assert torch.equal(prepared(dataset="digits", root="./data/").test.inputs, prepared().test.inputs)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"clients": 10**9}, "at most 1,000,000"),
+        ({"sybils": 10**9}, "fewer than the 30"),
+        ({"clients_per_round": 10**9}, "from 1 to 30"),
+        ({"proxy": 10**9}, "must be below"),
+        ({"trusted": 10**9}, "must be below"),
+        ({"clients": 10**6, "sybils": 10**6 - 1}, "lower data.sybils"),
+    ],
+)
+def test_a_count_past_its_limit_is_refused(options, message, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**10))
+    with pytest.raises(ValueError, match=message):
+        prepared(**options)
 
 
 def test_sampling_reaches_everyone_in_time():

@@ -1,5 +1,6 @@
 """Arrays for the other tasks, text, masks, and images of more than 8 bits."""
 
+import json
 from pathlib import Path
 
 import cv2
@@ -85,6 +86,59 @@ def test_ids_alone_are_a_language_models_data_and_a_negative_label_is_none():
     assert (data.task.classes, data.task.vocabulary) == (2, 12) and joined(data)[1].unique().tolist() == [-100, 0, 1]
 
 
+def test_a_size_that_cannot_fit_is_refused():
+    with pytest.raises(ValueError, match="must be below 10,000,000"):
+        from_arrays({"task": "tokens"}, x=IDS, y=IDS * 10**9)
+    masked(("images/{0}.png", "masks/{0}.png"), Image.fromarray)
+    with pytest.raises(ValueError, match=r"lower data\.shape"):
+        loaded("mine", task="segmentation", shape=(3, 10**10, 10**10))
+
+
+def leaf(name, users, count, sample):
+    """A file of LEAF's, in which a user's label is its position."""
+    data = {user: {"x": [sample(label)] * count, "y": [label] * count} for label, user in enumerate(users)}
+    put(f"leaf/{name}.json", json.dumps({"users": list(users), "num_samples": [count] * len(users), "user_data": data}))
+
+
+@pytest.mark.parametrize(
+    ("sample", "shape"),
+    [
+        (lambda label: [label / 2] * 784, (1, 28, 28)),
+        (lambda label: [label - 0.5, 1.5], (2,)),
+        (lambda label: "to be " + "ab"[label], (7,)),
+    ],
+)
+def test_each_user_of_leaf_is_a_client(sample, shape):
+    for name, users, count in [
+        ("train/0", "ab", 9),
+        ("train/1", "cd", 9),
+        ("test/0", "ab", 2),
+        ("all_data/0", "ab", 11),
+    ]:
+        leaf(name, users, count, sample)
+    data = loaded("leaf", dataset="own")
+    assert data.own.clients == list("abcd") and data.task.shape == shape and data.test.targets.tolist() == [0, 0, 1, 1]
+    assert [shard.targets.unique().tolist() for shard in data.shards] == [[0], [1], [0], [1]]
+    inputs, targets = joined(data)
+    assert len(inputs) == 40 and len(inputs.unique(dim=0)) == 2 and len(inputs[targets == 0].unique(dim=0)) == 1
+
+
+@pytest.mark.parametrize(
+    ("sample", "message"), [(lambda _: ["id", "a tweet"], "numbers, or text of one length"), (lambda _: {}, "numbers")]
+)
+def test_leaf_files_of_another_kind_are_named(sample, message):
+    leaf("train/0", "ab", 9, sample)
+    with pytest.raises(ValueError, match=message):
+        loaded("leaf", dataset="own")
+
+
+def test_an_empty_file_among_leafs_is_named():
+    leaf("train/0", "ab", 9, lambda label: [label, 1.5])
+    put("leaf/train/1.json", "")
+    with pytest.raises(ValueError, match=r"1\.json is not LEAF's"):
+        loaded("leaf", dataset="own")
+
+
 def spoken(data):
     def text(samples):
         rows = samples[samples.ids.argsort()]
@@ -144,6 +198,10 @@ def palette(classes):
     return image
 
 
+def black_on_transparent(classes):
+    return Image.fromarray(np.dstack([0 * classes, np.uint8([255, 0, 0])[classes]]))
+
+
 @pytest.mark.parametrize(
     ("layout", "paint", "names", "right"),
     [
@@ -152,6 +210,7 @@ def palette(classes):
         (("{1}/Images/{0}.png", "{1}/Labels/{0}.gif"), lambda it: Image.fromarray(it > 0), [0, 255], [1, 1]),
         (("img/{0}.png", "mask/{0}.png"), lambda it: Image.fromarray(np.uint8([0, 1, 255])[it]), [0, 1], [1, -100]),
         (("img/{0}.png", "mask/{0}.png"), lambda it: palette(it).convert("RGB"), [9, "#00c800", "#c80000"], [2, 1]),
+        (("img/{0}.png", "mask/{0}.png"), black_on_transparent, [0, 255], [1, 1]),
     ],
 )
 def test_masks_beside_images(layout, paint, names, right):

@@ -10,6 +10,7 @@ from PIL import Image
 from sklearn.datasets import load_breast_cancer
 
 from fltom.datamodules.federated import FederatedData
+from fltom.datamodules.own.images import read_images
 
 COLOURS = {"rot": (250, 0, 0), "grün": (0, 250, 0), "青": (0, 0, 250)}
 NETS = """
@@ -127,12 +128,82 @@ def test_npz_files(arrays):
         ({"x": np.ones((30, 2)), "y": np.linspace(0, 1, 30)}, "whole numbers"),
         ({"x": np.full((30, 2), np.nan), "y": np.arange(30) % 2}, "input 0.* not finite"),
         ({"x": np.ones((30, 2)), "y": np.array([{}] * 30)}, "nothing is unpickled"),
+        ({"x": np.ones((200, 2)), "y": 40 + np.arange(200) % 30}, "as a quantity does"),
+        ({"x_train": np.ones((30, 2)), "y_train": np.arange(30) % 2, "clients": np.arange(30) % 3}, "clients belongs"),
+        ({"x": np.ones((30, 2)), "y": np.arange(30) % 2, "x_valid": np.ones((9, 2))}, "x_valid belongs"),
     ],
 )
 def test_bad_arrays_are_named(arrays, message):
     np.savez("mine.npz", **arrays)
     with pytest.raises(ValueError, match=message):
         load("mine.npz")
+
+
+def described(folder, spell="{name}.png".format, table="metadata.csv"):
+    """Images of one colour each, and a table that names them."""
+    Path(folder, "images").mkdir(parents=True)
+    lines = ["file_name,size,label"]
+    for number, label in enumerate([*COLOURS] * 10):
+        Image.new("RGB", (9, 9), COLOURS[label]).save(f"{folder}/images/{30 - number}.png")
+        lines.append(f"{spell(name=30 - number)},{number % 7}.5,{label}")
+    Path(folder, table).write_text("\n".join(lines), "utf-8")
+
+
+@pytest.mark.parametrize("spelling", ["{name}.png", "{name}", "images/{name}.png", ".\\images\\{name}.png"])
+def test_a_table_beside_images_labels_them(spelling):
+    described("mine", spelling.format)
+    data = load(label_column="label", shape=(3, 8, 8), clients=2)
+    assert data.task.shape == (3, 8, 8) and sum(map(len, data.own.splits.values())) == 30
+    assert_colours_match(data)
+
+
+def test_each_splits_table_names_the_images_in_its_own_folder():
+    described("mine/train")
+    described("mine/test")
+    data = load(label_column="label", clients=2)
+    assert len(data.test) == 30
+    assert_colours_match(data)
+
+
+def test_images_that_a_table_names_are_not_passed_over():
+    described("mine/a")
+    described("mine/b")
+    with pytest.raises(ValueError, match=r"not named for classes.*--data\.label_column"):
+        load()
+    with pytest.raises(ValueError, match="'file_name' is an image"):
+        load("mine/a/metadata.csv", label_column="label")
+    assert load("mine/a", label_column="label", ignore_columns="file_name", clients=2).task.shape == (1,)
+    Path("mine/a/images/29.png").unlink()
+    with pytest.raises(ValueError, match=r"line 3: '29\.png' .* names no image"):
+        load("mine/a", label_column="label")
+
+
+@pytest.mark.parametrize(
+    ("mode", "ground", "stroke", "expected"),
+    [
+        ("RGBA", (0, 0, 0, 0), (0, 0, 0, 255), [1, 0]),
+        ("RGBA", (255, 255, 255, 0), (255, 255, 255, 255), [0, 1]),
+        ("RGBA", (0, 0, 0, 0), (255, 255, 255, 255), [0, 1]),
+        ("RGBA", (0, 0, 0, 0), (0, 0, 0, 102), [1, 0.6]),
+        ("LA", (0, 0, 0, 0), (0, 0, 0, 255), [1, 0]),
+        ("P", (0, 0, 0, 0), (0, 0, 0, 255), [1, 0]),
+    ],
+)
+def test_strokes_on_a_transparent_ground_show(mode, ground, stroke, expected):
+    drawing = Image.new("RGBA", (8, 8), ground)
+    drawing.paste(stroke, (4, 0, 5, 8))
+    drawing.convert(mode).save("drawing.png")
+    assert read_images([Path("drawing.png")], (1, 8, 8)).values[0, 0, 0, [0, 4]].tolist() == pytest.approx(expected)
+
+
+def test_a_class_or_an_image_that_would_be_lost_is_named():
+    draw("mine/animals", names=["rot", "grün"])
+    draw("mine", names=["青"])
+    with pytest.raises(ValueError, match="青 lie less deep"):
+        load()
+    Path("mine/animals/rot/phone.HEIC").write_bytes(b"x")
+    with pytest.raises(ValueError, match=r"phone\.HEIC cannot be read"):
+        load("mine/animals")
 
 
 def test_a_broken_image_is_named():

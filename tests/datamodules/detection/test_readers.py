@@ -62,6 +62,43 @@ def test_empty_and_missing_annotations_are_background_and_strays_are_reported(la
         assert boxes_of(root) == [[], [], *EXPECTED[2:]]
 
 
+def test_a_folder_without_annotations_is_background_only_if_it_is_named_so():
+    write("voc", "boxes/train")
+    shutil.copytree("boxes/train/JPEGImages", "boxes/test/JPEGImages")
+    with pytest.warns(UserWarning, match="folder with no annotations, skipped: 8"):
+        assert boxes_of("boxes") == EXPECTED
+    Path("boxes/test").rename("boxes/negatives")
+    with pytest.warns(UserWarning, match="kept as background: 8"):
+        assert boxes_of("boxes") == [[]] * 8 + EXPECTED
+
+
+def test_two_spellings_of_an_accent_are_one_class():
+    for path, name in zip(write("voc").rglob("*.xml"), ["v\u00e9lo", "ve\u0301lo"] * 4, strict=True):
+        put(path, voc_xml([(2, 1, 1, 9, 9)]).replace("bicycle", name))
+    assert read_collection(Path("boxes")).names == ["vélo"]
+
+
+def test_boxes_that_would_be_lost_are_refused():
+    for path in sorted(write("voc").rglob("*.xml"))[1:]:
+        path.write_text(voc_xml([(0, 50, 40, 20, 20)]))  # a width and a height, in place of a corner
+    with pytest.raises(ValueError, match=r"most boxes .* have no area"):
+        read_collection(Path("boxes"))
+    path = first(write("coco", "twice"), ".json")
+    shutil.copy(path, path.with_stem("same"))
+    assert boxes_of("twice") == EXPECTED
+    content = json.loads(path.read_text())
+    path.write_text(json.dumps(content | {"annotations": content["annotations"][1:]}))
+    with pytest.raises(ValueError, match=r"same\.json gives .* other boxes"):
+        read_collection(Path("twice"))
+
+
+def test_black_strokes_on_a_transparent_ground_lie_on_white():
+    drawing = Image.new("RGBA", (8, 4))
+    drawing.paste("black", (0, 0, 1, 4))
+    path = put("drawing.png", drawing)
+    assert images.pixels(path, images.frame(path, None))[0, :2].tolist() == [[0, 0, 0], [255, 255, 255]]
+
+
 def test_visdrones_flat_box_is_counted_and_pedestrian_and_motor_remain():
     root = write("visdrone")
     rows = ["10,10,5,0,1,4", "1,1,9,9,0,0", "2,2,9,9,1,1", "3,3,9,9,1,10", "3,3,9,9,1,10", "4,4,200,9,0,11"]
