@@ -23,7 +23,7 @@ from fltom.core.storage import write_whole
 from fltom.datamodules.federated import DETECTION
 from fltom.sweep.code import own_code, users_code
 from fltom.sweep.grid import Cell, cells, device_numbers, label, shard
-from fltom.sweep.table import Job, write_table
+from fltom.sweep.table import Job, set_other_table_aside, write_table
 from fltom.tasks.models.own import find
 
 _SET_BY_SWEEP = ("trainer.default_root_dir", "trainer.devices", "ckpt_path")
@@ -106,6 +106,8 @@ def main(args: list[str]) -> None:
         raise ValueError(f"--devices names GPU {max(gpus)}, and this machine has {torch.cuda.device_count()}")
 
     out.mkdir(parents=True, exist_ok=True)
+    if other_table := set_other_table_aside(out, jobs):
+        print(f"{out} holds results of other settings or code. Their table is now {other_table}")
     write_table(out, jobs)
     waiting = [job for job in own if job.status != "done"]
     print(f"{len(own)} cells, {len(waiting)} to run")

@@ -1,5 +1,6 @@
 """The state of a sweep's cells on disk, and its table."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from fltom.core.storage import read_json, write_csv
+from fltom.core.storage import read_csv, read_json, write_csv
 from fltom.sweep.grid import Cell, label
 
 FORMAT_VERSION = 1
@@ -41,6 +42,24 @@ class Job:
         if summary := self.newest("summary.json"):
             return read_json(summary) | {"run": summary.parent.relative_to(out).as_posix()}
         return {"error": self.error_file.read_text("utf-8")} if self.error_file.exists() else {}
+
+
+def set_other_table_aside(out: Path, jobs: Sequence[Job]) -> Path | None:
+    """Rename a `results.csv` with results that these jobs' table would lack, and return its new path.
+
+    It is of another grid, or of the same one under other code or data.
+    """
+    table, own_folders = out / "results.csv", {job.folder for job in jobs}
+
+    def would_be_lost(row: dict[str, str]) -> bool:
+        has_no_result = row.get("status") in ("pending", "failed")
+        return not has_no_result and (out / row.get("run", "")).parent not in own_folders
+
+    with FileLock(out / ".lock"):
+        if not (table.exists() and any(map(would_be_lost, read_csv(table)))):
+            return None
+        names = (out / f"results-{number}.csv" for number in itertools.count(1))
+        return table.rename(next(name for name in names if not name.exists()))
 
 
 def write_table(out: Path, jobs: Sequence[Job]) -> None:

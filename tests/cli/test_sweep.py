@@ -63,6 +63,7 @@ def test_a_killed_sweep_runs_no_cell_twice_and_misses_none():
     rows = table(Path("out/results.csv"))
     assert [row["rounds"] for row in rows] == ["12"] * 4 and rows[2]["run"].startswith("runs/median-seed-3-")
     assert len(files("summary.json")) == 4 and finished.items() <= files("summary.json").items()
+    assert not list(Path("out").glob("results-*.csv"))
     # The cell that was cut off went on from its checkpoint: its first round was not timed anew.
     first, second = (
         table(path / "rounds.csv") for path in sorted(Path("out", rows[2]["run"]).parent.glob("version_*"))

@@ -173,6 +173,16 @@ def test_a_sweep_is_reported():
     assert all(f"{100 * float(row['accuracy']):.1f}" in page for row in table(Path("sweep/results.csv")))
 
 
+def test_a_sweep_that_is_started_again_keeps_the_releases_table(monkeypatch):
+    """Its cells are run anew, since the code is another."""
+    monkeypatch.setattr("fltom.cli.sweep.in_parallel", lambda *_: [])
+    before = Path("sweep/results.csv").read_bytes()
+    for _ in range(2):
+        run("sweep", ["sweep.yaml", "--out", "sweep"])
+    assert [path.read_bytes() for path in Path("sweep").glob("results-*.csv")] == [before]
+    assert [row["status"] for row in table(Path("sweep/results.csv"))] == ["pending", "pending"]
+
+
 def test_a_sweeps_cell_is_resumed():
     (cell,) = Path("sweep/runs").glob("*multi-krum*")
     run("federate", ["--ckpt_path", str(cell / "version_0/last.ckpt"), "--trainer.max_epochs", "3"])
