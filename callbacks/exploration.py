@@ -6,6 +6,7 @@ from typing import Any
 from fltom.core.intention import ADMITTED, Intention, Verdict
 from fltom.core.seeds import derive
 from fltom.defenses.fltom import FLToM
+from fltom.filter.bounds import Standing
 from fltom.simulation.rounds import View
 
 
@@ -38,3 +39,7 @@ class Exploration(FLToM):
                 verdicts[row] = ADMITTED if admitted else Verdict.rejection("it attacks")
         self.guard.means.admit(view.round, {repr(id): it.admitted for id, it in zip(clients, verdicts, strict=True)})
         return verdicts
+
+    def standings(self, clients: Sequence[int]) -> list[Standing]:
+        """Everyone has a newcomer's bound, or a mistake on purpose would do nothing to the model."""
+        return [Standing()] * len(clients)

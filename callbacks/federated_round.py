@@ -21,7 +21,6 @@ from fltom.core.seeds import stream
 from fltom.defenses import Chain, Defense, Mixer
 from fltom.defenses.averaging import Oracle
 from fltom.defenses.base import admitted_rows
-from fltom.filter.aggregation import median_buffers
 from fltom.simulation.rounds import SCORED_ROUNDS, Client, RoundResult, Server, View
 from fltom.simulation.server_optimizer import ServerOptimizer
 
@@ -81,7 +80,7 @@ class FederatedRound(Callback):
         if self._restored is not None:
             self.attack.load_state_dict(self._restored["attack"])
             self.defense.load_state_dict(self._restored["defense"])
-            self.optimizer.load_state_dict(self._restored.get("optimizer", {}))
+            self.optimizer.load_state_dict(self._restored["optimizer"])
         if self.adversary.count and 0 < self.server.rounds < self.schedule.start:
             warnings.warn(
                 f"nobody attacks, as schedule.start is after round {self.server.rounds}, the last", stacklevel=1
@@ -139,7 +138,7 @@ class FederatedRound(Callback):
             assert decision.verdicts is not None
             sent, kept = self.view.uploads, admitted_rows(decision.verdicts)
             update = self.optimizer.step(decision.update, round) if kept.any() else decision.update
-            _step(pl_module, update, median_buffers(self._broadcast, sent.buffers[kept], sent.counters[kept]))
+            _step(pl_module, update, self.defense.merge_buffers(view, kept))
         seconds = {"attack": attacked - began, "defense": time.perf_counter() - attacked + self._preparing}
         self.result = RoundResult(round, sent, decision.verdicts, truth, pl_module.seconds | seconds)
 

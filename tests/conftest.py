@@ -15,6 +15,19 @@ from fltom.cli.collect import collect
 os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1", RAY_USAGE_STATS_ENABLED="0")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, default=0, help="of the tests' models, data and probes")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def seed(request):
+    """A filter that is given no seed takes this one, in place of a secret."""
+    seed = request.config.getoption("--seed")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fltom.filter.guard.secret_seed", lambda: seed)
+        yield seed
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _own_caches(tmp_path_factory):
     os.environ.update(
@@ -23,14 +36,14 @@ def _own_caches(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _isolated(tmp_path, monkeypatch):
+def _isolated(tmp_path, monkeypatch, seed):
     """Each test has a working folder of its own, a fixed seed and one thread."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.delenv("FLTOM_TRACEBACK", raising=False)
     monkeypatch.setattr(sys, "path", list(sys.path))
     torch.set_num_threads(1)
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
 
 
 @pytest.fixture(scope="session")
@@ -42,9 +55,9 @@ def corpus(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def world():
+def world(seed):
     """A half-trained model, and ten honest clients' next models."""
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     inputs, targets = map(torch.tensor, load_digits(return_X_y=True))
     order = torch.randperm(len(inputs))
     inputs, targets = inputs[order].float() / 16, targets[order]

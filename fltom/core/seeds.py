@@ -1,6 +1,7 @@
 """Random streams named by their purpose, so that no draw depends on what was drawn before it."""
 
 import hashlib
+import secrets
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,10 @@ def derive(*key: int | str) -> int:
     """A 63-bit seed that depends on the key alone."""
     plain = tuple(part if isinstance(part, str) else int(part) for part in key)  # a NumPy integer prints otherwise
     return int.from_bytes(hashlib.blake2b(repr(plain).encode(), digest_size=8).digest(), "big") >> 1
+
+
+def secret_seed() -> int:
+    return secrets.randbits(128)
 
 
 def stream(*key: int | str) -> torch.Generator:

@@ -1,21 +1,27 @@
 """Files that are whole or absent, and tensor files that say what they hold."""
 
 import csv
+import glob
 import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import psutil
 import safetensors.torch
 from platformdirs import user_cache_dir
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-_FORMULA = re.compile(r"(?!-[\d.]+\Z)[=+\-@\t\r]")  # a negative number is none
+PRIVATE = 0o600  # the mode of a file that only its owner may read
+# Spreadsheets skip spaces before a formula, and some take the full-width signs too. A negative number is no formula.
+_FORMULA = re.compile(r"(?!-[\d.]+\Z)(?:[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
 
 def cache_folder() -> Path:
@@ -25,16 +31,40 @@ def cache_folder() -> Path:
     return folder
 
 
-def write_whole(path: Path, content: bytes | str) -> None:
-    """Replace the file in one step, so that a kill or a full disk never leaves half of it."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+@contextmanager
+def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
+    """An empty file that takes this one's place in one step, so that a kill or a full disk never leaves half of it.
+
+    A file keeps its mode, and a link its target. A new `private` file is for its owner alone.
+    """
+    target = path.resolve()
+    _remove_abandoned(target)
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
-        partial.replace(path)
+        partial.unlink(missing_ok=True)
+        partial.touch(PRIVATE if private else 0o666)
+        yield partial
+        if target.exists():
+            shutil.copymode(target, partial)
+        partial.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _remove_abandoned(path: Path) -> None:
+    """Delete what processes that were killed had written towards this file."""
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+        process = partial.suffixes[-2][1:]
+        if process.isdecimal() and not psutil.pid_exists(int(process)):
+            partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes | str, *, private: bool = False) -> None:
+    """Write the file by `replacing` it."""
+    with replacing(path, private=private) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -77,11 +107,15 @@ def read_csv(path: Path) -> list[dict[str, str]]:
     return [dict(zip(header, row, strict=True)) for row in rows]
 
 
-def save_tensors(path: Path, tensors: Mapping[str, Tensor], *, kind: str, version: int, **about: Any) -> None:
-    """Write a safetensors file whose metadata names its kind and format version."""
+def packed_tensors(tensors: Mapping[str, Tensor], *, kind: str, version: int, **about: Any) -> bytes:
+    """A safetensors file whose metadata names its kind and format version."""
     header = json.dumps({"kind": kind, "format_version": version, **about})
     copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    write_whole(path, safetensors.torch.save(copies, {"fltom": header}))
+    return safetensors.torch.save(copies, {"fltom": header})
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], *, kind: str, version: int, **about: Any) -> None:
+    write_whole(path, packed_tensors(tensors, kind=kind, version=version, **about))
 
 
 def load_tensors(path: Path, *, kind: str, version: int) -> tuple[dict[str, Tensor], dict[str, Any]]:

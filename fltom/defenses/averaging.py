@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from fltom.core.intention import ADMITTED, Intention, Verdict
-from fltom.defenses.base import Defense, Filter, by_samples
+from fltom.core.layout import Weights
+from fltom.defenses.base import Defense, Filter, buffers_by_samples, by_samples
 from fltom.simulation.rounds import Decision, View
 
 
@@ -17,6 +18,9 @@ class FedAvg(Defense):
     def decide(self, view: View) -> Decision:
         shares = view.uploads.samples.to(view.updates)
         return Decision(shares / shares.sum() @ view.updates)
+
+    def merge_buffers(self, view: View, kept: Tensor) -> Weights:
+        return buffers_by_samples(view, kept)
 
 
 class Oracle(Filter):
@@ -31,3 +35,6 @@ class Oracle(Filter):
 
     def shares(self, view: View, kept: Tensor) -> Tensor:
         return by_samples(view, kept)
+
+    def merge_buffers(self, view: View, kept: Tensor) -> Weights:
+        return buffers_by_samples(view, kept)

@@ -12,6 +12,7 @@ from fltom.core.intention import ADMITTED, Verdict
 from fltom.core.layout import Weights
 from fltom.core.rules import geometry
 from fltom.core.rules.coordinatewise import trimmed_mean
+from fltom.filter.aggregation import bounded_buffers, median_buffers
 from fltom.simulation.rounds import Client, Decision, Server, Uploads, View
 from fltom.simulation.stateful import Stateful
 
@@ -34,6 +35,10 @@ class Defense(Stateful, ABC):
     @abstractmethod
     def decide(self, view: View) -> Decision:
         """The step, and optionally a verdict for each upload."""
+
+    def merge_buffers(self, view: View, kept: Tensor) -> Weights:
+        """The broadcast parameters with the next buffers: by default, the median of the rows that `kept` marks."""
+        return median_buffers(view.broadcast, view.uploads.buffers[kept], view.uploads.counters[kept])
 
     def setup(self, server: Server) -> None:
         """Called once, before the first round and before any state is restored."""
@@ -133,6 +138,12 @@ def by_samples(view: View, kept: Tensor) -> Tensor:
     """FedAvg's shares among the kept rows."""
     counts = view.uploads.samples.cpu().double() * kept
     return counts / counts.sum()
+
+
+def buffers_by_samples(view: View, kept: Tensor) -> Weights:
+    """FedAvg's buffers among the kept rows, but that no one row can take them far from the others'."""
+    sent = view.uploads
+    return bounded_buffers(view.broadcast, sent.buffers[kept], sent.counters[kept], sent.samples[kept])
 
 
 def weighted_mean(view: View) -> Tensor:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from fltom.core.intention import ADMITTED, Verdict
 from fltom.core.layout import Weights
@@ -55,6 +56,9 @@ class Chain(Defense):
 
     def deliver(self, client: Client, final: Weights, server: Server) -> Weights | None:
         return self.stages[-1].deliver(client, final, server)
+
+    def merge_buffers(self, view: View, kept: Tensor) -> Weights:
+        return self.stages[-1].merge_buffers(view, kept) if kept.any() else view.broadcast
 
     def decide(self, view: View) -> Decision:
         verdicts = [ADMITTED] * len(view.uploads)

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from fltom.belief.definition import Belief
 from fltom.belief.responses import Responses
 from fltom.core import checks
 from fltom.core.intention import Verdict
-from fltom.defenses.base import Filter, by_samples
-from fltom.filter.aggregation import clip_to_median
+from fltom.core.layout import Weights
+from fltom.core.rules.geometry import norms
+from fltom.defenses.base import Filter, buffers_by_samples
 from fltom.filter.batch import Batch, FlatUploads
+from fltom.filter.bounds import Standing, Terms, terms
 from fltom.filter.guard import FLToMFilter
 from fltom.filter.labels import MOST_LABELS
 from fltom.filter.policy import OnSplit
@@ -22,7 +25,7 @@ from fltom.simulation.rounds import Server, Uploads, View
 
 
 class FLToM(Filter):
-    """Reject the clients whose intention the reasoner finds malicious, and clip the rest. It is never told f."""
+    """Reject the clients whose intention the reasoner finds malicious, and bound the rest. It is never told f."""
 
     needs_clients = True
 
@@ -42,7 +45,7 @@ class FLToM(Filter):
         """
         Args:
             reasoner: zero-shot (five intentions), zero-shot-binary, or a file from `fltom fit`.
-            clip: Admitted updates are shortened to this many times their median length.
+            clip: An update is shortened to this many times the median length, or the length that its client has earned.
             claims: Read the clients' claims. Without them it has the verified and the global belief.
             threshold: A client whose score is higher is rejected.
             triggers: Let the reasoner read what a client's inputs hold that the others' lack, as a backdoor's do.
@@ -89,14 +92,24 @@ class FLToM(Filter):
         verdicts = self.guard.screen(state, uploads, beliefs=beliefs, round=view.round, sizes=sizes, steps=steps)
         return list(verdicts.values())
 
+    def standings(self, clients: Sequence[int]) -> list[Standing]:
+        return self.guard.standings(clients)
+
+    def _terms(self, uploads: Uploads, kept: Tensor) -> Terms:
+        weights = uploads.samples.cpu() * kept
+        return terms(norms(uploads.updates), weights, self.standings(uploads.clients.tolist()), self.clip)
+
     def pass_on(self, view: View, admitted: Uploads) -> View:
-        factors = clip_to_median(admitted.updates, self.clip, admitted.samples)[:, None].to(admitted.updates)
+        factors = self._terms(admitted, torch.ones(len(admitted))).factors[:, None].to(admitted.updates)
         clipped = admitted.updates * factors if admitted is view.uploads else admitted.updates.mul_(factors)
         return replace(view, uploads=replace(admitted, updates=clipped), f=len(admitted) // 10)
 
     def shares(self, view: View, kept: Tensor) -> Tensor:
-        shares = by_samples(view, kept)
-        return shares * clip_to_median(view.updates, self.clip, shares)
+        found = self._terms(view.uploads, kept)
+        return found.shares * found.factors
+
+    def merge_buffers(self, view: View, kept: Tensor) -> Weights:
+        return buffers_by_samples(view, kept)
 
     def state_dict(self) -> dict[Any, Any]:
         return self.guard.state_dict()

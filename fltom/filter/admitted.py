@@ -1,6 +1,6 @@
 """A round's admitted uploads, on their way into the next model or to another aggregator."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from fltom.core.intention import Verdict
-from fltom.core.layout import State
+from fltom.core.layout import State, Weights
 from fltom.core.rules.geometry import combine, finite_rows, norms
-from fltom.filter.aggregation import clip_lengths, mean_buffers, median_buffers, shares
+from fltom.filter.aggregation import bounded_buffers, mean_buffers, shares
+from fltom.filter.bounds import Standing, Terms, terms
 from fltom.filter.intake import name_of
 from fltom.filter.uploads import Upload, UploadReader, loaded
 
@@ -39,31 +40,46 @@ class Admitted:
             self.uploads[client] = state
         self._batch = reader.flatten(list(self.uploads.values()))
 
-    def _factors(self, clip: float, share: Tensor) -> Tensor:
-        return clip_lengths(torch.cat(list(self._batch.blocks(lambda updates, _: norms(updates).cpu()))), clip, share)
+    def terms(self, weights: Mapping[Any, float] | None, standings: Sequence[Standing], clip: float) -> Terms:
+        """`standings` are in the order of `uploads`."""
+        lengths = torch.cat(list(self._batch.blocks(lambda updates, _: norms(updates).cpu())))
+        return terms(lengths, shares(list(self.uploads), weights), standings, clip)
 
-    def mean(self, weights: Mapping[Any, float] | None, clip: float | None) -> dict[str, Tensor]:
-        """Clipped, with the median of the buffers; or, with no `clip`, as plain FedAvg has it."""
+    def plain_mean(self, weights: Mapping[Any, float] | None) -> dict[str, Tensor]:
+        """As FedAvg has it."""
         batch, share = self._batch, shares(list(self.uploads), weights)
-        start = median_buffers(batch.broadcast, batch.buffers, batch.counters)
-        if clip is None:
-            start = start._replace(buffers=mean_buffers(batch.broadcast, batch.buffers, share))
-        else:
-            share = share * self._factors(clip, share)
-        step = reduce(Tensor.add_, batch.blocks(lambda updates, rows: combine(share[rows], updates)))
-        return batch.restore(start._replace(parameters=step.add_(start.parameters)), self._global)
+        start = mean_buffers(batch.broadcast, batch.buffers, batch.counters, share)
+        return self._restored(start, self._step(share))
 
-    def cleaned(self, weights: Mapping[Any, float] | None, clip: float) -> dict[Any, dict[str, Tensor]]:
-        """Each one clipped, and with the median of the buffers."""
+    def bounded_mean(self, terms: Terms) -> dict[str, Tensor]:
+        batch = self._batch
+        start = bounded_buffers(batch.broadcast, batch.buffers, batch.counters, terms.weights, terms.standard)
+        return self._restored(start, self._step(terms.shares * terms.factors))
+
+    def _restored(self, start: Weights, step: Tensor) -> dict[str, Tensor]:
+        return self._batch.restore(start._replace(parameters=step.add_(start.parameters)), self._global)
+
+    def _step(self, coefficients: Tensor) -> Tensor:
+        return reduce(Tensor.add_, self._batch.blocks(lambda updates, rows: combine(coefficients[rows], updates)))
+
+    def cleaned(self, weights: Mapping[Any, float] | None, terms: Terms) -> dict[Any, dict[str, Tensor]]:
+        """Uploads whose mean by `weights` is `bounded_mean`.
+
+        Another aggregator gives an overruled upload all its weight. So the share of that weight which the upload
+        should not have is filled with the round's own step.
+        """
         batch, found = self._batch, {}
-        start = median_buffers(batch.broadcast, batch.buffers, batch.counters)
-        factors = self._factors(clip, shares(list(self.uploads), weights)).tolist()
+        start = bounded_buffers(batch.broadcast, batch.buffers, batch.counters, terms.weights, terms.standard)
+        due = (terms.weights / shares(list(self.uploads), weights)).nan_to_num(1).tolist()
+        step = self._step(terms.shares * terms.factors) if min(due) < 1 else None
         for row, (client, upload) in enumerate(self.uploads.items()):
-            sent, update = loaded(upload).keys(), batch.updates[row]
+            update = batch.updates[row] * float(terms.factors[row])
+            if step is not None and due[row] < 1:
+                update = step.lerp(update, due[row])
+            sent = loaded(upload).keys()
             like = {name: tensor for name, tensor in self._global.items() if name in sent}
-            if finite_rows(update[None]) and is_finite(
-                state := batch.restore(start.moved(update * factors[row]), like), like
-            ):
+            state = batch.restore(start.moved(update), like)
+            if is_finite(state, like):
                 found[client] = state
         return found
 

@@ -10,7 +10,9 @@ from torch import Tensor
 from fltom.core import checks
 from fltom.core.layout import Weights
 from fltom.core.rules.coordinatewise import median
-from fltom.core.rules.geometry import clip_factors, combine, finite_rows, norms
+from fltom.core.rules.geometry import finite_rows, mean
+
+REACH = 6  # median distances from the median, or four standard deviations: honest sites are seldom further
 
 
 def median_buffers(broadcast: Weights, buffers: Tensor, counters: Tensor) -> Weights:
@@ -21,37 +23,35 @@ def median_buffers(broadcast: Weights, buffers: Tensor, counters: Tensor) -> Wei
     if not sound.any():
         return broadcast
     middle = torch.where(fixed, broadcast.buffers, median(buffers[sound]))
-    return Weights(broadcast.parameters, middle, counters[sound].sort(0).values[(int(sound.sum()) - 1) // 2])
+    return Weights(broadcast.parameters, middle, _median_counters(counters[sound]))
 
 
-def mean_buffers(broadcast: Weights, buffers: Tensor, weights: Tensor) -> Tensor:
-    """As plain FedAvg has them."""
-    return torch.where(broadcast.buffers.isfinite(), combine(weights, buffers), broadcast.buffers)
+def _median_counters(counters: Tensor) -> Tensor:
+    return counters.sort(0).values[(len(counters) - 1) // 2]
 
 
-def clip_to_median(updates: Tensor, multiple: float, weights: Tensor) -> Tensor:
-    """The factors, on the CPU, that shorten the updates to a multiple of the median length of the rows with a weight.
+def mean_buffers(broadcast: Weights, buffers: Tensor, counters: Tensor, weights: Tensor) -> Weights:
+    """The broadcast parameters with the weighted mean of the buffers, as plain FedAvg has them."""
+    averaged = torch.where(broadcast.buffers.isfinite(), mean(buffers, weights), broadcast.buffers)
+    return Weights(broadcast.parameters, averaged, _median_counters(counters))
 
-    The weighted median counts if it is longer, since a large site takes more steps. It is an honest length as long as
-    honest clients have most of the weight.
 
-    >>> clip_to_median(torch.tensor([[1.0], [1.0], [8.0]]), 2, torch.tensor([1, 1, 1])).tolist()
-    [1.0, 1.0, 0.25]
-    >>> clip_to_median(torch.tensor([[1.0], [1.0], [8.0]]), 2, torch.tensor([1, 1, 8])).tolist()
-    [1.0, 1.0, 1.0]
+def bounded_buffers(
+    broadcast: Weights, buffers: Tensor, counters: Tensor, weights: Tensor, standard: Tensor | None = None
+) -> Weights:
+    """`mean_buffers`, after each value is moved to within `REACH` usual distances of the median: a winsorised mean.
+
+    The rows that `standard` marks set that range, and by default all do. The result lies between the clients' values,
+    so variances stay positive.
     """
-    return clip_lengths(norms(updates).cpu(), multiple, weights)
-
-
-def clip_lengths(lengths: Tensor, multiple: float, weights: Tensor) -> Tensor:
-    """`clip_to_median`, from the updates' lengths."""
-    weights = weights.cpu().double()
-    if not (counted := lengths.isfinite() & (weights > 0)).any():
-        return torch.zeros_like(lengths)
-    rising, order = lengths[counted].sort()
-    below = weights[counted][order].cumsum(0)
-    middle = int((below < below[-1] * (0.5 - 1e-9)).sum())
-    return clip_factors(lengths, multiple * rising[max(middle, (len(rising) - 1) // 2)])
+    rows = slice(None) if standard is None else standard.tolist()
+    if not buffers.shape[1]:
+        return median_buffers(broadcast, buffers[rows], counters[rows])
+    buffers = buffers.masked_fill(~broadcast.buffers.isfinite(), 0)
+    middle = median(buffers[rows])
+    reach = REACH * median((buffers[rows] - middle).abs())
+    held = torch.where(buffers.isnan(), middle, buffers.clamp(middle - reach, middle + reach))
+    return mean_buffers(broadcast, held, counters[rows], weights)
 
 
 def shares(clients: Sequence[Any], weights: Mapping[Any, float] | None) -> Tensor:

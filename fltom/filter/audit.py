@@ -5,10 +5,11 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from fltom.core.storage import check_version
+from fltom.core.storage import PRIVATE, check_version
 
 FORMAT_VERSION = 1
 _START = b'{"format_version"'
@@ -47,36 +48,47 @@ class AuditLog:
         """Check the file, or make it, and drop a last line that was cut off."""
         self.path, size, line, entry = path, 0, b"\n", None
         self.last_round: int | None = None
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
+        self._pending: list[str] = []
+        self._create()
         for line, entry in _lines(path):
             size += len(line)
             self.last_round = max(entry["round"], self.last_round or 0) if entry else self.last_round
         if not line.endswith(b"\n"):
             os.truncate(path, size if entry else size - len(line))
-            self._append(["\n"] if entry else [])
+            self._pending += ["\n"] if entry else []
 
-    def _append(self, lines: list[str]) -> None:
+    def _create(self) -> None:
+        """Also after the log was rotated."""
+        if not self.path.exists():
+            self.path.touch(PRIVATE)
+
+    def flush(self) -> None:
+        """Write the lines that were added. Those that a full disk refuses wait for the next call."""
+        if not self._pending:
+            return
+        self._create()
         with self.path.open("ab", buffering=0) as file:
-            size = file.tell()
+            size, written = file.tell(), 0
             try:
-                for line in lines:
+                for line in self._pending:
                     if file.write(line.encode()) < len(line):
                         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.path))
                     size += len(line)
+                    written += 1
             finally:
+                del self._pending[:written]
                 file.truncate(size)  # a full disk leaves no half line for the next to be joined to
                 os.fsync(file.fileno())
 
     def add(self, round: int, clients: Mapping[str, Entry]) -> None:
         """Where a round is screened again, as after a crash, only what is missing or has changed is added."""
-        again = self.last_round is not None and round <= self.last_round and self.path.exists()
-        held = {it["client"]: it for it in entries(self.path) if it["round"] == round} if again else {}
+        held: dict[str, Entry] = {}
+        if self.last_round is not None and round <= self.last_round and self.path.exists():
+            waiting = (json.loads(line) for line in self._pending if line.strip())
+            held = {entry["client"]: entry for entry in chain(entries(self.path), waiting) if entry["round"] == round}
         start = {"format_version": FORMAT_VERSION, "time": datetime.now(UTC).isoformat(timespec="seconds")}
-        lines = []
         for client, own in sorted(clients.items()):
             line = json.dumps(start | {"round": round, "client": client} | own, allow_nan=False)
             if json.loads(line) != held.get(client, {}) | start:
-                lines.append(f"{line}\n")
+                self._pending.append(f"{line}\n")
         self.last_round = max(round, self.last_round or 0)
-        self._append(lines)

@@ -1,7 +1,8 @@
 """An operator's decisions, which stand above the filter's."""
 
 import logging
-from collections.abc import Callable, Hashable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -12,6 +13,7 @@ from fltom.core.intention import Verdict
 
 Override = Literal["admit", "reject"]
 
+_FORM = "each line must be `client: admit` or `client: reject`"
 _log = logging.getLogger("fltom")
 
 
@@ -24,10 +26,21 @@ def _checked(client: str, choice: object) -> Any:
 def read_overrides(path: Path) -> dict[str, Override]:
     """A YAML file with a line `client: admit` or `client: reject` for each. Every name is text, `007` and `no` too."""
     try:
-        found = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
-        if not isinstance(found, dict):
-            raise ValueError("each line must be `client: admit` or `client: reject`")
-        return {client: _checked(client, choice) for client, choice in found.items()}
+        words: list[str] = []
+        mappings = 0
+        # A loader would keep the last of two lines for one client, and follow any depth of nesting.
+        for event in yaml.parse(path.read_bytes(), yaml.BaseLoader):
+            mappings += isinstance(event, yaml.MappingStartEvent)
+            if mappings > 1 or isinstance(event, yaml.SequenceStartEvent | yaml.AliasEvent):
+                raise ValueError(_FORM)
+            if isinstance(event, yaml.ScalarEvent) and (mappings or event.value):
+                words.append(event.value)
+        if words and not mappings:
+            raise ValueError(_FORM)
+        clients, choices = words[::2], words[1::2]
+        if repeated := [client for client, count in Counter(clients).items() if count > 1]:
+            raise ValueError(f"client {repeated[0]!r} is listed twice")
+        return {client: _checked(client, choice) for client, choice in zip(clients, choices, strict=True)}
     except (yaml.YAMLError, ValueError) as error:
         raise ValueError(f"{path} cannot be read: {error}") from error
 
@@ -39,10 +52,15 @@ class Controls:
         forgotten: The round from which a client's history counts, if it was ever forgotten.
     """
 
-    def __init__(self, max_dropped: float | None, file: Path | None) -> None:
-        self.max_dropped = max_dropped
+    def __init__(self, file: Path | None) -> None:
         self.forgotten: dict[str, int] = {}
-        self._file, self._filed, self._given = file, read_overrides(file) if file else {}, dict[str, Override]()
+        self._max_dropped: float | None = None
+        self._trusted: frozenset[Hashable] = frozenset()
+        self._given: dict[str, Override] = {}
+        self._file = file
+        self._filed = read_overrides(file) if file else {}
+        self._met: set[str] = set()  # of the ids that a control names: those that a client has had
+        self._reported: set[str] = set()  # and those that were warned of
 
     @property
     def max_dropped(self) -> float | None:
@@ -53,8 +71,26 @@ class Controls:
         self._max_dropped = None if share is None else checks.fraction("max_dropped", float(share))
 
     @property
+    def trusted(self) -> frozenset[Hashable]:
+        return self._trusted
+
+    @trusted.setter
+    def trusted(self, clients: Iterable[Hashable]) -> None:
+        if isinstance(clients, str | bytes) or not isinstance(clients, Iterable):
+            raise ValueError(f"trusted must be a collection of client ids, such as [{clients!r}]")
+        self._trusted = frozenset(clients)
+
+    def trusted_among(self, clients: Iterable[Hashable]) -> list[Hashable]:
+        texts = set(map(str, self._trusted))
+        return [client for client in clients if str(client) in texts]
+
+    @property
     def overrides(self) -> dict[str, Override]:
         return self._given | self._filed
+
+    def barred_among(self, clients: Iterable[Hashable]) -> list[Hashable]:
+        overrides = self.overrides
+        return [client for client in clients if overrides.get(str(client)) == "reject"]
 
     def override(self, client: Hashable, choice: Override | None) -> None:
         if (name := str(client)) in self._filed:
@@ -67,23 +103,52 @@ class Controls:
     def refresh(self) -> None:
         """Read the file again. A slip in it must not end a federation, or lift the overrides that it held."""
         try:
-            self._filed = read_overrides(self._file) if self._file else {}
+            filed = read_overrides(self._file) if self._file else {}
         except (OSError, ValueError) as error:
             _log.warning(f"the overrides stay as they were: {error}")
+            return
+        for client in sorted(self._filed.keys() - filed.keys()):
+            _log.warning(f"{self._file} no longer lists client {client!r}, so its `{self._filed[client]}` is lifted")
+        self._filed = filed
+
+    def match(self, round: int, clients: Collection[Hashable], has_history: Callable[[str], bool]) -> None:
+        """Warn, once each, of the ids in a control that seem to be nobody's. Refuse one that two clients have.
+
+        An id is absent when it is mistyped, and when its client is merely not sampled. So an id that a client has had
+        is warned of only if a newcomer is there, who may be that client under a new id.
+        """
+        named = dict.fromkeys(map(str, self._trusted), "`trusted`") | dict.fromkeys(self.overrides, "an override")
+        present = Counter(map(str, clients))
+        if shared := [text for text in named if present[text] > 1]:
+            raise ValueError(f"{named[shared[0]]} names {shared[0]!r}, and two clients have ids that read so")
+        self._met |= named.keys() & present.keys()
+        self._reported -= present.keys()
+        newcomers = any(text not in named and not has_history(text) for text in present)
+        for text in sorted(named.keys() - present.keys() - self._reported):
+            if text not in self._met and not has_history(text):
+                problem = "no client has had that id"
+            elif newcomers:
+                problem = "that client is absent while a new one is here: its id may have changed"
+            else:
+                continue
+            _log.warning(f"round {round}: {named[text]} names {text!r}, but {problem}")
+            self._reported.add(text)
 
     def readmitted(
-        self, verdicts: Mapping[Any, Verdict], usable: Callable[[Any], bool], weights: Mapping[Any, float] | None
+        self, verdicts: Mapping[Any, Verdict], usable: Callable[[Any], bool], weights: Mapping[Any, float]
     ) -> dict[Any, str]:
-        """The rejected clients who are admitted after all, and by which control. Without `weights` there is no cap."""
+        """The rejected clients who are admitted after all, and by which control."""
         overrides = self.overrides
+        cleared = [client for client, verdict in verdicts.items() if verdict.admitted]
         rejected = [client for client, verdict in verdicts.items() if not verdict.admitted]
         found = {client: "admit" for client in rejected if overrides.get(str(client)) == "admit" and usable(client)}
-        if self.max_dropped is not None and weights is not None:
+        # With nobody cleared, no honest update would bound those that the cap lets in. The fallbacks decide then.
+        if self.max_dropped is not None and cleared:
             # An upload that cannot be averaged has no weight, or malformed ones could use up the allowance.
-            open_ = [client for client in rejected if client not in found and usable(client)]
-            total = sum(weights[it] for it in (*open_, *found, *(it for it in verdicts if verdicts[it].admitted)))
+            suspects = [client for client in rejected if client not in found and usable(client)]
+            total = sum(weights[client] for client in (*suspects, *found, *cleared))
             left = self.max_dropped * total * (1 + 1e-9)
-            for client in sorted(open_, key=lambda it: (-verdicts[it].score, str(it))):
+            for client in sorted(suspects, key=lambda client: (-verdicts[client].score, str(client))):
                 if weights[client] <= left:
                     left -= weights[client]
                 else:
@@ -94,6 +159,7 @@ class Controls:
         return {"overrides": dict(self._given), "forgotten": dict(self.forgotten), "max_dropped": self.max_dropped}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """What was set before the load stands."""
-        self._given, self.forgotten = state.get("overrides", {}) | self._given, dict(state.get("forgotten", {}))
-        self.max_dropped = state.get("max_dropped") if self.max_dropped is None else self.max_dropped
+        """An override that was set before the load stands."""
+        self._given = state["overrides"] | self._given
+        self.forgotten = dict(state["forgotten"])
+        self.max_dropped = state["max_dropped"]

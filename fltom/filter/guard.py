@@ -1,11 +1,12 @@
 """FLToM in front of any aggregator."""
 
+import logging
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from torch import Tensor, nn
 
@@ -14,27 +15,29 @@ from fltom.belief.inputs import Proxy
 from fltom.core import checks
 from fltom.core.intention import Verdict
 from fltom.core.layout import State
-from fltom.core.seeds import derive
+from fltom.core.seeds import derive, secret_seed
 from fltom.core.storage import digest
-from fltom.filter import saving
+from fltom.filter import saving, state_file
 from fltom.filter.admitted import Admitted, is_finite
 from fltom.filter.aggregation import shares
-from fltom.filter.audit import AuditLog
+from fltom.filter.bounds import Standing
 from fltom.filter.controls import Controls, Override
 from fltom.filter.explanation import Explanation, explain, explain_logged
 from fltom.filter.features import FeatureExtractor
+from fltom.filter.files import Files
 from fltom.filter.intake import Received, name_of, read_sizes, receive
 from fltom.filter.labels import Labels
+from fltom.filter.outcomes import Outcome, outcomes_of
 from fltom.filter.policy import Fallback, OnSplit, Policy, calibrated_threshold
 from fltom.filter.record import RoundRecord
 from fltom.filter.scoring import Scorer
 from fltom.filter.uploads import Unreadable, Upload, loaded
-from fltom.reasoner.network import THRESHOLD
 from fltom.reasoner.store import fingerprint, load_reasoner
 
 Id = TypeVar("Id", bound=Hashable)
 
 _BARRED: Any = Unreadable("an override always rejects it", blamed=False)
+_log = logging.getLogger("fltom")
 
 
 def _path(given: str | Path | None) -> Path | None:
@@ -45,20 +48,27 @@ class FLToMFilter:
     """Screens each client's upload, and aggregates the admitted ones. No call changes the caller's model or tensors."""
 
     def __init__(
-        self, features: FeatureExtractor, scorer: Scorer, policy: Policy, controls: Controls, *, clip: float, seed: int
+        self, features: FeatureExtractor, scorer: Scorer, policy: Policy, controls: Controls, *, clip: float
     ) -> None:
         """Use `pretrained`."""
         self._features, self._scorer, self._policy, self._controls = features, scorer, policy, controls
-        self._clip, self._seed, self._round = checks.positive("clip", clip), seed, 0
-        self._ids: dict[str, Hashable] = {}  # those of the last round, by name
-        self._turned: dict[str, str] = {}  # likewise: what admitted those whom the filter itself would not
+        self._clip = clip
+        self._fixed = features.description()
+        self._files = Files()
         self.reasoner, self.fingerprint = scorer.reasoner, fingerprint(scorer.reasoner)
-        self.record: RoundRecord | None = None  # of the round that was last screened
-        self.means, self._fixed = scorer.means, features.description()
-        self._trusted: frozenset[Hashable] = frozenset()
-        self._broadcast: str | None = None  # the digest of the global state in the highest round
-        self._log: AuditLog | None = None
-        self._state_file: Path | None = None
+        self.means = scorer.means
+
+        self._seed = secret_seed()
+        self._announced: dict[int, int] = {}  # by round: the challenges that were given out before the seed changed
+        self._given: dict[str, Any] = {}  # the settings that the caller chose, which no loaded state replaces
+        self._round = 0  # the highest so far
+        self._broadcast: str | None = None  # the digest of the global state in that round
+
+        # Of the round that was last screened:
+        self.record: RoundRecord | None = None
+        self._ids: dict[str, Hashable] = {}  # by name
+        self._weights: Mapping[Any, float] | None = None
+        self._overruled: dict[str, str] = {}  # by name: what admitted those whom the filter itself would not
 
     @classmethod
     def pretrained(
@@ -72,15 +82,15 @@ class FLToMFilter:
         trusted: Iterable[Hashable] = (),
         reasoner: str | Path | None = None,
         clip: float = 2.0,
-        seed: int = 0,
-        threshold: float = THRESHOLD,
+        seed: int | None = None,
+        threshold: float | None = None,
         triggers: bool = True,
         monitor: bool = False,
         on_all_rejected: Fallback = "keep",
         on_error: Fallback = "keep",
         on_split: OnSplit = "majority",
         class_names: Sequence[str] | None = None,
-        max_dropped: float | None = None,
+        max_dropped: float | Literal["saved"] | None = "saved",
         overrides_file: str | Path | None = None,
         log: str | Path | None = None,
         state_file: str | Path | None = None,
@@ -97,18 +107,20 @@ class FLToMFilter:
             labels: The classes of the proxy's first inputs, up to 100, in case label attackers are the majority.
             trusted: The ids of clients who are known to be honest, for the same case. They are not scored.
             reasoner: `zero-shot` (five intentions, the default), `zero-shot-binary`, or a file from `fltom fit`.
-            clip: Admitted updates are shortened to this many times their median length.
-            seed: Decides each round's probes.
-            threshold: A client whose score is higher is rejected.
+            clip: An update is shortened to this many times the median length, or the length that its client has earned.
+            seed: Decides each round's probes. By default it is the saved one, or else a secret one is drawn.
+            threshold: A client whose score is higher is rejected. By default it is the saved one, or else 0.5.
             triggers: Let the reasoner read what a client's inputs hold that the others' lack, as a backdoor's do.
             monitor: Score and log, but admit every upload that can be averaged, and change none.
             on_all_rejected: `keep` the model and warn, `admit` the well-formed uploads and warn, or `raise`.
             on_error: The same choice, for when screening itself fails.
             on_split: Of two camps that label differently, with no anchor, side with the `majority` or `admit` both.
             class_names: What the evidence calls each class, label or token.
-            max_dropped: At most this share of a round's weight is dropped. By default there is no limit, or the saved.
+            max_dropped: At most this share of a round's weight is dropped. None is no limit, as by default
+                if no limit was saved.
             overrides_file: A YAML file of lines `client: admit` or `client: reject`, read anew in each round.
-            log: The audit log, to which a JSON line is added for each client and round.
+            log: The audit log, to which a JSON line is added for each client and round. The filter goes on after
+                its last round.
             state_file: The state is saved there after each round and each control. If it exists, the filter goes on
                 from it.
         """
@@ -117,17 +129,32 @@ class FLToMFilter:
             raise ValueError("class_names must be a list, with a name for each class in the order of the outputs")
         names = [] if class_names is None else list(class_names)
         features = FeatureExtractor(model, proxy, labels, task, triggers, output=output, class_names=names)
-        scorer = Scorer(load_reasoner(reasoner)[0], both_camps=on_split == "admit", class_names=names)
-        guard = cls(features, scorer, policy, Controls(max_dropped, _path(overrides_file)), clip=clip, seed=seed)
+        clip = checks.positive("clip", clip)
+        scorer = Scorer(load_reasoner(reasoner)[0], clip=clip, both_camps=on_split == "admit", class_names=names)
+        guard = cls(features, scorer, policy, Controls(_path(overrides_file)), clip=clip)
         guard.trusted = trusted
-        if (path := _path(state_file)) and path.exists():
-            guard.load(path)
-        if threshold != THRESHOLD:
+        if seed is not None:
+            guard._seed = guard._given["seed"] = int(seed)
+        if threshold is not None:
             guard.threshold = threshold
-        guard._log, guard._state_file = (AuditLog(it) if (it := _path(log)) else None), path
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
+        if max_dropped != "saved":
+            guard.max_dropped = max_dropped
+        guard._open(Files(_path(state_file), _path(log)))
         return guard
+
+    def _open(self, files: Files) -> None:
+        """Go on from the state file and the log, where they exist."""
+        self._files, self._round = files, files.last_logged_round
+        if not files.state:
+            return
+        if files.state.exists():
+            stored = saving.read(files.state)
+            self._restore(stored)
+            same_form = stored["format_version"] == saving.VERSION and stored["reasoner"] == self.fingerprint
+            if same_form and state_file.is_database(files.state):
+                self._scorer.memory.changed = set()
+                return
+        self._keep()  # now, since a challenge may go out before the first round
 
     @property
     def threshold(self) -> float:
@@ -135,18 +162,16 @@ class FLToMFilter:
 
     @threshold.setter
     def threshold(self, value: float) -> None:
-        self._scorer.threshold = checks.fraction("threshold", float(value))
+        self._scorer.threshold = self._given["threshold"] = checks.fraction("threshold", float(value))
         self._keep()
 
     @property
     def trusted(self) -> frozenset[Hashable]:
-        return self._trusted
+        return self._controls.trusted
 
     @trusted.setter
     def trusted(self, clients: Iterable[Hashable]) -> None:
-        if isinstance(clients, str | bytes) or not isinstance(clients, Iterable):
-            raise ValueError(f"trusted must be a collection of client ids, such as [{clients!r}]")
-        self._trusted = frozenset(clients)
+        self._controls.trusted = clients
 
     @property
     def monitor(self) -> bool:
@@ -163,6 +188,7 @@ class FLToMFilter:
     @max_dropped.setter
     def max_dropped(self, share: float | None) -> None:
         self._controls.max_dropped = share
+        self._given["max_dropped"] = self.max_dropped
         self._keep()
 
     @property
@@ -182,12 +208,17 @@ class FLToMFilter:
 
     def forget(self, client: Hashable) -> None:
         """Drop a client's history, so that it is judged as a newcomer. The audit log keeps its lines."""
-        if (name := name_of(client)) not in self._scorer.memory:
-            raise ValueError(f"the filter has no history of client {name}")
+        if (name := self._remembered_as(client)) is None:
+            raise ValueError(f"the filter has no history of client {name_of(client)}")
         self._scorer.memory.drop(name)
         self.means.forget(name)
         self._controls.forgotten[str(client)] = self._round + 1
         self._keep()
+
+    def _remembered_as(self, client: Hashable) -> str | None:
+        """The name of the history of the client with this id, or with one that reads the same, such as 7 for "7"."""
+        names = (name_of(client), repr(str(client)), str(client))
+        return next((name for name in names if name in self._scorer.memory), None)
 
     def calibrate(self, clean_rounds: Iterable[Mapping[Id, Verdict]], false_positive_rate: float = 0.05) -> float:
         """Set and return the threshold that drops this share of honest clients, from `screen`'s on clean rounds."""
@@ -196,7 +227,8 @@ class FLToMFilter:
 
     def challenge(self, round: int | None = None) -> int:
         """The probe seed of a round, by default of the next to be screened. Clients pass it to `extract_belief`."""
-        return derive(self._seed, "challenge", self._round + 1 if round is None else round)
+        round = self._round + 1 if round is None else round
+        return self._announced.get(round, derive(self._seed, "challenge", round))
 
     def next_round(self, global_state: State) -> int:
         """The number to go on with after a restart: that of the last round again, if its result never got out."""
@@ -224,88 +256,92 @@ class FLToMFilter:
                 it in the history.
             sizes: How many samples each client says that it holds. The reasoner checks this against its upload.
             steps: How many steps it says that it took.
-            weights: Those that `aggregate` will get, for `max_dropped` and the log. They are equal by default.
+            weights: Each client's weight in the mean, for `aggregate`, `max_dropped` and the log. They are equal by
+                default.
         """
-        round, self.record = self._round + 1 if round is None else round, None
-        share = dict(zip(uploads, shares(list(uploads), weights).tolist(), strict=True)) if uploads else {}
-        if self._log and len(set(map(str, uploads))) < len(uploads):
+        self._files.claim()
+        round = self._round + 1 if round is None else round
+        before, self.record = (self._round, self._broadcast), None
+        try:
+            share = dict(zip(uploads, shares(list(uploads), weights).tolist(), strict=True)) if uploads else {}
+            self._weights = None if weights is None else dict(weights)
+            received = self._received(round, global_state, uploads, beliefs or {})
+            if round >= self._round:
+                self._round, self._broadcast = round, _digest(global_state)
+            own, error = self._scored(round, global_state, received, read_sizes(received.clients, sizes, steps))
+            usable = cache(partial(_is_usable, received, global_state))
+            outcomes = outcomes_of(round, own, error, share, usable, self._controls, self._policy)
+            self._note_admissions(round, outcomes)
+            self._log_round(round, outcomes, sizes, share)
+            self._keep()
+        except BaseException:  # the caller got no verdicts, so the round is still to be played
+            (self._round, self._broadcast), self.record = before, None
+            raise
+        return {client: outcome.verdict for client, outcome in outcomes.items()}
+
+    def _received(
+        self, round: int, global_state: State, uploads: Mapping[Any, Upload], beliefs: Mapping[Any, object]
+    ) -> Received:
+        """The uploads that no override bars, checked and flattened."""
+        if self._files.log and len(set(map(str, uploads))) < len(uploads):
             raise ValueError("two clients have ids that read alike as text, and the log could not tell them apart")
         self._controls.refresh()
-        overrides = self.overrides
-        if barred := [client for client in uploads if overrides.get(str(client)) == "reject"]:
+        self._controls.match(round, uploads.keys(), lambda text: self._remembered_as(text) is not None)
+        if barred := self._controls.barred_among(uploads):
             uploads = {**uploads, **dict.fromkeys(barred, _BARRED)}
-        received = receive(self._features.replica.model, global_state, uploads, beliefs or {}, self.challenge(round))
-        if round >= self._round:
-            self._round, self._broadcast = round, _digest(global_state)
-        record, error = self._scored(round, global_state, received, read_sizes(received.clients, sizes, steps))
-        self.record, self._ids = record, {name: client for client, name in received.names.items()}
-        own = {client: record.verdicts[name] for client, name in received.names.items()}
-
-        @cache
-        def usable(client: Id) -> bool:
-            return client in received.formed and is_finite(loaded(received.formed[client]), global_state)
-
-        # Where screening failed there are no scores for the cap to go by, and `on_error` decides.
-        turned = self._controls.readmitted(own, usable, None if error else share)
-        enforced = own | {client: replace(own[client], admitted=True) for client in turned}
-        if option := self._policy.lenient(round, enforced, error):
-            turned |= {client: option for client, it in enforced.items() if not it.admitted and usable(client)}
-        verdicts = own | {client: replace(own[client], admitted=True) for client in turned}
-        self._policy.report(round, verdicts)
-        self.means.admit(round, {received.names[client]: it.admitted for client, it in verdicts.items()})
-        self._turned = {received.names[client]: it for client, it in turned.items()}
-        if self._log:
-            claimed = read_sizes(list(uploads), sizes)[:, 0].nan_to_num(0).tolist()
-            turned |= dict.fromkeys(barred, "reject")
-            lines = (
-                self._line(client, verdicts[client], enforced[client], turned.get(client), size, share[client])
-                for client, size in zip(uploads, claimed, strict=True)
-            )
-            self._log.add(round, dict(zip(map(str, uploads), lines, strict=True)))
-        self._keep()
-        return verdicts
-
-    def _line(
-        self, client: Hashable, final: Verdict, enforced: Verdict, override: str | None, size: float, weight: float
-    ) -> dict[str, Any]:
-        """What the audit log says of a client in this round."""
-        return final.plain() | {
-            "dropped": not enforced.admitted,
-            "override": override,
-            "history_from": self._controls.forgotten.get(str(client)),
-            "size": size or None,
-            "weight": weight,
-            "threshold": self.threshold,
-            "monitor": self.monitor,
-            "split": self.split,
-            "reasoner": self.fingerprint,
-            "belief_version": BELIEF_VERSION,
-        }
+        return receive(self._features.replica.model, global_state, uploads, beliefs, self.challenge(round))
 
     def _scored(
         self, round: int, global_state: State, received: Received, counts: Tensor
-    ) -> tuple[RoundRecord, Exception | None]:
+    ) -> tuple[dict[Any, Verdict], Exception | None]:
         """The filter's own verdicts on every client; and the error, if screening failed."""
         names, error, self._scorer.split = received.names, None, False
         try:
             found = self._features.extract(global_state, received, counts, self.challenge(round))
-            record = self._scorer.score(round, found, set(map(name_of, self._trusted)))
+            record = self._scorer.score(round, found, set(map(name_of, self._controls.trusted_among(names))))
         except Exception as caught:
             failed = Verdict.left_out(f"screening failed: {caught}")
             record, error = RoundRecord(round, {names[client]: failed for client in received.clients}, {}, None), caught
         record.verdicts.update({names[client]: verdict for client, verdict in received.refused.items()})
         if self.split:
             self._policy.report_split(round, len(record.histories))
-        return record, error
+        self.record, self._ids = record, {name: client for client, name in names.items()}
+        return {client: record.verdicts[name] for client, name in names.items()}, error
+
+    def _note_admissions(self, round: int, outcomes: Mapping[Any, Outcome]) -> None:
+        named = {name_of(client): outcome for client, outcome in outcomes.items()}
+        self.means.admit(round, {name: outcome.verdict.admitted for name, outcome in named.items()})
+        self._overruled = {
+            name: outcome.override for name, outcome in named.items() if outcome.override and outcome.verdict.admitted
+        }
+
+    def _log_round(
+        self,
+        round: int,
+        outcomes: Mapping[Any, Outcome],
+        sizes: Mapping[Any, float] | None,
+        share: Mapping[Any, float],
+    ) -> None:
+        if not self._files.log:
+            return
+        settings = {"threshold": self.threshold, "monitor": self.monitor, "split": self.split}
+        versions = {"reasoner": self.fingerprint, "belief_version": BELIEF_VERSION}
+        claimed = read_sizes(list(outcomes), sizes)[:, 0].nan_to_num(0).tolist()
+        lines = {}
+        for (client, outcome), size in zip(outcomes.items(), claimed, strict=True):
+            since = self._controls.forgotten.get(str(client))
+            own = {"history_from": since, "size": size or None, "weight": share[client]}
+            lines[str(client)] = outcome.plain() | own | settings | versions
+        self._files.log.add(round, lines)
 
     def explain(self, client: Hashable, round: int | None = None) -> Explanation:
         """Why a client got its verdict: in the round that was last screened, or in any that the audit log holds."""
-        record, name = self.record, name_of(client)
-        if record and round in (None, record.round) and (name in record.verdicts or not self._log):
-            found = explain(self.reasoner, record, name, override=self._turned.get(name))
+        record, name, log = self.record, name_of(client), self._files.log
+        if record and round in (None, record.round) and (name in record.verdicts or not log):
+            found = explain(self.reasoner, record, name, override=self._overruled.get(name))
             return replace(found, neighbors={self._ids[str(it)]: score for it, score in found.neighbors.items()})
-        if self._log:
-            return explain_logged(self._log.path, str(client), round)
+        if log:
+            return explain_logged(log.path, str(client), round)
         if round is None:
             raise ValueError("there is no verdict to explain: screen a round first")
         raise ValueError(f"round {round} can be explained only from an audit log: give the filter a `log`")
@@ -318,13 +354,18 @@ class FLToMFilter:
         *,
         weights: Mapping[Id, float] | None = None,
     ) -> dict[str, Tensor]:
-        """The next global state: the mean of the admitted updates, clipped, with the median of their buffers.
+        """The next global state: the weighted mean of the admitted uploads, each held to its bound.
 
-        If nobody is admitted, it is a copy of `global_state`. `weights`, such as sample counts, are equal by default.
+        If nobody is admitted, it is a copy of `global_state`. By default the `weights` are those that `screen` got.
         """
         admitted = Admitted(self._features.replica.model, global_state, uploads, verdicts)
         if admitted.uploads:
-            if is_finite(state := admitted.mean(weights, None if self.monitor else self._clip), global_state):
+            weights = self._weights if weights is None else weights
+            if self.monitor:
+                state = admitted.plain_mean(weights)
+            else:
+                state = admitted.bounded_mean(admitted.terms(weights, self.standings(admitted.uploads), self._clip))
+            if is_finite(state, global_state):
                 return state
             warnings.warn("the aggregate overflows its dtype, so the model is kept as it is", RuntimeWarning, 2)
         return {name: tensor.detach().clone() for name, tensor in global_state.items()}
@@ -337,45 +378,78 @@ class FLToMFilter:
         *,
         weights: Mapping[Id, float] | None = None,
     ) -> dict[Id, dict[str, Tensor]]:
-        """The admitted uploads for another aggregator: clipped, and each with the median of their buffers.
+        """The admitted uploads for another aggregator: each held to its bound, and with the round's mean buffers.
 
-        `weights` are those that it will give them, so that a large site's longer update is not clipped.
+        `weights` are those that it will give them, and by default those that `screen` got.
         """
         admitted = Admitted(self._features.replica.model, global_state, uploads, verdicts)
-        return admitted.copies() if self.monitor or not admitted.uploads else admitted.cleaned(weights, self._clip)
+        if self.monitor or not admitted.uploads:
+            return admitted.copies()
+        weights = self._weights if weights is None else weights
+        return admitted.cleaned(weights, admitted.terms(weights, self.standings(admitted.uploads), self._clip))
+
+    def standings(self, clients: Iterable[Hashable]) -> list[Standing]:
+        """What these clients' records allow them in the round that was last screened."""
+        standings = self._scorer.standings | dict.fromkeys(self._overruled, Standing(overruled=True))
+        return [standings.get(name_of(client), Standing()) for client in clients]
 
     def _options(self) -> dict[str, Any]:
         given = {"clip": float(self._clip), "triggers": self._features.triggers}
-        return asdict(self._policy) | given | {"trusted": sorted(map(str, self._trusted))} | self._fixed
+        return asdict(self._policy) | given | {"trusted": sorted(map(str, self.trusted))} | self._fixed
 
     def state_dict(self) -> dict[str, Any]:
         """The round counter, seed, threshold, options, controls and clients' histories: tensors and plain values."""
-        settings = {"round": self._round, "seed": self._seed, "threshold": self.threshold, "options": self._options()}
-        about = {"format_version": saving.VERSION, "reasoner": self.fingerprint, "broadcast": self._broadcast}
-        return about | settings | self._controls.state_dict() | self._scorer.state_dict()
+        return self._state(None)
+
+    def _state(self, clients: Iterable[str] | None) -> dict[str, Any]:
+        """With the histories of these clients, or with None of all."""
+        own = {
+            "format_version": saving.VERSION,
+            "reasoner": self.fingerprint,
+            "round": self._round,
+            "broadcast": self._broadcast,
+            "seed": self._seed,
+            "announced": list(map(list, self._announced.items())),
+            "threshold": self.threshold,
+            "options": self._options(),
+        }
+        return own | self._controls.state_dict() | self._scorer.state_dict(clients)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a state. The filter keeps its own options, and warns of those that were others then."""
-        state = saving.checked(state, self.reasoner, self.fingerprint, self._options())
-        for name, own, default in (("seed", self._seed, 0), ("threshold", self.threshold, THRESHOLD)):
-            if own not in (default, state[name]):
-                warnings.warn(f"the saved {name} replaces the one that this filter was given", RuntimeWarning, 2)
+        """Go on from a state. What this filter was given stands, and it warns of the options that were others then."""
+        self._restore(state)
+        self._keep()
+
+    def _restore(self, stored: Mapping[str, Any]) -> None:
+        state = saving.checked(stored, self.reasoner, self.fingerprint, self._options()) | self._given
         self._scorer.load_state_dict(state)
         self._controls.load_state_dict(state)
-        self.record, self._broadcast = None, state.get("broadcast")
-        self._round, self._seed, self.threshold = state["round"], state["seed"], state["threshold"]
+        self._seed, self._scorer.threshold = state["seed"], state["threshold"]
+        self._announced = {} if "seed" in self._given else dict(state["announced"])
+        self._round, self._broadcast, self.record = state["round"], state["broadcast"], None
+        if self._files.last_logged_round > self._round:
+            self._round, self._broadcast = self._files.last_logged_round, None
 
     def save(self, path: str | Path) -> None:
         """Write `state_dict()` as a safetensors file."""
         saving.write(Path(path).expanduser(), self.state_dict())
 
     def load(self, path: str | Path) -> None:
-        """Go on from a file that `save` wrote."""
+        """Go on from a file that `save` wrote, or from a state file."""
         self.load_state_dict(saving.read(Path(path).expanduser()))
 
     def _keep(self) -> None:
-        if self._state_file:
-            self.save(self._state_file)
+        try:
+            self._files.write(self._scorer.memory, self._state)
+        except OSError as error:
+            if not self.monitor:
+                raise
+            _log.warning(f"monitoring goes on, and what could not be written waits for the next round: {error}")
+
+
+def _is_usable(received: Received, global_state: State, client: Hashable) -> bool:
+    """Whether this client's upload can be averaged."""
+    return client in received.formed and is_finite(loaded(received.formed[client]), global_state)
 
 
 def _digest(state: State) -> str:

@@ -16,6 +16,8 @@ from fltom.core.layout import State, is_plain
 from fltom.filter.batch import Batch, FlatUploads
 from fltom.filter.uploads import Unreadable, Upload, UploadReader, check_separate, described, ordinary
 
+LONGEST_REASON = 400  # characters
+
 
 class Received(NamedTuple):
     """A round after the reader.
@@ -61,9 +63,15 @@ def receive(
     by_row = {row: own for row, client in enumerate(clients) if isinstance(own := claims.get(client), Tensor)}
     excused = {client for client in faults if isinstance(sent := uploads[client], Unreadable) and not sent.blamed}
     refused = {
-        client: (Verdict.left_out if client in excused else Verdict.rejection)(it) for client, it in faults.items()
+        client: (Verdict.left_out if client in excused else Verdict.rejection)(shortened(fault))
+        for client, fault in faults.items()
     }
     return Received(names, clients, batch, by_row, refused, formed, answered)
+
+
+def shortened(reason: str) -> str:
+    """A reason may quote a key or an error, whose length is the client's choice."""
+    return reason if len(reason) <= LONGEST_REASON else f"{reason[: LONGEST_REASON - 3]}..."
 
 
 def name_of(client: Hashable) -> str:

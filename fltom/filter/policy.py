@@ -34,17 +34,17 @@ class Policy:
         outcome = "both are admitted" if self.on_split == "admit" or clients == 2 else "the larger is taken for honest"
         _log.warning(f"round {round}: the cohort is split into two camps that label differently, and {outcome}")
 
-    def lenient(self, round: int, verdicts: Mapping[Any, Verdict], error: Exception | None) -> str | None:
+    def lenient(self, round: int, all_rejected: bool, error: Exception | None) -> str | None:
         """The option by which every upload that can be averaged is admitted in this round, if any."""
         option = "monitor" if self.monitor else None
-        if error or (verdicts and not self.monitor and not any(verdict.admitted for verdict in verdicts.values())):
+        if error or (all_rejected and not self.monitor):
             name = "on_error" if error else "on_all_rejected"
             cause = f"screening failed ({type(error).__name__}: {error})" if error else "every client was rejected"
             if getattr(self, name) == "raise":
                 raise RuntimeError(f"in round {round}, {cause}") from error
             option = option or (name if getattr(self, name) == "admit" else None)
             outcome = "the well-formed uploads are admitted" if option else "the model is kept as it is"
-            warnings.warn(f"in round {round}, {cause}, so {outcome}", RuntimeWarning, stacklevel=3)
+            warnings.warn(f"in round {round}, {cause}, so {outcome}", RuntimeWarning, stacklevel=4)
         return option
 
     @staticmethod

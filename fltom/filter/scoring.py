@@ -1,6 +1,6 @@
 """From a round's features to verdicts, by way of the reasoner."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,10 +10,12 @@ from torch import Tensor
 from fltom.belief.definition import is_forged
 from fltom.core.intention import ADMITTED, CLASSES, Intention, Verdict
 from fltom.core.rules.geometry import finite_rows
+from fltom.filter import bounds
 from fltom.filter.distances import far_buffers, far_parameters
 from fltom.filter.duplicates import duplicate_groups
 from fltom.filter.evidence import with_evidence
 from fltom.filter.features import Features
+from fltom.filter.intake import shortened
 from fltom.filter.reading import by_row, groups_of, read, recorded
 from fltom.filter.record import RoundRecord
 from fltom.filter.small_cohorts import FEWEST, StepCheck
@@ -44,9 +46,12 @@ class Scorer:
 
     Attributes:
         split: Whether the last round's cohort had two camps that label differently, and no anchor.
+        standings: By name, those of the clients whom the reasoner cleared in that round.
     """
 
-    def __init__(self, reasoner: Reasoner, *, both_camps: bool, class_names: Sequence[str]) -> None:
+    def __init__(self, reasoner: Reasoner, *, clip: float, both_camps: bool, class_names: Sequence[str]) -> None:
+        self.standings: dict[str, bounds.Standing] = {}
+        self._clip = clip
         self.reasoner, self.threshold, self.split = reasoner, THRESHOLD, False
         self._both_camps, self._class_names = both_camps, class_names
         self.memory, self.means, self._steps = Memory(), RunningMeans(), StepCheck()
@@ -54,8 +59,9 @@ class Scorer:
         self._byzantine = self._intentions[1]
         self._poisoner = Intention.DATA if Intention.DATA in self._intentions else Intention.MALICIOUS
 
-    def state_dict(self) -> dict[str, Any]:
-        return self.memory.state_dict() | self.means.state_dict() | self._steps.state_dict()
+    def state_dict(self, clients: Iterable[str] | None = None) -> dict[str, Any]:
+        """With the histories of everyone, or of these clients."""
+        return self.memory.state_dict(clients) | self.means.state_dict() | self._steps.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for part in (self.memory, self.means, self._steps):
@@ -64,6 +70,7 @@ class Scorer:
     @torch.no_grad()
     def score(self, round: int, found: Features, trusted: Container[str]) -> RoundRecord:
         self.memory.forget(round)
+        self.standings = {}
         verdicts, record = self._not_finite(found), RoundRecord(round, {}, {}, None)
         # In a fixed order, so that not even rounding depends on who arrived first.
         rows = sorted(set(range(len(found.names))) - set(verdicts), key=found.names.__getitem__)
@@ -76,9 +83,13 @@ class Scorer:
                 verdicts |= scored
             else:
                 verdicts |= dict.fromkeys(rows, ADMITTED)
-            verdicts |= self._steps.revised(round, found, {row: verdicts[row] for row in rows})
+            suspects = [row for row in rows if verdicts[row].reason or self._is_suspect(found.names[row])]
+            verdicts |= self._steps.revised(round, found, {row: verdicts[row] for row in rows}, suspects)
         named = {name: verdicts[row] for row, name in enumerate(found.names)}
         return replace(record, verdicts=named, threshold=self.threshold)
+
+    def _is_suspect(self, name: str) -> bool:
+        return name in self.standings and self.standings[name].suspicion > 0
 
     def _reason(
         self, round: int, found: Features, rows: list[int], trusted: Container[str]
@@ -117,7 +128,22 @@ class Scorer:
             scored |= with_evidence(self.reasoner, reading, scored, found.probes, self._class_names)
         states = by_row(readings, rows, [it.states for it in readings])
         record = RoundRecord(round, {}, histories, recorded(found, rows, readings))
-        return self._remember(round, found, sets, states, scored, odd) | scored, record
+        lengths = self._set_standings(round, found, scored)
+        return self._remember(round, found, sets, states, scored, odd, lengths) | scored, record
+
+    def _set_standings(self, round: int, found: Features, scored: dict[int, Verdict]) -> list[float]:
+        """Note what its record allows each admitted client, and return the length that each row may earn."""
+        admitted = [row for row, verdict in scored.items() if verdict.admitted]
+        cohort = admitted or list(scored)
+        agreements = bounds.agreements(found.measures.samples, cohort)
+        for row in admitted:
+            name, verdict = found.names[row], scored[row]
+            if not verdict.reason:  # or it is admitted as nothing says whose labels are right, whatever its score
+                record = self.memory.conduct(name, round)
+                self.standings[name] = bounds.standing(
+                    verdict.score, float(agreements[row]), record, self.threshold, self._clip
+                )
+        return bounds.earning_lengths(found.measures.lengths, agreements, cohort).tolist()
 
     def _overruled(self, found: Features, verdicts: dict[int, Verdict], trusted: Container[str]) -> dict[int, Verdict]:
         """The rejections by the hard bound on length."""
@@ -150,7 +176,7 @@ class Scorer:
     def _not_finite(self, found: Features) -> dict[int, Verdict]:
         broadcast, sent = found.batch.broadcast, found.batch
         moves = torch.where(sent.buffers == broadcast.buffers, 0, sent.buffers - broadcast.buffers)
-        verdicts = {row: Verdict.rejection(fault, self._byzantine) for row, fault in found.faults.items()}
+        verdicts = {row: Verdict.rejection(shortened(fault), self._byzantine) for row, fault in found.faults.items()}
         sound_claims = finite_rows(found.claims.flatten(1)).tolist()
         for row, finite in enumerate((found.measures.finite & finite_rows(moves).cpu()).tolist()):
             if not finite:
@@ -175,12 +201,13 @@ class Scorer:
         states: Tensor,
         scored: dict[int, Verdict],
         odd: dict[int, str],
+        lengths: list[float],
     ) -> dict[int, Verdict]:
         """Add the round to the histories, and return the verdicts on the duplicates."""
         verdicts: dict[int, Verdict] = {}
         for (first, *copies), state in zip(sets, states.split(1), strict=True):
             kept = scored[first]
-            self.memory.remember(found.names[first], round, state, kept.score)
+            self.memory.remember(found.names[first], round, state, kept.score, lengths[first])
             reason = f"its upload is a duplicate of that of client {found.names[first]}"
             for row in copies:
                 # It may be the one that was copied, so it is blamed only for what it sent. A copy mends no history.
@@ -190,5 +217,5 @@ class Scorer:
                     verdicts[row], score = Verdict.rejection(f"{reason}, and {odd[row]}", self._byzantine), 1.0
                 else:
                     verdicts[row] = Verdict(False, kept.intention, kept.score, reason, kept.evidence)
-                self.memory.remember(found.names[row], round, state, score)
+                self.memory.remember(found.names[row], round, state, score, lengths[row])
         return verdicts

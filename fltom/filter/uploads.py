@@ -4,6 +4,7 @@ import traceback
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +19,8 @@ from fltom.filter.batch import Batch, Streamed
 Upload = State | PathLike[str]
 
 MOST_HELD = 2**27  # bytes of updates; more are streamed
+SPARE_TENSORS = 1000  # an upload with a few too many is read, so that the reason can name one
+HEADER_ENTRY = 1000  # bytes for each tensor in a file's header, which leaves room for metadata
 MOST_BATCHES = 2**32  # that BatchNorm can count in a round; a counter near its limit would overflow in the next
 
 
@@ -39,6 +42,8 @@ class UploadReader:
     def __init__(self, model: nn.Module, global_state: State) -> None:
         self._model, self._global = model, global_state
         self.layout = Layout.of_part(model, global_state)
+        self._most_tensors = 2 * len(global_state) + SPARE_TENSORS
+        self._longest_header = self._most_tensors * HEADER_ENTRY
         frozen = frozen_parameters(model).keys()
         trained = {name for name, _ in model.named_parameters(remove_duplicate=False)} - frozen
         self._frozen = frozen & global_state.keys()
@@ -59,12 +64,26 @@ class UploadReader:
         if isinstance(upload, Unreadable):
             return upload.reason
         try:
+            if excess := self._excess(upload):
+                return f"its upload {excess}"
             if isinstance(upload, Mapping):
                 upload = {name: ordinary(it, self.layout.shapes.get(name)) for name, it in upload.items()}
             fault = self.layout.fault(state := self.whole(upload), self._global) or self._miscounts(state)
         except Exception as error:
             return f"its upload cannot be read: {described(error)}"
         return f"its upload {fault}" if fault else upload
+
+    def _excess(self, upload: Any) -> str | None:
+        """What makes it too large to be this model's, found without reading it."""
+        if isinstance(upload, Mapping) and len(upload) > self._most_tensors:
+            return f"has {len(upload):,} tensors, and the model {len(self._global):,}"
+        if isinstance(upload, PathLike):
+            with Path(upload).open("rb") as file:
+                header = int.from_bytes(file.read(8), "little")  # as the safetensors format begins
+            # A header that is longer than its file is none, which the library says better.
+            if self._longest_header < header <= Path(upload).stat().st_size:
+                return f"has a header of {header:,} bytes, far more than this model's tensors need"
+        return None
 
     def _miscounts(self, state: State) -> str | None:
         for name in (name for name in self.layout.names if name.endswith("num_batches_tracked")):

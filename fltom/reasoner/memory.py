@@ -1,6 +1,6 @@
 """What the reasoner remembers of each client."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,18 +12,19 @@ MOST_CLIENTS = 100_000  # beyond that, the one who has been away longest is forg
 
 
 class _Record(NamedTuple):
-    """A client's last rounds, newest first."""
+    """A client's last rounds, newest first. `lengths` are those of its updates that count towards its bound."""
 
     rounds: list[int]
     states: Tensor
     scores: list[float]
+    lengths: list[float]
 
     def after(self, round: int) -> int:
         """How many of the entries are of later rounds."""
         return next((at for at, own in enumerate(self.rounds) if own <= round), len(self.rounds))
 
 
-_NONE = _Record([], torch.empty(0), [])
+_NONE = _Record([], torch.empty(0), [], [])
 
 
 def with_pasts(states: Tensor, pasts: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -36,22 +37,38 @@ def with_pasts(states: Tensor, pasts: Sequence[Tensor]) -> tuple[Tensor, Tensor]
 
 
 class Memory:
-    """Each client's states from the last rounds in which it took part, however long ago they were."""
+    """Each client's states from the last rounds in which it took part, however long ago they were.
+
+    Attributes:
+        changed: The clients whose records have changed since its owner set it to an empty set; None if all may have.
+    """
 
     def __init__(self) -> None:
         self._records: dict[str, _Record] = {}
+        self._latest = 0  # no record has a later round
+        self.changed: set[str] | None = None
+
+    def _note(self, client: str) -> None:
+        if self.changed is not None:
+            self.changed.add(client)
 
     def forget(self, round: int) -> None:
-        for client, (rounds, states, scores) in self._records.items():
+        if round > self._latest:
+            return
+        for client, (rounds, states, scores, lengths) in self._records.items():
             if round in rounds:
                 rows = [at for at, own in enumerate(rounds) if own != round]
-                self._records[client] = _Record([rounds[at] for at in rows], states[rows], [scores[at] for at in rows])
+                self._records[client] = _Record(
+                    [rounds[at] for at in rows], states[rows], [scores[at] for at in rows], [lengths[at] for at in rows]
+                )
+                self._note(client)
 
     def __contains__(self, client: str) -> bool:
         return client in self._records
 
     def drop(self, client: str) -> None:
         self._records.pop(client, None)
+        self._note(client)
 
     def past(self, client: str, round: int) -> Tensor:
         """The client's states before this round, newest first."""
@@ -73,30 +90,44 @@ class Memory:
     def last_score(self, client: str, round: int) -> float | None:
         return next((score for _, score in self.history(client, round)), None)
 
-    def remember(self, client: str, round: int, state: Tensor, score: float) -> None:
+    def conduct(self, client: str, round: int) -> list[tuple[float, float]]:
+        """The score and the length in each round of `past`, oldest first."""
+        record = self._records.get(client, _NONE)
+        start = record.after(round - 1)
+        return list(zip(record.scores, record.lengths, strict=True))[start : start + HISTORY - 1][::-1]
+
+    def remember(self, client: str, round: int, state: Tensor, score: float, length: float) -> None:
         """Add a round. `state` is one row."""
-        rounds, states, scores = record = self._records.pop(client, _NONE)
+        rounds, states, scores, lengths = record = self._records.pop(client, _NONE)
         at = record.after(round)
         self._records[client] = _Record(
             [*rounds[:at], round, *rounds[at:]][:HISTORY],
             torch.cat([states[:at], state, states[at:]] if at else [state, states])[:HISTORY],
             [*scores[:at], score, *scores[at:]][:HISTORY],
+            [*lengths[:at], length, *lengths[at:]][:HISTORY],
         )
+        self._latest = max(self._latest, round)
+        self._note(client)
         if len(self._records) > MOST_CLIENTS:
-            del self._records[next(iter(self._records))]
+            self.drop(next(iter(self._records)))
 
-    def state_dict(self) -> dict[str, Any]:
-        records = self._records.values()
+    def state_dict(self, clients: Iterable[str] | None = None) -> dict[str, Any]:
+        """Of everyone, or of those among these clients who have a record."""
+        names = list(self._records) if clients is None else sorted(self._records.keys() & clients)
+        records = [self._records[name] for name in names]
         return {
-            "clients": {client: len(record.rounds) for client, record in self._records.items()},
+            "clients": {name: len(record.rounds) for name, record in zip(names, records, strict=True)},
             "rounds": torch.tensor([round for record in records for round in record.rounds], dtype=torch.int64),
             "scores": torch.tensor([score for record in records for score in record.scores], dtype=torch.float64),
+            "lengths": torch.tensor([length for record in records for length in record.lengths], dtype=torch.float64),
             "states": torch.cat([_NONE.states, *(record.states for record in records)]),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         parts = (state[name].cpu().split(list(state["clients"].values())) for name in _Record._fields)
         self._records = {
-            client: _Record(rounds.tolist(), states.clone(), scores.tolist())
-            for client, rounds, states, scores in zip(state["clients"], *parts, strict=False)
+            client: _Record(rounds.tolist(), states.clone(), scores.tolist(), lengths.tolist())
+            for client, rounds, states, scores, lengths in zip(state["clients"], *parts, strict=False)
         }
+        self._latest = max(state["rounds"].tolist(), default=0)
+        self.changed = None

@@ -7,7 +7,7 @@ from helpers import local_step, logged, scaled, table
 
 from fltom import FLToMFilter
 from fltom.cli import run
-from fltom.filter import saving
+from fltom.filter import state_file
 from fltom.filter.audit import AuditLog
 
 ODD = '=1+1 <script>alert("x")</script>\n\u2028ü'
@@ -42,18 +42,21 @@ def unbroken(world, tmp_path_factory):
     return folder, serve(world, folder, {})[1]
 
 
-@pytest.mark.parametrize(("owner", "name"), [(AuditLog, "_append"), (saving, "write"), (FLToMFilter, "aggregate")])
+@pytest.mark.parametrize(("owner", "name"), [(AuditLog, "flush"), (state_file, "update"), (FLToMFilter, "aggregate")])
 def test_a_server_killed_in_mid_round_gives_the_verdicts_and_log_of_an_unbroken_one(
     world, unbroken, monkeypatch, owner, name
 ):
     usual, calls, saved = getattr(owner, name), [], {}
 
     def dying(*args):
-        calls.append(args)
+        if name != "flush" or args[0]._pending:
+            calls.append(args)
         if len(calls) < 3:
             return usual(*args)
-        if name == "_append":
-            usual(args[0], [*args[1][:2], args[1][2][:70]])
+        if name == "flush":
+            first, second, third, *_ = args[0]._pending
+            args[0]._pending = [first, second, third[:70]]
+            usual(*args)
         raise Killed
 
     with monkeypatch.context() as patch, pytest.raises(Killed):

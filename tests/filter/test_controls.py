@@ -2,12 +2,14 @@ import copy
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import blamed, rejected, same_state, scaled
 from torch import nn
 
 from fltom import FLToMFilter
+from fltom.core.intention import ADMITTED
 
 
 @pytest.fixture
@@ -77,9 +79,9 @@ def test_controls_are_on_disk_at_once(world, attacked):
     guard.max_dropped, guard.threshold = 0.3, 0.7
     again = new(world, state_file="kept/state.safetensors")
     assert (again.overrides, again.max_dropped, again.threshold) == ({"site-5": "reject"}, 0.3, 0.7)
-    assert again.screen(world.state, attacked) == guard.screen(world.state, attacked)
-    given = new(world, state_file="kept/state.safetensors", max_dropped=1, threshold=0.6)
-    assert (given.max_dropped, given.threshold) == (1, 0.6)
+    twin = new(world)
+    twin.load_state_dict(guard.state_dict())
+    assert again.screen(world.state, attacked) == twin.screen(world.state, attacked)
 
 
 def test_a_file_overrules_from_the_next_round_and_a_slip_in_it_changes_nothing(world, uploads, caplog):
@@ -100,6 +102,59 @@ def test_a_file_overrules_from_the_next_round_and_a_slip_in_it_changes_nothing(w
         new(world, overrides_file=file)
 
 
+@pytest.mark.parametrize("how", ["state_file", "load"])
+def test_what_is_given_wins_over_what_was_saved_even_if_it_is_the_default(world, attacked, how):
+    new(world, state_file="state", threshold=0.99, max_dropped=0, seed=1)
+    given = {"threshold": 0.5, "max_dropped": None, "seed": 0}
+    guard = new(world, **given, state_file="state" if how == "state_file" else None)
+    if how == "load":
+        guard.load("state")
+    assert (guard.threshold, guard.max_dropped, guard.challenge()) == (0.5, None, new(world, seed=0).challenge())
+    assert rejected(guard.screen(world.state, attacked)) >= {"site-0", "site-1"}
+
+
+@pytest.mark.parametrize(
+    ("slip", "warning", "barred"),
+    [
+        ("site-3: reject\nsite-3: admit\n", "client 'site-3' is listed twice", True),
+        ("site-3: " + "[" * 600, "each line must be", True),
+        ("site-3 reject", "each line must be", True),
+        ("site3: reject\n", "names 'site3', but no client has had that id", False),
+        ("", "no longer lists client 'site-3', so its `reject` is lifted", False),
+    ],
+    ids=["twice", "nested", "no colon", "mistyped", "emptied"],
+)
+def test_no_ban_is_lifted_in_silence(world, uploads, caplog, slip, warning, barred):
+    file = Path("overrides.yaml")
+    file.write_text("site-3: reject\n")
+    guard = new(world, overrides_file=file, monitor=True)
+    file.write_text(slip)
+    assert rejected(guard.screen(world.state, uploads)) == ({"site-3"} if barred else set())
+    assert warning in caplog.text
+
+
+def test_an_id_that_is_only_absent_is_warned_of_once_and_only_beside_a_newcomer(world, uploads, caplog):
+    guard = new(world, trusted=["site-3"])
+    guard.screen(world.state, uploads)
+    renamed = {"restarted": uploads.pop("site-3")}
+    guard.screen(world.state, uploads)
+    assert "site-3" not in caplog.text
+    for _ in range(2):
+        guard.screen(world.state, uploads | renamed)
+    assert caplog.text.count("`trusted` names 'site-3', but that client is absent while a new one is here") == 1
+
+
+@pytest.mark.parametrize(("id", "typed"), [(7, "7"), ("100", 100), (np.int64(7), 7)])
+def test_every_control_knows_an_id_by_its_text(world, uploads, caplog, id, typed):
+    uploads[id] = scaled(world, uploads.pop("site-0"), -10)
+    guard = new(world, trusted=[typed, "nobody"])
+    assert guard.screen(world.state, uploads)[id] == ADMITTED
+    assert "`trusted` names 'nobody'" in caplog.text and f"names '{typed}'" not in caplog.text
+    guard.forget(typed)
+    with pytest.raises(ValueError, match="two clients have ids that read so"):
+        guard.screen(world.state, {int(id): uploads["site-1"], str(id): uploads["site-2"]})
+
+
 def test_a_load_names_what_was_otherwise(world, uploads):
     guard = new(world, monitor=True)
     guard.screen(world.state, uploads)
@@ -108,8 +163,6 @@ def test_a_load_names_what_was_otherwise(world, uploads):
         FLToMFilter.pretrained(world.models["site-0"], world.proxy, monitor=True).load("state")
     with pytest.warns(RuntimeWarning, match=r"monitor=True \(now False\), clip=2.0 \(now 3.0\);"):
         new(world, clip=3).load("state")
-    with pytest.warns(RuntimeWarning, match="the saved threshold replaces"):
-        new(world, monitor=True, threshold=0.8).load("state")
     with pytest.warns(RuntimeWarning, match="with another model, another proxy;"):
         FLToMFilter.pretrained(nn.Linear(64, 10), world.proxy.flip(0), monitor=True).load("state")
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from pathlib import Path
 
 import pytest
 import torch
@@ -15,7 +16,6 @@ from fltom.attacks.adaptive import first_convolution
 from fltom.core.intention import ADMITTED
 from fltom.core.layout import Layout
 from fltom.core.replica import copy_of
-from fltom.filter.small_cohorts import PATIENCE
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*every client was rejected", "ignore:.*weight_norm")
 
@@ -137,7 +137,7 @@ def test_the_model_survives_a_round_of_one_or_two(world, after_seven_rounds, wre
 def test_an_attacker_beside_one_honest_client_cannot_wait_the_filter_out(after_seven_rounds):
     guard, state, honest = copy.deepcopy(after_seven_rounds)
     uploads = honest | {1: WRECKS["means and a tiny step"](state, honest[1])}
-    assert [rejected(guard.screen(state, uploads)) for _ in range(PATIENCE + 2)] == [{1}] * (PATIENCE + 2)
+    assert [rejected(guard.screen(state, uploads)) for _ in range(5)] == [{1}] * 5
 
 
 def test_two_sites_with_different_classes_take_turns_freely(world):
@@ -186,19 +186,38 @@ def test_one_or_two_honest_clients_train_from_the_start_as_without_the_filter(wo
         model.load_state_dict(guard.aggregate(state, uploads, verdicts))
 
 
-def test_a_model_that_is_sure_and_wrong_delays_a_lone_client_and_does_not_lock_it_out(world, tmp_path):
-    inputs, targets = world.shards[0]
-    wrong = local_step(world.model, inputs, (targets + 1) % 10, steps=60)
-    state, uploads, admitted = wrong.state_dict(), trained(wrong, world.shards[:1], steps=40), []
-    for _ in range(PATIENCE + 2):
-        guard = FLToMFilter.pretrained(wrong, world.proxy)
-        if admitted:
-            guard.load(tmp_path / "state")
-        verdict = guard.screen(state, uploads)[0]
-        guard.save(tmp_path / "state")
-        admitted.append(verdict.admitted)
-        assert not verdict.flagged
-    assert admitted == [False] * PATIENCE + [True] * 2
+@pytest.mark.parametrize("idle", [0, 7])
+@pytest.mark.parametrize("options", [{}, {"max_dropped": 0.25}])
+def test_a_lone_client_who_sends_noise_gets_in_by_an_override_alone(world, idle, options):
+    guard = FLToMFilter.pretrained(world.model, world.proxy, **options)
+    for _ in range(8):
+        uploads = {client: copy.deepcopy(world.state) for client in range(idle)} | {"noisy": scrambled(world.state)}
+        verdicts = guard.screen(world.state, uploads)
+        same_state(guard.aggregate(world.state, uploads, verdicts), world.state)
+    guard.override("noisy", "admit")
+    assert guard.screen(world.state, uploads)["noisy"].admitted
+
+
+def test_two_sites_with_different_classes_go_on_from_a_good_model(world):
+    inputs, targets = map(torch.cat, zip(*world.shards, strict=True))
+    model = local_step(nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10)), inputs, targets, 40, lr=0.1)
+    uploads = trained(model, [(inputs[own], targets[own]) for own in (targets < 5, targets >= 5)])
+    assert not rejected(FLToMFilter.pretrained(model, world.proxy).screen(model.state_dict(), uploads))
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+@pytest.mark.parametrize("excess", ["key", "tensors"])
+def test_an_upload_of_absurd_keys_is_rejected_unread_and_with_a_short_reason(world, uploads, as_file, excess):
+    names = ["k" * 20_000_000] if excess == "key" else range(300_000)
+    uploads["site-0"] |= dict.fromkeys(map(str, names), torch.empty(0))
+    if as_file:
+        empty = '{"dtype":"F32","shape":[0],"data_offsets":[0,0]}'
+        header = ("{" + ",".join(f'"{name}":{empty}' for name in names) + "}").encode()
+        uploads["site-0"] = Path("upload.safetensors")
+        uploads["site-0"].write_bytes(len(header).to_bytes(8, "little") + header)
+    verdict = FLToMFilter.pretrained(world.model, world.proxy, log="log").screen(world.state, uploads)["site-0"]
+    cause = "header" if as_file else "extra key" if excess == "key" else "300,009 tensors"
+    assert not verdict.admitted and cause in verdict.reason and Path("log").stat().st_size < 20_000
 
 
 @pytest.mark.parametrize("hidden", [16, 64])  # below and above the size from which coordinates are sampled

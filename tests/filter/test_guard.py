@@ -150,7 +150,7 @@ def test_with_everyone_rejected_the_model_stays(world, uploads, guard):
     assert guard.sanitize(world.state, uploads, verdicts) == {}
 
 
-def test_aggregate_clips_weighs_and_takes_the_median_of_admitted_buffers():
+def test_aggregate_clips_weighs_and_averages_the_admitted_buffers_within_reach_of_their_median():
     model = nn.BatchNorm1d(1)
     guard, state = FLToMFilter.pretrained(model, torch.randn(9, 1)), model.state_dict()
 
@@ -159,12 +159,12 @@ def test_aggregate_clips_weighs_and_takes_the_median_of_admitted_buffers():
 
     uploads = {"a": upload(1.0, 0.0), "b": upload(2.0, 2.0), "c": upload(90.0, 50.0)}
     two = guard.aggregate(state, uploads, {"a": YES, "b": YES, "c": NO}, weights={"a": 3, "b": 1})
-    assert (two["bias"].item(), two["running_mean"].item()) == (1.25, 1.0)
+    assert (two["bias"].item(), two["running_mean"].item()) == (1.25, 0.5)
     everyone = dict.fromkeys(uploads, YES)
     assert guard.aggregate(state, uploads, everyone)["bias"].item() == pytest.approx((1 + 2 + 4) / 3)
     clean = guard.sanitize(state, uploads, everyone)
     assert [it["bias"].item() for it in clean.values()] == pytest.approx([1, 2, 4])
-    assert clean["c"]["running_mean"].item() == 2
+    assert clean["c"]["running_mean"].item() == pytest.approx((0 + 2 + 14) / 3)  # 50 is held to 2 + 6 x 2
 
 
 @pytest.mark.parametrize("weight", [0, -1, float("nan"), float("inf")])

@@ -54,17 +54,13 @@ def test_the_simulator_reads_its_trusted_samples():
         simulate("ls", defense, data={"trusted": 0})
 
 
-def test_a_saved_filter_keeps_its_fits_to_the_labels_and_a_state_without_them_opens(world, tmp_path):
-    guard, restored, older = (
-        FLToMFilter.pretrained(world.model, world.proxy, labels=world.labels[:100]) for _ in "abc"
-    )
+def test_a_saved_filter_keeps_its_fits_to_the_labels(world, tmp_path):
+    guard, restored = (FLToMFilter.pretrained(world.model, world.proxy, labels=world.labels[:100]) for _ in "ab")
     uploads = shifted(world, world.model, 6)
     guard.screen(world.state, uploads)
     guard.save(tmp_path / "state")
     restored.load(tmp_path / "state")
-    older.load_state_dict({key: value for key, value in guard.state_dict().items() if not key.startswith("means")})
     assert restored.screen(world.state, uploads) == guard.screen(world.state, uploads)
-    assert rejected(older.screen(world.state, uploads)) == set(range(6))
 
 
 def test_labels_do_not_shut_out_for_good_the_holders_of_a_class_that_the_model_lacks(world):

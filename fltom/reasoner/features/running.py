@@ -150,8 +150,7 @@ class RunningMeans:
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """A state of version 1 holds none, so they start."""
-        tables = [_Table(round, age, list(clients)) for round, age, clients in state.get("means", [(0, 0, [])] * 2)]
+        tables = [_Table(round, age, list(clients)) for round, age, clients in state["means"]]
         for key in (key for key in state if key.startswith("means/")):
             _, number, part, name = key.split("/")
             getattr(tables[int(number)], part)[name] = state[key].cpu()

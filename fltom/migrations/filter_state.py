@@ -1,0 +1,40 @@
+"""The filter's state, from a file, a state dict or a run's checkpoint."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from fltom.core.seeds import derive, secret_seed
+
+
+def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
+    """It has no controls and no options to compare. The running means and the recent steps start anew."""
+    controls: dict[str, Any] = {"overrides": {}, "forgotten": {}, "max_dropped": None}
+    running = {"means": [[0, 0, []], [0, 0, []]], "steps": [], "held_back": []}
+    return state | controls | running | {"options": {}, "broadcast": None, "format_version": 2}
+
+
+def _from_version_2(state: dict[str, Any]) -> dict[str, Any]:
+    """Nobody has earned a longer bound yet.
+
+    The default seed was 0, which clients know, so a secret one takes its place. The challenges of the last round and
+    the next may have been sent out already, and stay.
+    """
+    del state["held_back"]
+    state |= {"lengths": torch.ones_like(state["scores"]), "announced": [], "format_version": 3}
+    if state["seed"] == 0:
+        rounds = (state["round"], state["round"] + 1)
+        state["announced"] = [[round, derive(0, "challenge", round)] for round in rounds]
+        state["seed"] = secret_seed()
+    return state
+
+
+_STEPS = {1: _from_version_1, 2: _from_version_2}
+
+
+def migrated_filter_state(stored: Mapping[str, Any]) -> dict[str, Any]:
+    state = dict(stored)
+    while step := _STEPS.get(state["format_version"]):
+        state = step(state)
+    return state
