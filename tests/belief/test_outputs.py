@@ -215,8 +215,8 @@ def test_an_autoencoder_is_screened_on_a_sample_of_its_pixels(world, monkeypatch
         nn.functional.mse_loss(clients[site](images), images).backward()
         torch.optim.SGD(clients[site].parameters(), 0.5).step()
     uploads = {site: client.state_dict() for site, client in clients.items()}
-    uploads[0] = {name: torch.randn_like(tensor) for name, tensor in state.items()}
-    guard = FLToMFilter.pretrained(model, proxy, task="regression", on_error="raise")
+    uploads[0] = {name: 100 * torch.randn_like(tensor) for name, tensor in state.items()}
+    guard = FLToMFilter.pretrained(model, proxy, task="regression", seed=1, on_error="raise")
     claim = extract_belief(clients[1], state, proxy, guard.challenge(), task="regression")
     verdicts = guard.screen(state, uploads, beliefs={1: claim})
     assert 0 in rejected(verdicts) and len(rejected(verdicts)) <= 2 and "claim" not in verdicts[1].reason

@@ -55,7 +55,7 @@ def test_a_regression_that_starts_constant_has_a_finite_belief(bias):
 
 def test_a_lone_client_trains_a_regression_from_the_start_and_cannot_wreck_it_later():
     model, proxy = nn.Linear(5, 1), torch.randn(300, 5)
-    guard = FLToMFilter.pretrained(model, proxy, task="regression")
+    guard = FLToMFilter.pretrained(model, proxy, task="regression", seed=0)
     far = model.state_dict() | {"bias": torch.tensor([5000.0])}
     assert not rejected(guard.screen(model.state_dict(), {0: far}))
     assert not rejected(guard.screen(far, {0: far | {"weight": 1.1 * far["weight"]}}))

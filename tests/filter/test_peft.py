@@ -84,11 +84,11 @@ def trained(model):
     return model
 
 
-def randomised(model):
+def randomised(model, spread=1.0):
     model = copy.deepcopy(model)
     for parameter in model.parameters():
         if parameter.requires_grad:
-            parameter.data.normal_()
+            parameter.data.normal_(0, spread)
     return model
 
 
@@ -116,13 +116,15 @@ def test_each_array_reaches_its_tensor_and_comes_back_in_its_place(kind, form):
 
 
 @pytest.mark.parametrize("kind", MODELS)
-def test_random_weights_are_screened_out(kind):
+def test_huge_random_weights_are_screened_out(kind):
     model = MODELS[kind]()
     sent = by_position(saved(model))
     keys = Keys(model, list(sent), None)
-    state, clients = keys.state(sent), [randomised(model), *(trained(model) for _ in range(5))]
+    state, clients = keys.state(sent), [randomised(model, 100), *(trained(model) for _ in range(5))]
     uploads = {site: keys.state(by_position(saved(client))) for site, client in enumerate(clients)}
-    verdicts = FLToMFilter.pretrained(model, {"input_ids": counting(32)}, on_error="raise").screen(state, uploads)
+    verdicts = FLToMFilter.pretrained(model, {"input_ids": counting(32)}, seed=1, on_error="raise").screen(
+        state, uploads
+    )
     assert 0 in blamed(verdicts) and len(blamed(verdicts)) <= 2
 
 

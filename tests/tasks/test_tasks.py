@@ -54,7 +54,7 @@ def test_in_a_plain_loop_claims_agree_and_random_parameters_are_caught(task):
         data.task.build(data.task.usual_network),
         {"task": task} if task in ("multi-label", "regression") else {},
     )
-    guard = FLToMFilter.pretrained(model, data.proxy_inputs, **named)
+    guard = FLToMFilter.pretrained(model, data.proxy_inputs, seed=0, **named)
     for _ in range(2):
         state, models = model.state_dict(), [copy.deepcopy(model) for _ in data.shards]
         for own, shard in zip(models, data.shards, strict=True):
