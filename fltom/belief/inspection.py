@@ -18,6 +18,7 @@ from fltom.belief.probes import (
     KINDS,
     ClassificationProbe,
     DetectionProbe,
+    MultiLabelProbe,
     Probe,
     RegressionProbe,
     SegmentationProbe,
@@ -105,8 +106,11 @@ def how_to_read(
         raise ValueError(f"the model must return logits or probabilities, and it returns {found.dtype}")
     if found.ndim > 2 and kind in (None, TokensProbe, SegmentationProbe):
         kind, reader = _by_position(reader, kind, first_tensor(sample), found, widths)
-    kind = kind or ClassificationProbe
-    return kind, replace(reader, squash=_squash(reader(outputs), kind, lambda: reader(outputs_of(model, sample))))
+    squash = _squash(reader(outputs), kind or ClassificationProbe, lambda: reader(outputs_of(model, sample)))
+    if kind is None:
+        has_labels = squash == "sigmoid" and found.ndim == 2 and found.shape[1] > 1
+        kind = MultiLabelProbe if has_labels else ClassificationProbe
+    return kind, replace(reader, squash=squash)
 
 
 def _layer_widths(model: nn.Module) -> list[int]:

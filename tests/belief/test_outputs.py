@@ -128,6 +128,12 @@ def test_probabilities_give_the_belief_of_their_logits(world, classes, task, for
     torch.testing.assert_close(belief(layers, form, world.proxy, task=task), expected, atol=1e-4, rtol=0)
 
 
+def test_several_sigmoids_are_several_labels(world):
+    layers = mlp(4)
+    found = belief(layers, lambda _, logits: logits.sigmoid(), world.proxy)
+    torch.testing.assert_close(found, belief(layers, logits_alone, world.proxy, task="multi-label"), atol=1e-4, rtol=0)
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_sigmoid_is_found_inside_torchscript(world):
     old, new = mlp(1), mlp(1)
