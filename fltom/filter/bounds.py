@@ -13,7 +13,7 @@ from fltom.reasoner.network import THRESHOLD
 
 CLEAR = 0.2  # of the threshold. An honest client nearly always scores less, and an attacker who is missed seldom does
 MOST_EARNED = 5  # median lengths. With the default `clip`, that covers a site with Adam among sites with SGD
-OPPOSED = -0.5  # a cosine to the others' sum, at which an update is in full doubt whatever its score
+OPPOSED = -0.5  # a cosine to the others' sum, at which a very long update is in full doubt whatever its score
 STEEPNESS = 2  # in full doubt, an update twice as long as its bound is cut to a quarter of that bound
 
 
@@ -59,7 +59,7 @@ def standing(
     Args:
         score: This round's.
         agreement: The cosine of this round's update to the sum of the others' directions.
-        record: The score and the `earning_lengths` of each earlier round, oldest first.
+        record: The score and the length, in median lengths, of each earlier round; oldest first.
 
     >>> standing(0.01, 0.3, [(0.01, 8.0)], threshold=0.5, clip=2)
     Standing(earned=2.0, suspicion=0.0, opposition=0.0, overruled=False)
@@ -86,11 +86,6 @@ def agreements(samples: Tensor, cohort: Sequence[int]) -> Tensor:
     others = directions[list(cohort)].sum(0).repeat(len(directions), 1)
     others[list(cohort)] -= directions[list(cohort)]
     return (directions * unit(others)).sum(1)
-
-
-def earning_lengths(lengths: Tensor, agreements: Tensor, cohort: Sequence[int]) -> Tensor:
-    """In the median length of `cohort`. An update that pulls against the others earns nothing."""
-    return torch.where(agreements >= 0, lengths / lengths[list(cohort)].median(), 0)
 
 
 def terms(lengths: Tensor, weights: Tensor, standings: Sequence[Standing], clip: float) -> Terms:
@@ -121,8 +116,9 @@ def terms(lengths: Tensor, weights: Tensor, standings: Sequence[Standing], clip:
     # What most clients share says nothing against one. Near the optimum, for instance, all pull against one another.
     suspicion = (suspicion - suspicion[standard].median()).clamp_min(0)
     opposition = (opposition - opposition[standard].median()).clamp_min(0)
-    doubt = torch.maximum(suspicion, opposition)
     median = lengths[standard].median()
+    # Honest sites that differ pull against the others too, but seldom by more than a client can earn.
+    doubt = torch.maximum(suspicion, opposition * (lengths > MOST_EARNED * median))
     by_weight = _weighted_median(lengths[standard], (weights * (1 - suspicion))[standard])
     bounds = clip * torch.maximum(earned ** (1 - doubt) * median, by_weight)
     factors = clip_factors(lengths, torch.where(overruled, median, bounds))

@@ -132,7 +132,7 @@ class Scorer:
         return self._remember(round, found, sets, states, scored, odd, lengths) | scored, record
 
     def _set_standings(self, round: int, found: Features, scored: dict[int, Verdict]) -> list[float]:
-        """Note what its record allows each admitted client, and return the length that each row may earn."""
+        """Note what its record allows each admitted client, and return each row's length in median lengths."""
         admitted = [row for row, verdict in scored.items() if verdict.admitted]
         cohort = admitted or list(scored)
         agreements = bounds.agreements(found.measures.samples, cohort)
@@ -143,7 +143,7 @@ class Scorer:
                 self.standings[name] = bounds.standing(
                     verdict.score, float(agreements[row]), record, self.threshold, self._clip
                 )
-        return bounds.earning_lengths(found.measures.lengths, agreements, cohort).tolist()
+        return (found.measures.lengths / found.measures.lengths[cohort].median()).tolist()
 
     def _overruled(self, found: Features, verdicts: dict[int, Verdict], trusted: Container[str]) -> dict[int, Verdict]:
         """The rejections by the hard bound on length."""

@@ -12,7 +12,7 @@ MOST_CLIENTS = 100_000  # beyond that, the one who has been away longest is forg
 
 
 class _Record(NamedTuple):
-    """A client's last rounds, newest first. `lengths` are those of its updates that count towards its bound."""
+    """A client's last rounds, newest first. `lengths` are its updates', in the median length of each round."""
 
     rounds: list[int]
     states: Tensor

@@ -47,10 +47,14 @@ def test_a_client_who_has_sent_ordinary_updates_has_earned_no_long_one():
     assert let_through(50, [(0.01, 1)] * 9) == pytest.approx(2)
 
 
-@pytest.mark.parametrize("doubt", [{"score": 0.5}, {"agreement": -0.5}, {"record": [(0.01, 8)] * 4 + [(1.0, 8)] * 5}])
+@pytest.mark.parametrize("doubt", [{"score": 0.5}, {"record": [(0.01, 8)] * 4 + [(1.0, 8)] * 5}])
 def test_doubt_takes_the_bound_away_and_spares_an_update_of_ordinary_length(doubt):
     given = {"record": [(0.01, 8)] * 9} | doubt
     assert [let_through(length, **given) for length in (1.5, 4, 20)] == pytest.approx([1.5, 0.5, 0.02])
+
+
+def test_an_update_that_pulls_against_the_others_is_in_doubt_only_if_it_is_very_long():
+    assert [let_through(length, [(0.01, 8)] * 9, agreement=-0.5) for length in (4, 20)] == pytest.approx([4, 0.02])
 
 
 def test_a_doubt_that_most_clients_share_costs_nobody():
@@ -58,7 +62,7 @@ def test_a_doubt_that_most_clients_share_costs_nobody():
     assert terms(torch.tensor([1, 1, 8]), torch.ones(3), doubted, clip=2).factors.tolist() == [1, 1, 1]
 
 
-@pytest.mark.parametrize(("factor", "lowest", "highest"), [(6, 0.999, 1.001), (-6, 0, 0.1)])
+@pytest.mark.parametrize(("factor", "lowest", "highest"), [(8, 0.999, 1.001), (-12, 0, 0.1)])
 def test_where_the_reasoner_sees_nothing_a_long_update_earns_its_length_unless_it_is_reversed(
     world, uploads, factor, lowest, highest
 ):
