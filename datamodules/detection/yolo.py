@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from fltom.core.yaml_text import read_yaml_file
 from fltom.datamodules.detection.annotations import Annotated, Box, Folder, lines, numbers
 from fltom.datamodules.files import IMAGE_SUFFIXES, files_under, with_suffix
 
@@ -56,10 +55,7 @@ def _label_file(image: Path, labels: dict[Path, Path]) -> Path | None:
 def read(root: Path, files: Sequence[Path]) -> Folder | None:
     candidates = with_suffix(files, ".yaml", ".yml")
     for file in sorted(candidates, key=lambda path: (len(path.parts), path.stem.lower() != "data")):
-        try:
-            settings = yaml.safe_load(file.read_bytes())
-        except yaml.YAMLError as error:
-            raise ValueError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from error
+        settings = read_yaml_file(file)
         if isinstance(settings, dict) and "train" in settings and settings.keys() & {"names", "nc"}:
             break
     else:

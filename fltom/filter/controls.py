@@ -6,14 +6,12 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-import yaml
-
 from fltom.core import checks
 from fltom.core.intention import Verdict
+from fltom.core.yaml_text import read_yaml_file
 
 Override = Literal["admit", "reject"]
 
-_FORM = "each line must be `client: admit` or `client: reject`"
 _log = logging.getLogger("fltom")
 
 
@@ -26,22 +24,11 @@ def _checked(client: str, choice: object) -> Any:
 def read_overrides(path: Path) -> dict[str, Override]:
     """A YAML file with a line `client: admit` or `client: reject` for each. Every name is text, `007` and `no` too."""
     try:
-        words: list[str] = []
-        mappings = 0
-        # A loader would keep the last of two lines for one client, and follow any depth of nesting.
-        for event in yaml.parse(path.read_bytes(), yaml.BaseLoader):
-            mappings += isinstance(event, yaml.MappingStartEvent)
-            if mappings > 1 or isinstance(event, yaml.SequenceStartEvent | yaml.AliasEvent):
-                raise ValueError(_FORM)
-            if isinstance(event, yaml.ScalarEvent) and (mappings or event.value):
-                words.append(event.value)
-        if words and not mappings:
-            raise ValueError(_FORM)
-        clients, choices = words[::2], words[1::2]
-        if repeated := [client for client, count in Counter(clients).items() if count > 1]:
-            raise ValueError(f"client {repeated[0]!r} is listed twice")
-        return {client: _checked(client, choice) for client, choice in zip(clients, choices, strict=True)}
-    except (yaml.YAMLError, ValueError) as error:
+        found = read_yaml_file(path, as_text=True) or {}
+        if not isinstance(found, dict):
+            raise ValueError("each line must be `client: admit` or `client: reject`")
+        return {client: _checked(client, choice) for client, choice in found.items()}
+    except ValueError as error:
         raise ValueError(f"{path} cannot be read: {error}") from error
 
 

@@ -5,9 +5,10 @@ which means what today's manual says and is never migrated. They differ in that 
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from fltom.core.storage import check_version
+from fltom.core.storage import check_version, read_json
 
 VERSION = 2
 
@@ -38,8 +39,11 @@ _IDLE_TRAINER_FLAGS = {
     "sync_batchnorm": False,
 }
 
+# With `dataset: digits`, a root with one of these suffixes meant the user's own data, and any other was passed over.
+_OWN_SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".npz", ".txt")
 
-def upgrade(config: dict[str, Any], source: object) -> None:
+
+def upgrade(config: dict[str, Any], source: Path) -> None:
     """Give a config today's form, in place, and take its version out of it."""
     version = config.pop("format_version", 1 if _has_every_setting(config) else VERSION)
     check_version(source, version, VERSION)
@@ -48,6 +52,7 @@ def upgrade(config: dict[str, Any], source: object) -> None:
             raise ValueError(f"{source} is not a run's whole config of version 1: remove its `format_version`")
         if "defense" in config:
             _federation_to_version_2(config)
+            _data_to_version_2(config["data"], source.with_name("data.json"))
         elif "attacker_weight" in config["model"]:
             config["model"].setdefault("loss", "smooth-l1")  # the only loss of `fit` in 7aee0fa
 
@@ -69,9 +74,26 @@ def _federation_to_version_2(config: dict[str, Any]) -> None:
         trainer["val_check_interval"] = None
     trainer.update(_IDLE_TRAINER_FLAGS)
 
-    config["data"].setdefault("task", None)
     quirks = config.setdefault("quirks", [])
     config["model"] |= idle_training_reset(config["model"], [quirk.get("optimizer") for quirk in quirks])
+
+
+def _data_to_version_2(data: dict[str, Any], description: Path) -> None:
+    """Say what both releases took for granted, and is now refused unless it is said."""
+    data.setdefault("task", None)
+    suffix = Path(data["root"]).suffix.lower()
+    if data["task"] is not None:
+        return
+    if data.get("label_column") is not None or (suffix == ".npz" and _has_scattered_classes(description)):
+        data["task"] = "classification"
+    elif data["dataset"] == "digits" and suffix not in _OWN_SUFFIXES and not data["proxy_dataset"]:
+        data["root"] = "data"  # digits read nothing there
+
+
+def _has_scattered_classes(description: Path) -> bool:
+    """Whether a run's classes were whole numbers with gaps between them, as the values of a quantity are."""
+    classes = read_json(description)["classes"] if description.is_file() else []
+    return any(isinstance(name, int) and name > len(classes) for name in classes)
 
 
 def _stages(defense: Any) -> Iterator[dict[str, Any]]:

@@ -116,8 +116,8 @@ def test_what_is_given_wins_over_what_was_saved_even_if_it_is_the_default(world,
 @pytest.mark.parametrize(
     ("slip", "warning", "barred"),
     [
-        ("site-3: reject\nsite-3: admit\n", "client 'site-3' is listed twice", True),
-        ("site-3: " + "[" * 600, "each line must be", True),
+        ("site-3: reject\nsite-3: admit\n", "`site-3:` is in line 1, and again in line 2", True),
+        ("site-3: " + "[" * 600, "nested over 32 levels", True),
         ("site-3 reject", "each line must be", True),
         ("site3: reject\n", "names 'site3', but no client has had that id", False),
         ("", "no longer lists client 'site-3', so its `reject` is lifted", False),

@@ -70,7 +70,23 @@ def test_an_option_that_a_checkpoint_lacks_counts_as_its_default():
     assert comparable_settings(stored, as_a_list, defaults, {}) == stored | {"data.encoding": None}
 
 
-@pytest.mark.xfail(strict=True, reason="filter/saving.py and features/running.py still read the filter's first state")
+@pytest.mark.parametrize(
+    ("stored", "migrated"),
+    [
+        ({"root": "elsewhere"}, {"root": "data", "task": None}),
+        ({"root": "sites.csv", "label_column": "code"}, {"root": "sites.csv", "task": "classification"}),
+        ({"root": "codes.npz"}, {"root": "codes.npz", "task": "classification"}),
+    ],
+)
+def test_a_stored_config_says_of_its_data_what_was_taken_for_granted(stored, migrated):
+    Path("data.json").write_text('{"classes": [10, 20, 30]}')
+    config = stored_config()
+    config["data"] |= {"dataset": "digits"} | stored
+    assert migrated.items() <= read(config)["data"].items()
+    named = {"data.task": "classification"}
+    assert comparable_settings({"data.task": None}, named, {}, {}) == named
+
+
 def test_no_other_source_line_names_a_release_or_branches_on_an_old_version():
     sign = re.compile("|".join(SIGNS_OF_THE_PAST), re.IGNORECASE)
     rooms = ("fltom", "callbacks", "configs", "datamodules", "lightning_modules")
