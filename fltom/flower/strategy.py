@@ -15,9 +15,8 @@ from flwr.serverapp.strategy import Strategy
 from torch import nn
 
 from fltom.belief.inputs import Proxy
-from fltom.core import checks
 from fltom.core.intention import Verdict
-from fltom.filter.aggregation import capped
+from fltom.filter.counts import believed, checked_max_weight
 from fltom.filter.guard import FLToMFilter
 from fltom.filter.uploads import Unreadable, described
 from fltom.flower.metrics import evened
@@ -49,7 +48,7 @@ class FLToMStrategy(Strategy, OlderStrategy):
         proxy: Proxy,
         *,
         names: Sequence[str] | None = None,
-        max_weight: float = 1.0,
+        max_weight: float | None = None,
         **options: Any,
     ) -> None:
         """
@@ -58,7 +57,8 @@ class FLToMStrategy(Strategy, OlderStrategy):
             model: See `FLToMFilter.pretrained`, also for `proxy` and `options`.
             names: What arrays that come by position are called in the model's state dict. By default they are that
                 whole dict, the parameters, or the trainable ones: whichever has as many. So are a reply's.
-            max_weight: No client counts for more examples than this many times the median.
+            max_weight: No client counts for more examples than this many times the median. By default that is
+                ten times, and no more than all the others together.
         """
         self.strategy: Any = strategy
         if not options.get("monitor"):
@@ -68,7 +68,7 @@ class FLToMStrategy(Strategy, OlderStrategy):
         self._model, self._names = model, names
         self._form: Hashable = None  # of the last round's replies
         self._offset: int | None = None  # from Flower's rounds, which begin at 1 after a restart, to the filter's
-        self._max_weight = checks.finite("max_weight", max_weight, lowest=1)
+        self._max_weight = checked_max_weight(max_weight)
 
     @contextmanager
     def _harmless_in_monitor_mode(self) -> Iterator[None]:
@@ -176,7 +176,7 @@ class FLToMStrategy(Strategy, OlderStrategy):
         return cleaned
 
     def _counts(self, replies: Sequence[Reply]) -> dict[Hashable, float]:
-        return capped({reply.client: reply.examples or 1 for reply in replies}, self._max_weight)
+        return believed({reply.client: reply.examples or 1 for reply in replies}, self._max_weight)
 
     def _checked(self, arrays: ArrayRecord) -> ArrayRecord | None:
         if (found := checked_result(arrays, self._reply_keys, self._global)) is None:

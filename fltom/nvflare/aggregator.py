@@ -25,10 +25,9 @@ from nvflare.job_config.fed_job_config import FL_PACKAGES
 from nvflare.recipe.utils import recipe_model_to_job_model
 from torch import Tensor, nn
 
-from fltom.core import checks
 from fltom.core.intention import Verdict
 from fltom.core.layout import frozen_parameters
-from fltom.filter.aggregation import capped
+from fltom.filter.counts import believed, checked_max_weight
 from fltom.filter.guard import FLToMFilter
 from fltom.filter.uploads import Unreadable, described
 from fltom.nvflare.results import (
@@ -77,7 +76,7 @@ class FLToMAggregator(ModelAggregator):
         model: nn.Module | dict[str, Any],
         proxy: str,
         options: dict[str, Any] | None = None,
-        max_weight: float = 2.0,
+        max_weight: float | None = None,
         frozen: list[str] | None = None,
     ) -> None:
         """
@@ -87,6 +86,7 @@ class FLToMAggregator(ModelAggregator):
             proxy: The path, on the server, of a `.npy` file of unlabelled inputs that are ready for the model.
             options: Those of `FLToMFilter.pretrained`, as values that JSON can hold.
             max_weight: A site counts for its number of steps, as in NVFlare; but for at most this times the median.
+                By default that is ten times, and no more than all the others together.
             frozen: The names of the parameters that no site trains. By default, those that are frozen in `model` now.
         """
         super().__init__()
@@ -96,7 +96,7 @@ class FLToMAggregator(ModelAggregator):
             )
         self.model = recipe_model_to_job_model(model) if isinstance(model, dict) else model
         self.proxy, self.options = str(proxy), _for_a_job(options or {})
-        self.max_weight = checks.finite("max_weight", max_weight, lowest=1)
+        self.max_weight = checked_max_weight(max_weight)
         if frozen is None and isinstance(model, nn.Module):
             frozen = list(frozen_parameters(model))
         self.frozen = frozen
@@ -179,39 +179,42 @@ class FLToMAggregator(ModelAggregator):
 
     def aggregate_model(self) -> FLModel:
         results, self._results, self.verdicts = self._results, {}, {}
-        steps = dict.fromkeys(results, 1.0) | counts_in(results, FLMetaKey.NUM_STEPS_CURRENT_ROUND)
-        weights = self._weighted(capped(steps, self.max_weight))
-        if self.guard.monitor:
-            counted, weights = self._watched(results, weights), self._weighted(steps)
-            model = plain_mean(counted, weights, self._exclude_vars) if counted else unchanged_model()
-        else:
-            counted, model = self._enforced(results, weights)
+        counted, model = self._watched(results) if self.guard.monitor else self._enforced(results)
         for selector in self._selectors:
             selector.choose(counted, self.fl_ctx)
+        weights = self._weights(counted, capped=not self.guard.monitor)
         model.metrics = mean_metrics(counted, weights) | {"fltom_rejected": len(results) - len(counted)}
         return model
 
-    def _weighted(self, steps: Mapping[str, float]) -> dict[str, float]:
+    def _weights(self, results: Results, capped: bool = True) -> dict[str, float]:
+        steps = dict.fromkeys(results, 1.0) | counts_in(results, FLMetaKey.NUM_STEPS_CURRENT_ROUND)
+        if capped:
+            steps = believed(steps, self.max_weight)
         return {site: count * self._site_weights.get(site, 1.0) for site, count in steps.items()}
 
-    def _watched(self, results: Results, weights: Mapping[str, float]) -> Results:
-        """Screen, and return all results but those that an override rejects. Monitoring never stops training."""
+    def _watched(self, results: Results) -> tuple[Results, FLModel]:
+        """All results but those that an override rejects, and their plain mean. Monitoring never stops training."""
         try:
-            self._screen(results, weights)
+            self._screen(results)
         except Exception as error:
             self.error(f"FLToM cannot screen this round: {described(error)}")
-        return {site: result for site, result in results.items() if self.guard.overrides.get(site) != "reject"}
+        kept = {site: result for site, result in results.items() if self.guard.overrides.get(site) != "reject"}
+        if not kept:
+            return kept, unchanged_model()
+        return kept, plain_mean(kept, self._weights(kept, capped=False), self._exclude_vars)
 
-    def _enforced(self, results: Results, weights: Mapping[str, float]) -> tuple[Results, FLModel]:
+    def _enforced(self, results: Results) -> tuple[Results, FLModel]:
         """The admitted results, and the next model."""
-        uploads = self._screen(results, weights)
+        uploads = self._screen(results)
         admitted = {site: result for site, result in results.items() if self.verdicts[site].admitted}
         if not admitted:
             return admitted, unchanged_model()
-        aggregate = self.guard.aggregate(self._state, self._whole(uploads), self.verdicts, weights=weights)
+        aggregate = self.guard.aggregate(
+            self._state, self._whole(uploads), self.verdicts, weights=self._weights(admitted)
+        )
         return admitted, as_sent(aggregate, self._broadcast, admitted, uploads)
 
-    def _screen(self, results: Results, weights: Mapping[str, float]) -> dict[str, Any]:
+    def _screen(self, results: Results) -> dict[str, Any]:
         """Find the verdicts, and return the uploads."""
         refuse_processed(results)
         self._state |= {name: as_tensor(value) for name, value in self._broadcast.items()}
@@ -222,7 +225,7 @@ class FLToMAggregator(ModelAggregator):
             round=self.guard.next_round(self._state),
             sizes=counts_in(results, SIZE),
             steps=counts_in(results, FLMetaKey.NUM_STEPS_CURRENT_ROUND),
-            weights=weights,
+            weights=self._weights(results),
         )
         for site, verdict in self.verdicts.items():
             if verdict.reason:

@@ -14,11 +14,12 @@ from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG, parse_s
 OFF = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
 OFF |= {"DO_NOT_TRACK": "1", "MLFLOW_ALLOW_FILE_STORE": "true"}
 PROGRAM = """
-import json, sys
+import atexit, functools, json, sys
 from pathlib import Path
 import wandb as wandb_library
 from fltom.cli import run as run_command
 from fltom.cli.federate import Federate
+from fltom.cli.workers import in_parallel
 command = Federate(sys.argv[1:])
 command.start()
 _, mlflow, wandb = command.trainer.loggers
@@ -35,6 +36,7 @@ data = mlflow.experiment.get_run(mlflow.run_id).data
 Path("resumed.json").write_text(json.dumps([data.params, data.tags, data.metrics]))
 
 run_command("sweep", ["sweep.yaml", "--out", "sweep"])
+list(in_parallel(functools.partial(atexit.register, print), ["an exit hook ran"], workers=1))
 """
 
 
@@ -71,6 +73,7 @@ def tracked(tmp_path_factory):
     command = [*isolated(), sys.executable, "-c", PROGRAM, *flags]
     result = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True, timeout=400)
     assert result.returncode == 0, result.stderr
+    (folder / "printed.txt").write_text(result.stdout)
     return folder
 
 
@@ -91,3 +94,7 @@ def test_an_mlflow_run_goes_on_with_more_rounds(tracked):
 def test_a_sweeps_offline_wandb_run_is_whole(tracked):
     (run,) = (tracked / "sweep").glob("wandb/offline-run-*/*.wandb")
     assert b"final/accuracy" in run.read_bytes()
+
+
+def test_a_worker_runs_the_exit_hooks_that_other_trackers_rely_on(tracked):
+    assert "an exit hook ran" in (tracked / "printed.txt").read_text()

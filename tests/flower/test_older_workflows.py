@@ -73,6 +73,12 @@ def test_odd_metrics_and_losses_do_not_count_and_the_updates_do(world):
     assert history.losses_distributed == [(1, 0.5)]
 
 
+def test_a_trusted_id_may_be_a_number_though_this_api_has_text(world, caplog):
+    strategy, _, _ = play(world, trusted=[100, 999])
+    assert strategy.verdicts["100"].admitted and strategy.verdicts["100"].score == 0
+    assert "`trusted` names '999'" in caplog.text and "names '100'" not in caplog.text
+
+
 def test_secure_aggregation_is_refused_with_what_to_use(world):
     with pytest.raises(ValueError, match=r"secure aggregation .* run DefaultWorkflow\(\) with no fit_workflow"):
         play(world, secure=True)

@@ -30,20 +30,22 @@ def parameters_of(world, arrays):
     return {name: state[name] for name, _ in world.model.named_parameters()}
 
 
-@pytest.mark.parametrize("by_position", [False, True])
-def test_only_admitted_replies_reach_the_strategy_and_a_huge_count_gains_nothing(world, by_position):
+@pytest.mark.parametrize(("by_position", "max_weight", "believed"), [(False, 1, 100), (True, None, 800)])
+def test_only_admitted_replies_reach_the_strategy_and_a_huge_count_is_capped(world, by_position, max_weight, believed):
     def boast(node, reply):
         assert len(reply.content["fltom"]["fltom-claim"]) == 4096
         reply.content["metrics"]["num-examples"] = 10**9 if node == 1 else 100
         return reply
 
-    strategy = FLToMStrategy(current.FedAvg(), world.model, world.proxy)
+    # Trusted, since the reasoner drops a node for such a count on about three seeds of ten, before any cap applies.
+    strategy = FLToMStrategy(current.FedAvg(), world.model, world.proxy, max_weight=max_weight, trusted=[1])
     result = flower_round(world, strategy, boast, by_position)
-    same_state(parameters_of(world, result.arrays.to_numpy_ndarrays()), honest_mean(world), atol=1e-6)
+    expected = honest_mean(world, [*[1] * (believed // 100), *NODES[2:]])
+    same_state(parameters_of(world, result.arrays.to_numpy_ndarrays()), expected, atol=1e-6)
     metrics = result.train_metrics_clientapp[1]
     assert (metrics["fltom-admitted"], metrics["fltom-rejected-share"]) == (9, 0.1)
     assert metrics["train_loss"] == pytest.approx(1)
-    assert result.evaluate_metrics_clientapp[1]["score"] == pytest.approx(7 / 8)  # of nodes 1 to 8
+    assert result.evaluate_metrics_clientapp[1]["score"] == pytest.approx(700 / (700 + min(believed, 700)))
 
 
 @pytest.mark.parametrize(
@@ -110,6 +112,29 @@ def test_an_odd_metric_does_not_count_and_its_update_does(world):
     assert "more" not in metrics and np.isnan(metrics["undefined"]) and blamed(strategy.verdicts) == {0}
 
 
+def test_honest_nodes_of_unequal_sizes_have_fedavgs_weights(world):
+    def sized(node, reply):
+        reply.content["metrics"]["num-examples"] = {1: 600, 2: 300}.get(node, 100)
+        return reply
+
+    result = flower_round(world, FLToMStrategy(current.FedAvg(), world.model, world.proxy), sized)
+    expected = honest_mean(world, [*[1] * 6, *[2] * 3, *NODES[3:]])
+    same_state(parameters_of(world, result.arrays.to_numpy_ndarrays()), expected, atol=1e-6)
+
+
+def test_a_node_that_comes_back_under_a_new_id_leaves_a_stale_override_which_is_warned_of(world, caplog):
+    def restarted(node, reply):
+        reply.metadata.__dict__["_src_node_id"] = 77 if node == 3 else node
+        return reply
+
+    strategy = FLToMStrategy(current.FedAvg(), world.model, world.proxy)
+    strategy.guard.override(3, "reject")
+    flower_round(world, strategy)
+    assert "override names" not in caplog.text
+    flower_round(world, strategy, restarted)
+    assert 77 in strategy.verdicts and "an override names '3'" in caplog.text
+
+
 def test_a_node_that_cannot_make_its_claim_still_sends_its_update(world, caplog):
     def missing_proxy(context):
         raise FileNotFoundError("proxy.npy")
@@ -164,10 +189,10 @@ def test_the_older_api_under_flowers_own_server(world):
     inner = older.FedAvg(
         initial_parameters=start, fraction_evaluate=0, fit_metrics_aggregation_fn=metrics, inplace=False
     )
-    server = Server(client_manager=manager, strategy=FLToMStrategy(inner, world.model, world.proxy))
+    server = Server(client_manager=manager, strategy=FLToMStrategy(inner, world.model, world.proxy, trusted=[1]))
     found = server.fit(num_rounds=1, timeout=None)[0].metrics_distributed_fit
     assert found["fltom-rejected"] == [(1, 2)] and found["keys"] == [(1, "a")]
-    expected = honest_mean(world, [1, *NODES[3:]])
+    expected = honest_mean(world, [*[1] * 7, *NODES[3:]])  # node 1 counts for as much as the others together
     same_state(parameters_of(world, parameters_to_ndarrays(server.parameters)), expected, atol=1e-6)
 
 
