@@ -3,6 +3,7 @@ import os
 import sys
 from types import SimpleNamespace
 
+import helpers
 import pytest
 import torch
 from helpers import local_step
@@ -19,13 +20,23 @@ def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=0, help="of the tests' models, data and probes")
 
 
+def pytest_configure(config):
+    helpers.SEED = config.getoption("--seed")
+    helpers.TINY += ["--seed_everything", str(1 + helpers.SEED)]
+
+
+def pytest_fixture_setup(fixturedef):
+    """What a shared fixture draws does not depend on which test asks for it first."""
+    if fixturedef.scope != "function":
+        torch.manual_seed(helpers.SEED)
+
+
 @pytest.fixture(autouse=True, scope="session")
-def seed(request):
+def seed():
     """A filter that is given no seed takes this one, in place of a secret."""
-    seed = request.config.getoption("--seed")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fltom.filter.guard.secret_seed", lambda: seed)
-        yield seed
+        patch.setattr("fltom.filter.guard.secret_seed", lambda: helpers.SEED)
+        yield helpers.SEED
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -55,9 +66,8 @@ def corpus(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def world(seed):
+def world():
     """A half-trained model, and ten honest clients' next models."""
-    torch.manual_seed(seed)
     inputs, targets = map(torch.tensor, load_digits(return_X_y=True))
     order = torch.randperm(len(inputs))
     inputs, targets = inputs[order].float() / 16, targets[order]

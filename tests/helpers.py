@@ -31,6 +31,7 @@ from fltom.tasks.classification import Classification
 from fltom.tasks.samples import Samples
 
 REPOSITORY = Path(__file__).parent.parent
+SEED = 0  # `pytest --seed` sets it
 TINY = ["--config", "quickstart.yaml", "--data.clients", "7", "--trainer.max_epochs", "2", "--model.steps", "2"]
 NEED_OTHER_DATA = ("edge-case", "trigger-word", "trigger-value")
 ON_CLASSES = [
@@ -56,9 +57,11 @@ def simulate(
         malicious=malicious,
         schedule=Schedule(**schedule or {}),
         optimizer=ServerOptimizer(**more.get("server", {})),
+        seed=SEED,
     )
-    module = FederatedModule(**{"network": "batchnorm-cnn", "steps": 2, "batch_size": 8, **more.get("model", {})})
-    data = more.get("datamodule") or FederatedData(**{"clients": 7, **more.get("data", {})})
+    training = {"network": "batchnorm-cnn", "steps": 2, "batch_size": 8, "seed": SEED}
+    module = FederatedModule(**training | more.get("model", {}))
+    data = more.get("datamodule") or FederatedData(**{"clients": 7, "seed": SEED, **more.get("data", {})})
     records = RunRecords(round, Path.cwd())
     callbacks = [round, records, *more.get("callbacks", [])]
     if stop:

@@ -15,7 +15,7 @@ from fltom.reasoner.features import place
 
 def federate(world, shards, *, rounds, steps=None, told=False, **options):
     """From an untrained start, weighted by size: the accuracy, each round's verdicts, and the filter."""
-    torch.manual_seed(0)
+    torch.manual_seed(torch.initial_seed())  # every run of a test has the same start
     model = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
     guard, history = FLToMFilter.pretrained(model, world.proxy, **options), []
     sizes, steps = {i: len(it[1]) for i, it in enumerate(shards)}, steps or dict.fromkeys(range(len(shards)), 5)
