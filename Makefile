@@ -7,7 +7,7 @@ PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field backdoors leaderboard tables backdoor-checks real-table karimireddy-table flamby-table resnet34-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
+.PHONY: install demo test test-seeds test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field bounds backdoors leaderboard tables backdoor-checks real-table karimireddy-table flamby-table resnet34-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
 
 install: $(INSTALLED)
 
@@ -21,6 +21,10 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# The same on nine other seeds. Run it for a new test of a verdict, as in `make test-seeds TESTS=tests/filter`.
+test-seeds: install
+	for seed in 1 2 3 4 5 6 7 8 9; do $(BIN)/pytest --numprocesses 2 --dist worksteal --seed $$seed $(TESTS) || exit; done
 
 # The same on the lowest version of each dependency that pyproject.toml allows, in an environment of its own.
 test-lowest:
@@ -140,6 +144,10 @@ data/field/fortunes.npz: | install
 field: data/collages.npz data/field/fortunes.npz | install
 	$(BIN)/fltom sweep benchmarks/field/sweep.yaml --out runs/field
 	$(BIN)/python benchmarks/field/table.py runs/field
+
+# It needs MNIST and the hospitals in ./data.
+bounds: data/field/fortunes.npz | install
+	$(BIN)/python benchmarks/bounds/run.py | tee benchmarks/bounds/result.md
 
 data/backdoors/words.npz: | install
 	PYTHONPATH=examples $(BIN)/python benchmarks/backdoors/prepare.py
