@@ -73,7 +73,7 @@ class FederatedRound(Callback):
             rounds=trainer.estimated_stepping_batches,  # type: ignore[arg-type]
             seed=self.seed,
             clients=data.clients,
-            class_names=data.class_names(),
+            class_names=data.task.names_of_outputs(data.class_names()),
         )
         self._check_size(trainer, pl_module)
         self.defense.setup(self.server)

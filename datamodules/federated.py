@@ -214,7 +214,8 @@ class FederatedData(LightningDataModule):
     def class_names(self) -> list[str]:
         """Those of the probes' classes, if they have any. A regression has two for each output."""
         source = SOURCES.get(self.dataset)
-        names = list(map(str, (self.description() or {}).get("classes") or (source.classes if source else ())))
+        built_in = [source.classes[label] for label in self._labels] if source else []
+        names = list(map(str, (self.description() or {}).get("classes") or built_in))
         return [f"{side} {it}" for it in names for side in ("low", "high")] if self.task.name == "regression" else names
 
     @cached_property

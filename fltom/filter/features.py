@@ -14,6 +14,7 @@ from fltom.core.layout import State, Weights, frozen_parameters
 from fltom.core.replica import Replica
 from fltom.core.storage import digest
 from fltom.filter.batch import Batch
+from fltom.filter.class_names import names_of_classes
 from fltom.filter.distances import buffer_moves
 from fltom.filter.intake import Received
 from fltom.filter.labels import LabelledInputs, Labels
@@ -69,7 +70,11 @@ class Features:
 
 
 class FeatureExtractor:
-    """Holds the filter's copy of the model, and the proxy."""
+    """Holds the filter's copy of the model, and the proxy.
+
+    Attributes:
+        class_names: One for each of the probes' classes, if any were given.
+    """
 
     def __init__(
         self,
@@ -85,7 +90,9 @@ class FeatureExtractor:
         self.triggers, self._output = triggers, output
         self.replica = Replica(model, frugal=True)
         weights = self.replica.read()
-        self._proxy, self._kind, self._reader, _ = inspected(self.replica.model, read_proxy(proxy), task, output)
+        found = inspected(self.replica.model, read_proxy(proxy), task, output)
+        self._proxy, self._kind, self._reader = found.proxy, found.kind, found.reader
+        self.class_names = names_of_classes(class_names, found)
         probes = self._probes(weights, 0)  # a proxy that does not fit fails now
         self._labelled = None if labels is None else LabelledInputs(labels, self._proxy, probes)
 

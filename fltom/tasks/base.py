@@ -37,6 +37,7 @@ class Task(ABC):
 
     def __init__(self, shape: Shape, classes: int, vocabulary: int = 0) -> None:
         self.shape, self.classes, self.vocabulary = shape, classes, vocabulary
+        self._spare_logits = 0  # of the model that was last built
 
     @property
     def score(self) -> str:
@@ -65,7 +66,13 @@ class Task(ABC):
         model, found = build_own(network, self.shape, self.classes, self.vocabulary, self.probe)
         if not self.fits(found):
             raise ValueError(f"{name} returns {found} values for an input, and the data needs {self.output_shape}")
+        self._spare_logits = found[-1] - self.output_shape[-1]
         return model
+
+    def names_of_outputs(self, class_names: list[str]) -> list[str]:
+        """The data's names, if it has any, and one for each further logit of a user's model."""
+        spare = [f"spare {self.classes + place}" for place in range(self._spare_logits)]
+        return class_names + spare if class_names else []
 
     def built_in(self, name: str) -> nn.Module:
         if name == "lstm":
