@@ -130,7 +130,8 @@ class FLToMFilter:
         names = [] if class_names is None else list(class_names)
         features = FeatureExtractor(model, proxy, labels, task, triggers, output=output, class_names=names)
         clip = checks.positive("clip", clip)
-        scorer = Scorer(load_reasoner(reasoner)[0], clip=clip, both_camps=on_split == "admit", class_names=names)
+        network, _ = load_reasoner(reasoner)
+        scorer = Scorer(network, clip=clip, both_camps=on_split == "admit", class_names=features.class_names)
         guard = cls(features, scorer, policy, Controls(_path(overrides_file)), clip=clip)
         guard.trusted = trusted
         if seed is not None:
