@@ -56,7 +56,7 @@ def main() -> None:
     if not start.exists():
         torch.manual_seed(options.seed)
         torch.save(Net().state_dict(), start)
-    kept = {"state_file": folder / "fltom.safetensors", "log": folder / "audit.jsonl"}
+    kept = {"state_file": folder / "fltom.db", "log": folder / "audit.jsonl"}
     # The seed makes this demonstration repeatable. A real job leaves it out, and so gets a secret one.
     settings = {"class_names": ["healthy", "diseased"], "seed": options.seed}
     aggregator = FLToMAggregator(Net(), str(folder / "proxy.npy"), kept | settings)

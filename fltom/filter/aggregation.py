@@ -1,7 +1,6 @@
 """The parts of a server step that the filter and the simulator share."""
 
 from collections.abc import Mapping, Sequence
-from statistics import median_low
 from typing import Any
 
 import torch
@@ -65,13 +64,3 @@ def shares(clients: Sequence[Any], weights: Mapping[Any, float] | None) -> Tenso
         raise ValueError("the weights of the admitted clients are all 0")
     scaled = torch.tensor(values, dtype=torch.float64) / max(values)
     return scaled / scaled.sum()
-
-
-def capped(counts: Mapping[Any, float], multiple: float) -> dict[Any, float]:
-    """Counts that clients report, held to a multiple of their median.
-
-    >>> capped({"a": 10, "b": 20, "c": 10**9}, 2)
-    {'a': 10, 'b': 20, 'c': 40}
-    """
-    most = multiple * median_low(counts.values() or [1])
-    return {client: min(count, most) for client, count in counts.items()}

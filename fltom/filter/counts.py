@@ -1,16 +1,26 @@
 """The weights that the adapters give to clients, from counts of examples or steps that nobody can check."""
 
 from collections.abc import Mapping
+from statistics import median_low
 from typing import Any
 
 from fltom.core import checks
-from fltom.filter.aggregation import capped
 
 MOST_MEDIANS = 10  # a tighter cap costs a federation of unequal, honest sites several points
 
 
 def checked_max_weight(max_weight: float | None) -> float | None:
     return None if max_weight is None else checks.finite("max_weight", max_weight, lowest=1)
+
+
+def capped(counts: Mapping[Any, float], multiple: float) -> dict[Any, float]:
+    """Counts that clients report, held to a multiple of their median.
+
+    >>> capped({"a": 10, "b": 20, "c": 10**9}, 2)
+    {'a': 10, 'b': 20, 'c': 40}
+    """
+    most = multiple * median_low(counts.values() or [1])
+    return {client: min(count, most) for client, count in counts.items()}
 
 
 def believed(counts: Mapping[Any, float], max_weight: float | None) -> dict[Any, float]:

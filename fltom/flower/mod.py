@@ -21,6 +21,7 @@ def claims_mod(
     names: Sequence[str] | None = None,
     *,
     task: str | None = None,
+    output: int | str | None = None,
 ) -> Mod:
     """A mod that attaches the 4 KB claim to each training reply, of a `ClientApp` in either API.
 
@@ -32,6 +33,7 @@ def claims_mod(
         proxy: The server's proxy, or a function that loads it for a node.
         names: See `FLToMStrategy`.
         task: The one that the strategy was given, if any.
+        output: Likewise.
     """
 
     def claim_of(sent: ArrayRecord, reply: Message, context: Context, seed: int) -> bytes:
@@ -40,7 +42,7 @@ def claims_mod(
         (arrays,) = reply.content.array_records.values()
         trained = Replica(model, frugal=True).take(global_state | keys.of_reply(list(arrays)).state(arrays))
         inputs = proxy(context) if callable(proxy) else proxy
-        return extract_belief(trained, global_state, inputs, seed, task=task).to_bytes()
+        return extract_belief(trained, global_state, inputs, seed, task=task, output=output).to_bytes()
 
     def attach(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         asked = message.content.config_records

@@ -3,8 +3,8 @@
 # The attacks, the defenses and their options are held by docs/catalogue.md, and by each release's classes.json.
 functions:
   fltom.FLToMFilter.pretrained: >-
-    model proxy * task reasoner threshold clip trusted labels on_split triggers seed monitor on_all_rejected on_error
-    class_names max_dropped overrides_file log state_file
+    model proxy * task output reasoner threshold clip trusted labels on_split triggers seed monitor on_all_rejected
+    on_error class_names max_dropped overrides_file log state_file
   fltom.FLToMFilter.screen: global_state uploads * beliefs round sizes steps weights
   fltom.FLToMFilter.aggregate: global_state uploads verdicts * weights
   fltom.FLToMFilter.sanitize: global_state uploads verdicts * weights
@@ -17,10 +17,10 @@ functions:
   fltom.FLToMFilter.save: path
   fltom.FLToMFilter.load: path
   fltom.FLToMFilter.load_state_dict: state
-  fltom.extract_belief: "* task"
+  fltom.extract_belief: "* task output"
   fltom.flower.FLToMStrategy: "* names max_weight"
-  fltom.flower.claims_mod: model proxy * task
-  fltom.nvflare.FLToMAggregator: model proxy options * max_weight
+  fltom.flower.claims_mod: model proxy * task output
+  fltom.nvflare.FLToMAggregator: model proxy options * max_weight frozen
   fltom.attacks.Attack.poison: batch attacker
   fltom.attacks.Attack.craft: cohort
   fltom.attacks.Attack.claim: cohort beliefs
