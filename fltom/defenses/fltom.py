@@ -13,7 +13,8 @@ from fltom.core import checks
 from fltom.core.intention import Verdict
 from fltom.core.layout import Weights
 from fltom.core.rules.geometry import norms
-from fltom.defenses.base import Filter, buffers_by_samples
+from fltom.defenses.base import Filter
+from fltom.filter.aggregation import bounded_buffers
 from fltom.filter.batch import Batch, FlatUploads
 from fltom.filter.bounds import Standing, Terms, terms
 from fltom.filter.guard import FLToMFilter
@@ -100,16 +101,20 @@ class FLToM(Filter):
         return terms(norms(uploads.updates), weights, self.standings(uploads.clients.tolist()), self.clip)
 
     def pass_on(self, view: View, admitted: Uploads) -> View:
-        factors = self._terms(admitted, torch.ones(len(admitted))).factors[:, None].to(admitted.updates)
+        found = self._terms(admitted, torch.ones(len(admitted)))
+        factors = found.factors[:, None].to(admitted.updates)
         clipped = admitted.updates * factors if admitted is view.uploads else admitted.updates.mul_(factors)
-        return replace(view, uploads=replace(admitted, updates=clipped), f=len(admitted) // 10)
+        passed = replace(admitted, updates=clipped, samples=found.weights.to(admitted.samples.device))
+        return replace(view, uploads=passed, f=len(admitted) // 10)
 
     def shares(self, view: View, kept: Tensor) -> Tensor:
         found = self._terms(view.uploads, kept)
         return found.shares * found.factors
 
     def merge_buffers(self, view: View, kept: Tensor) -> Weights:
-        return buffers_by_samples(view, kept)
+        sent = view.uploads
+        weights = self._terms(sent, kept).weights if sent.buffers.numel() else sent.samples.cpu()
+        return bounded_buffers(view.broadcast, sent.buffers[kept], sent.counters[kept], weights[kept])
 
     def state_dict(self) -> dict[Any, Any]:
         return self.guard.state_dict()

@@ -65,8 +65,8 @@ class Admitted:
     def cleaned(self, weights: Mapping[Any, float] | None, terms: Terms) -> dict[Any, dict[str, Tensor]]:
         """Uploads whose mean by `weights` is `bounded_mean`.
 
-        Another aggregator gives an overruled upload all its weight. So the share of that weight which the upload
-        should not have is filled with the round's own step.
+        Another aggregator gives each upload all its weight. So the share of that weight which a suspect should not
+        have is filled with the round's own step.
         """
         batch, found = self._batch, {}
         start = bounded_buffers(batch.broadcast, batch.buffers, batch.counters, terms.weights, terms.standard)

@@ -14,6 +14,7 @@ from fltom.reasoner.network import THRESHOLD
 CLEAR = 0.2  # of the threshold. An honest client nearly always scores less, and an attacker who is missed seldom does
 MOST_EARNED = 5  # median lengths. With the default `clip`, that covers a site with Adam among sites with SGD
 OPPOSED = -0.5  # a cosine to the others' sum, at which a very long update is in full doubt whatever its score
+MOST_DISCOUNT = 0.5  # of a suspect's weight. An honest client that is held back further looks worse with each round
 STEEPNESS = 2  # in full doubt, an update twice as long as its bound is cut to a quarter of that bound
 
 
@@ -37,7 +38,7 @@ class Terms(NamedTuple):
     """On what terms the admitted uploads are averaged. Each has a value for every upload, on the CPU.
 
     Attributes:
-        weights: The caller's, but for an overruled upload, which counts for no more than an ordinary one.
+        weights: The caller's, less for a suspect. An overruled upload counts for no more than an ordinary one.
         factors: What shortens each update to its bound.
         standard: Marks the uploads by which the bounds are set.
     """
@@ -94,7 +95,7 @@ def terms(lengths: Tensor, weights: Tensor, standings: Sequence[Standing], clip:
     The median by weight counts if it is longer, so that a site with most of the data keeps its step from the start.
 
     Doubt takes away what a client has earned, and the further its update then exceeds the bound, the shorter it is
-    cut. It costs an update of ordinary length nothing, since an honest client that is held back looks ever worse.
+    cut. An update of ordinary length keeps that length, and suspicion costs it up to half its weight.
 
     >>> lengths, weights = torch.tensor([1.0, 1.0, 8.0]), torch.tensor([1, 1, 8])
     >>> terms(lengths, weights, [Standing()] * 3, clip=2).factors.tolist()
@@ -122,7 +123,7 @@ def terms(lengths: Tensor, weights: Tensor, standings: Sequence[Standing], clip:
     by_weight = _weighted_median(lengths[standard], (weights * (1 - suspicion))[standard])
     bounds = clip * torch.maximum(earned ** (1 - doubt) * median, by_weight)
     factors = clip_factors(lengths, torch.where(overruled, median, bounds))
-    return Terms(weights, factors ** (1 + STEEPNESS * doubt), standard)
+    return Terms(weights * (1 - MOST_DISCOUNT * suspicion), factors ** (1 + STEEPNESS * doubt), standard)
 
 
 def _weighted_median(values: Tensor, weights: Tensor) -> Tensor:

@@ -81,10 +81,10 @@ def test_the_simulator_and_the_library_agree():
         state = layout.views(view.broadcast)
         uploads = {row: layout.views(view.uploads.weights(row, view.broadcast)) for row in range(7)}
         claims = {row: Belief(view.uploads.claims[row], guard.challenge()) for row in range(7)}
-        verdicts = guard.screen(state, uploads, beliefs=claims)
+        sizes, steps = (dict(enumerate(counts.tolist())) for counts in (view.uploads.samples, view.uploads.steps))
+        verdicts = guard.screen(state, uploads, beliefs=claims, sizes=sizes, steps=steps)
         assert [it.score for it in verdicts.values()] == pytest.approx([it.score for it in result.verdicts], abs=2e-3)
-    weights = dict(enumerate(view.uploads.samples.tolist()))
-    same_state(guard.aggregate(state, uploads, verdicts, weights=weights), run.state, atol=1e-6)
+    same_state(guard.aggregate(state, uploads, verdicts, weights=sizes), run.state, atol=1e-6)
 
 
 def test_fltom_saves_a_run_that_fedavg_loses():

@@ -134,10 +134,9 @@ def test_the_report_of_a_monitored_federation_keeps_names_as_text(world, capsys)
         in capsys.readouterr().out
     )
     first, page = table(Path("audit-report/clients.csv"))[0], Path("audit-report.html").read_text("utf-8")
-    assert (
-        list(first.values())[:5] == [f"'{ODD}", "3", "3 (100%)", "0", "33.3%"]
-        and "by its labels" in first["Commonest causes"]
-    )
+    assert list(first.values())[:5] == [f"'{ODD}", "3", "3 (100%)", "0", "33.3%"]
+    strongest = {round[ODD].evidence[0].kind for round in verdicts.values()}
+    assert any(f"by its {kind}" in first["Commonest causes"] for kind in strongest)
     assert "<script>" not in page and "&lt;script&gt;" in page
     run("explain", ["audit.jsonl", "--client", ODD, "--round", "2", "--out", "why.svg"])
     assert "by monitor mode" in capsys.readouterr().out and "threshold" in Path("why.svg").read_text("utf-8")

@@ -59,7 +59,15 @@ def test_an_update_that_pulls_against_the_others_is_in_doubt_only_if_it_is_very_
 
 def test_a_doubt_that_most_clients_share_costs_nobody():
     doubted = [Standing(earned=4, suspicion=1, opposition=1)] * 3
-    assert terms(torch.tensor([1, 1, 8]), torch.ones(3), doubted, clip=2).factors.tolist() == [1, 1, 1]
+    found = terms(torch.tensor([1, 1, 8]), torch.ones(3), doubted, clip=2)
+    assert found.factors.tolist() == found.weights.tolist() == [1, 1, 1]
+
+
+def test_a_suspect_loses_up_to_half_its_weight():
+    standings = [standing(score, 0.3, [], threshold=0.5, clip=2) for score in (0.01, 0.05, 0.1, 0.3, 0.5)]
+    assert terms(torch.ones(5), torch.ones(5), standings, clip=2).weights.tolist() == pytest.approx(
+        [1, 1, 1, 0.75, 0.5]
+    )
 
 
 @pytest.mark.parametrize(("factor", "lowest", "highest"), [(8, 0.999, 1.001), (-12, 0, 0.1)])
@@ -124,15 +132,13 @@ def test_the_variances_stay_positive_where_one_upload_sends_zeros():
     assert merged(torch.tensor([[1e-3], [5.0], [9.0], [0.0]]), torch.tensor([1, 1, 1, 99])).item() > 0
 
 
-def test_the_simulators_fltom_and_its_yardsticks_take_the_bounded_mean_of_the_buffers():
-    runs = {defense: simulate("none", defense, rounds=1) for defense in ("fedavg", "oracle", "fltom", "median")}
+def test_the_simulators_yardsticks_take_the_bounded_mean_of_the_buffers():
+    runs = {defense: simulate("none", defense, rounds=1) for defense in ("fedavg", "oracle", "median")}
     buffers = {defense: run.module.weights().buffers for defense, run in runs.items()}
     sent = runs["fedavg"].round.view.uploads
     plain = sent.samples / sent.samples.sum() @ sent.buffers
     assert (buffers["fedavg"] - plain).norm() < 0.5 * (buffers["median"] - plain).norm()
     torch.testing.assert_close(buffers["oracle"], buffers["fedavg"])
-    admitted = [verdict.admitted for verdict in runs["fltom"].round.result.verdicts]
-    torch.testing.assert_close(buffers["fltom"], merged(sent.buffers[admitted], sent.samples[admitted]))
 
 
 def test_sites_with_adam_beside_sites_with_sgd_soon_keep_their_whole_step(world):
