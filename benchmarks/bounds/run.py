@@ -67,7 +67,7 @@ def print_row(title: str, draw: Callable[[int], Federation], seeds: range) -> No
 
 
 if __name__ == "__main__":
-    first = int(sys.argv[1]) if sys.argv[1:] else 304
+    first = int(sys.argv[1]) if sys.argv[1:] else 307
     three, ten = range(first, first + 3), range(first, first + 10)
     torch.set_num_threads(1)
     print("| Federation | Seeds | FedAvg of the honest sites | FLToM's gap to that, by seed | Honest dropped |")

@@ -11,7 +11,7 @@ from fltom.core.layout import Weights
 from fltom.core.rules.coordinatewise import median
 from fltom.core.rules.geometry import finite_rows, mean
 
-REACH = 6  # median distances from the median, or four standard deviations: honest sites are seldom further
+REACH = 10  # median distances from the median. Among six sites that distance is so unsure that 6 clips honest ones
 
 
 def median_buffers(broadcast: Weights, buffers: Tensor, counters: Tensor) -> Weights:

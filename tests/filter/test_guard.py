@@ -174,7 +174,7 @@ def test_aggregate_clips_weighs_and_averages_the_admitted_buffers_within_reach_o
     assert guard.aggregate(state, uploads, everyone)["bias"].item() == pytest.approx((1 + 2 + 4) / 3)
     clean = guard.sanitize(state, uploads, everyone)
     assert [it["bias"].item() for it in clean.values()] == pytest.approx([1, 2, 4])
-    assert clean["c"]["running_mean"].item() == pytest.approx((0 + 2 + 14) / 3)  # 50 is held to 2 + 6 x 2
+    assert clean["c"]["running_mean"].item() == pytest.approx((0 + 2 + 22) / 3)  # 50 is held to 2 + 10 x 2
 
 
 @pytest.mark.parametrize("weight", [0, -1, float("nan"), float("inf")])
