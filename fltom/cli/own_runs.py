@@ -50,7 +50,8 @@ def recorded_run(folder: Path) -> RecordedRun:
             global_beliefs.append(seen.global_belief)
     if not rounds:
         raise ValueError(f"the reasoner read no upload in the rounds that {folder} keeps")
-    config, tables = read_config(folder / "config.yaml"), [torch.cat(it) for it in zip(*rounds, strict=True)]
+    config = read_config(folder / "config.yaml")
+    tables = [torch.cat(column) for column in zip(*rounds, strict=True)]
     attack = config["attack"]["class_path"].rpartition(".")[2] if tables[2].any() else "none"
     data, model = config["data"], config["model"]
     recipe = {  # a reasoner is handed on with this, so it names no folder and no class

@@ -32,6 +32,7 @@ class Admitted:
         reader, self._global = UploadReader(model, global_state), global_state
         if unscreened := [client for client in uploads if client not in verdicts]:
             raise ValueError(f"there is no verdict on client {unscreened[0]!r}: screen these uploads first")
+        self._verdicts = verdicts
         self.uploads: dict[Any, Upload] = {}
         # In a fixed order, so that not even rounding depends on who arrived first.
         for client in sorted((client for client in uploads if verdicts[client].admitted), key=name_of):
@@ -41,7 +42,11 @@ class Admitted:
         self._batch = reader.flatten(list(self.uploads.values()))
 
     def terms(self, weights: Mapping[Any, float] | None, standings: Sequence[Standing], clip: float) -> Terms:
-        """`standings` are in the order of `uploads`."""
+        """`standings` are in the order of `uploads`. Whoever let a flagged upload in, it counts as overruled."""
+        standings = [
+            Standing(overruled=True) if self._verdicts[client].flagged else standing
+            for client, standing in zip(self.uploads, standings, strict=True)
+        ]
         lengths = torch.cat(list(self._batch.blocks(lambda updates, _: norms(updates).cpu())))
         return terms(lengths, shares(list(self.uploads), weights), standings, clip)
 

@@ -1,6 +1,7 @@
 """What an admitted upload may do to the model."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -86,7 +87,7 @@ def test_where_the_reasoner_sees_nothing_a_long_update_earns_its_length_unless_i
     assert lowest < kept / sent < highest
 
 
-@pytest.mark.parametrize("control", ["max_dropped", "override"])
+@pytest.mark.parametrize("control", ["max_dropped", "override", "the caller"])
 def test_what_a_control_lets_in_sets_no_bound_and_gains_no_weight(world, uploads, control):
     guard = new(world, max_dropped=0.25 if control == "max_dropped" else None)
     if control == "override":
@@ -96,6 +97,8 @@ def test_what_a_control_lets_in_sets_no_bound_and_gains_no_weight(world, uploads
     uploads["site-0"] |= {name: torch.randn_like(tensor) for name, tensor in world.model.named_parameters()}
     uploads["site-0"]["1.running_mean"] += 100
     verdicts = guard.screen(world.state, uploads, sizes=sizes, weights=sizes)
+    if control == "the caller":
+        verdicts["site-0"] = replace(verdicts["site-0"], admitted=True)
     assert verdicts["site-0"].admitted and verdicts["site-0"].flagged
     state = guard.aggregate(world.state, uploads, verdicts, weights=sizes)
     assert accuracy(world, state) > accuracy(world, honest) - 0.03
