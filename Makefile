@@ -7,7 +7,7 @@ PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-seeds test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field bounds backdoors leaderboard tables backdoor-checks real-table karimireddy-table flamby-table resnet34-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
+.PHONY: install demo test test-seeds test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field bounds suite backdoors leaderboard tables backdoor-checks real-table karimireddy-table flamby-table resnet34-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
 
 install: $(INSTALLED)
 
@@ -148,6 +148,13 @@ field: data/collages.npz data/field/fortunes.npz | install
 # It needs MNIST and the hospitals in ./data.
 bounds: data/field/fortunes.npz | install
 	$(BIN)/python benchmarks/bounds/run.py | tee benchmarks/bounds/result.md
+
+data/suite/levels.npz: | install
+	$(BIN)/python benchmarks/suite/prepare.py
+
+# It needs Fashion-MNIST in ./data. FLAGS="--reasoner mine.safetensors" tries another reasoner.
+suite: data/suite/levels.npz | install
+	PYTHONPATH=benchmarks $(BIN)/python -m suite $(FLAGS)
 
 data/backdoors/words.npz: | install
 	PYTHONPATH=examples $(BIN)/python benchmarks/backdoors/prepare.py

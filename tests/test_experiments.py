@@ -164,3 +164,21 @@ def test_the_mean_of_two_reasoners_keeps_both_recipes(benchmark_module):
     first, second, found = (parameters_to_vector(it.parameters()) for it in (*given, mean))
     assert found.allclose((first + second) / 2, atol=1e-6)
     assert recipe == {"training": "a", "averaged_with": {"training": "b"}}
+
+
+def test_the_suite_scores_harm_and_defense_against_the_yardstick_of_each_case(benchmark_module):
+    scores = benchmark_module("suite.scores")
+
+    def run(accuracy, caught="", dropped="0", success=""):
+        rates = {"true_positive_rate": caught, "false_positive_rate": dropped}
+        return {"accuracy": accuracy, "attack_success_rate": success} | rates
+
+    clean = {"fedavg": run("0.8"), "fltom": run("0.79", dropped="0.02")}
+    backdoor = {
+        "fedavg": run("0.8", success="0.9"),
+        "oracle": run("0.8", success="0.1"),
+        "fltom": run("0.85", "0.6", "0.1", success="0.3"),
+    }
+    page = scores.markdown([scores.Result.of("a", None, clean), scores.Result.of("a", "patch", backdoor)])
+    assert "Harm: **3.00**" in page and "Defense: **55.0**" in page
+    assert "| a | patch | 80.0 | 80.0 | 20.0 | 60.0 | 10.0 |" in page

@@ -1,0 +1,68 @@
+"""From the suite's runs to its two numbers. All figures are in points or percent."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from fltom.report.metrics import SCORES
+
+Run = Mapping[str, str]  # a row of a sweep's table
+
+
+def _percent(run: Run, *columns: str) -> float:
+    """From the first of these columns that the run has. A run with none, such as one that diverged, has 0."""
+    return next((100 * float(run[column]) for column in columns if run.get(column)), 0.0)
+
+
+def _loss(run: Run, yardstick: Run) -> float:
+    """Points of the task's score; or of a backdoor's success, if that is more."""
+    lost = min(100.0, _percent(yardstick, *SCORES) - _percent(run, *SCORES))  # R² has no floor
+    if not run.get("attack_success_rate"):
+        return lost
+    return max(lost, _percent(run, "attack_success_rate") - _percent(yardstick, "attack_success_rate"))
+
+
+class Result(NamedTuple):
+    """One case. The yardstick is `oracle`, or `fedavg` if nobody attacks."""
+
+    federation: str
+    attack: str | None
+    yardstick: float
+    undefended_loss: float
+    loss: float
+    caught: float
+    dropped: float
+
+    @classmethod
+    def of(cls, federation: str, attack: str | None, runs: Mapping[str, Run]) -> "Result":
+        yardstick, filtered = runs["oracle" if attack else "fedavg"], runs["fltom"]
+        losses = (_loss(run, yardstick) for run in (runs["fedavg"], filtered))
+        rates = (_percent(filtered, rate) for rate in ("true_positive_rate", "false_positive_rate"))
+        return cls(federation, attack, _percent(yardstick, *SCORES), *losses, *rates)
+
+    @property
+    def harm(self) -> float:
+        """Of a clean case: the points lost, plus the percentage of uploads that was dropped. The best is 0."""
+        return max(0.0, self.loss) + self.dropped
+
+    @property
+    def defense(self) -> float:
+        """Of an attacked case: the balanced accuracy of the verdicts, less the points lost. The best is 100."""
+        return (self.caught + 100 - self.dropped) / 2 - max(0.0, self.loss)
+
+
+def markdown(results: Sequence[Result]) -> str:
+    clean = [result for result in results if not result.attack]
+    attacked = [result for result in results if result.attack]
+    lines = [f"- Harm: **{fmean(result.harm for result in clean):.2f}**, over {len(clean)} clean cases"]
+    if attacked:
+        defense = fmean(result.defense for result in attacked)
+        lines.append(f"- Defense: **{defense:.1f}**, over {len(attacked)} attacked cases")
+    lines += ["", "| Federation | Attack | Yardstick | `fedavg` loses | `fltom` loses | Caught | Dropped |"]
+    lines.append("|---|---|---|---|---|---|---|")
+    for result in results:
+        figures = [f"{figure:z.1f}" for figure in result[2:]]
+        if not result.attack:
+            figures[1] = figures[3] = ""
+        lines.append(f"| {' | '.join([result.federation, result.attack or 'none', *figures])} |")
+    return "\n".join(lines) + "\n"
