@@ -47,68 +47,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The shipped weights, from nothing. Each pass adds runs to the corpus under the reasoner of the pass before, and trains.
-WEIGHTS := runs/weights
-COLLECT := $(BIN)/fltom collect --config corpus.yaml --data.root $(DATA) --data.download true --detection.root $(DATA)/nwpu-voc
-
-# $(call pretrain,EPOCHS,FLAGS) writes the target.
-define pretrain
-	$(BIN)/fltom fit --config pretrain.yaml --trainer.max_epochs $(1) --trainer.check_val_every_n_epoch $(1) $(2) \
-		--trainer.default_root_dir $(basename $@)
-	cp "$$(ls -t $(basename $@)/version_*/reasoner.safetensors | head -n 1)" $@
-endef
-
-EARLY := --model.width 64 --model.lr 0.004
-
-FIRST := $(COLLECT) --runs 1300 --triggers false
-SERIES := contested: 260, targeted: 180
-
-$(WEIGHTS)/pass-1.safetensors: | install
-	$(FIRST) --runs 550 --series '{contested: 120}' --detection.runs 0 --reasoner null
-	$(call pretrain,8,$(EARLY))
-
-$(WEIGHTS)/pass-2.safetensors: $(WEIGHTS)/pass-1.safetensors
-	$(FIRST) --series '{$(SERIES)}' --detection.runs 0 --reasoner $<
-	$(call pretrain,12,$(EARLY))
-
-$(WEIGHTS)/pass-3.safetensors: $(WEIGHTS)/pass-2.safetensors
-	$(FIRST) --series '{$(SERIES), anchored: 200, diverse: 320}' --reasoner $<
-	$(call pretrain,20,)
-
-$(WEIGHTS)/pass-4.safetensors: $(WEIGHTS)/pass-3.safetensors
-	$(FIRST) --series '{skewed: 200, outnumbered: 120}' --reasoner $<
-	$(call pretrain,5,--model.weights $< --model.lr 0.0015 --model.attacker_weight 1.6)
-
-$(WEIGHTS)/pass-5.safetensors: $(WEIGHTS)/pass-4.safetensors
-	$(COLLECT) --runs 1640 --reasoner $< --series '{contested: 300, targeted: 240, anchored: 230, diverse: 380, skewed: 320, outnumbered: 150}'
-	$(COLLECT) --runs 1640 --reasoner $< --series '{backdoored: 360, adaptive: 100, outputs: 90}'
-	$(call pretrain,7,--model.weights $< --model.lr 0.002 --model.attacker_weight 1.5)
-
-$(WEIGHTS)/pass-6.safetensors: $(WEIGHTS)/pass-5.safetensors
-	$(COLLECT) --reasoner $< --series '{turning: 190, backdoored: 420, adaptive: 125}'
-	$(call pretrain,7,--model.weights $< --model.lr 0.002 --model.attacker_weight 1.6)
-
-$(WEIGHTS)/pass-7.safetensors: $(WEIGHTS)/pass-6.safetensors
-	$(COLLECT) --reasoner $(WEIGHTS)/pass-5.safetensors --series '{adaptive: 140, outputs: 140, skewed: 350}'
-	$(COLLECT) --reasoner $< --series '{unequal: 320}'
-	$(call pretrain,4,--model.weights $< --model.lr 0.001 --model.attacker_weight 1.4)
-
-$(WEIGHTS)/pass-8.safetensors: $(WEIGHTS)/pass-7.safetensors
-	$(COLLECT) --reasoner $<
-	$(call pretrain,2,--model.weights $< --model.lr 0.0007 --model.attacker_weight 1.4)
-
-$(WEIGHTS)/pass-9.safetensors: $(WEIGHTS)/pass-8.safetensors
-	$(subst corpus.yaml,corpus-last.yaml,$(COLLECT)) --reasoner $<
-	$(call pretrain,5,--model.weights $< --model.lr 0.0007 --model.attacker_weight 1.4 --data.corpus corpus-last)
-
-$(WEIGHTS)/zero-shot.safetensors: $(WEIGHTS)/pass-8.safetensors $(WEIGHTS)/pass-9.safetensors
-	$(BIN)/python benchmarks/average_weights.py $^ $@
-
-$(WEIGHTS)/zero-shot-binary.safetensors: $(WEIGHTS)/pass-8.safetensors
-	$(call pretrain,1,--model.classes 2 --model.weights $< --model.lr 0.001 --model.attacker_weight 1.4)
-
-weights: $(WEIGHTS)/zero-shot.safetensors $(WEIGHTS)/zero-shot-binary.safetensors
-	cp $^ fltom/reasoner/weights/
+# The shipped weights, from nothing. Started again, it goes on where it stopped.
+weights: install
+	$(BIN)/fltom weights --data.root $(DATA) --data.download true
+	cp runs/weights/zero-shot.safetensors runs/weights/zero-shot-binary.safetensors fltom/reasoner/weights/
 
 # The sweeps read their data from ./data.
 table: install
@@ -128,10 +70,11 @@ most-dropped: hidden-table
 
 # These two read the corpus that `make weights` leaves.
 ablation-table: install
-	$(BIN)/python benchmarks/ablation.py corpus-last
+	$(BIN)/python benchmarks/ablation/run.py
+	cp runs/ablation/result.md benchmarks/ablation/
 
 reliability: field
-	$(BIN)/fltom evaluate --corpus corpus-last --json > runs/evaluation.json
+	$(BIN)/fltom evaluate --corpus runs/weights/corpus --json > runs/evaluation.json
 	$(BIN)/python benchmarks/reliability.py runs/evaluation.json runs/field runs/reliability.png
 
 data/collages.npz: | install

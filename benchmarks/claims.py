@@ -10,7 +10,7 @@ import torch
 from figure_4 import share_left
 from tables import Row, cells, finished, header, line, with_equal_runs
 
-from fltom.belief.definition import CHANNELS, PROBES, Belief
+from fltom.belief.definition import PROBES, Belief
 from fltom.tasks.models.classifiers import MODELS
 
 Finding = tuple[str, bool]  # our figures, and whether the claim holds
@@ -54,7 +54,7 @@ def _faster(sweep: Sweep, own: str, rival: str) -> Finding:
 
 
 def _bytes() -> Finding:
-    belief = len(Belief(torch.zeros(PROBES, CHANNELS), 0).to_bytes())
+    belief = len(Belief(torch.zeros(PROBES, 10), 0).to_bytes())
     update = sum(it.nbytes for it in MODELS["cifar-resnet34"]((3, 32, 32), 10).state_dict().values())
     shown = f"{belief:,} bytes, {belief / update:.4%} of {update / 1e6:.0f} MB; the proxy is {1200 * 3072 / 1e6:.1f} MB"
     return shown, belief / update < 5.5e-5

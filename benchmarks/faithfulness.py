@@ -47,7 +47,9 @@ def fall(record: RoundRecord, client: str) -> float | None:
 def probes(record: RoundRecord, client: str) -> list[float]:
     """The move of the log odds when the top probes get the cohort's median; and on average when random ones do."""
     counterfactual = Counterfactual(REASONER, record, client)
-    ranks = torch.cat([counterfactual.weights()[None].float(), torch.rand(DRAWS, PROBES)])
+    weighed, weights = counterfactual.weights()
+    ranks = torch.rand(1 + DRAWS, PROBES)
+    ranks[0, weighed[weights.topk(SHOWN).indices]] = 2
     replaced = torch.zeros(2 + DRAWS, PROBES, dtype=torch.bool)
     replaced[1:].scatter_(1, ranks.topk(SHOWN).indices, True)
     odds = counterfactual.odds(replaced)

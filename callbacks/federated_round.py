@@ -109,7 +109,7 @@ class FederatedRound(Callback):
         self._broadcast = pl_module.weights()
         seed = self.defense.challenge(round)
         server = self.server
-        pl_module.probe = None if seed is None else server.probes(self._broadcast, seed)
+        pl_module.probe = None if seed is None else server.probes(self._broadcast, seed, additive=self.defense.additive)
         self.adversary.adapt(round, self._data.cohort(round), self._broadcast, server)
         self.adversary.recruit(round, batch)
         for client in batch:

@@ -1,23 +1,12 @@
-# `fltom collect`: the corpus that `make weights` fills in its first eight passes. It needs Fashion-MNIST
-# under `root`, or --data.download true; and NWPU VHR-10 as docs/data.md describes it.
+# `fltom collect`: the corpus of the shipped weights. It needs Fashion-MNIST under `root`, or --data.download true; and
+# NWPU VHR-10 as docs/data.md describes it.
 out: corpus
-runs: 1740
-series:
-  contested: 300
-  targeted: 240
-  anchored: 230
-  diverse: 380
-  skewed: 350
-  outnumbered: 150
-  backdoored: 420
-  adaptive: 140
-  outputs: 180
-  turning: 190
-  unequal: 320
-  lone: 320
-rounds: 48
+runs: 2800
+rounds: 24
 datasets: [fashion-mnist, digits]
 detection:
   root: data/nwpu-voc
-  runs: 6
+  runs: 14
+  rounds: 7
+  head_starts: [0, 0, 150, 1000]
 seed: 0

@@ -7,6 +7,7 @@ model:
   attacker_weight: 1.0
 data:
   corpus: corpus
+  held_out_every: 10
   batch_size: 16  # windows in one step over all devices together, not per device
 trainer:
   devices: auto  # every GPU, under DDP when there are several

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -158,7 +159,20 @@ class FederatedModule(LightningModule):
 
     def train_clients(self, clients: Sequence[Client], broadcast: Weights) -> Uploads:
         """Train each client, and extract its belief if the round has a challenge."""
-        began, round = time.perf_counter(), self.current_epoch + 1
+        began = time.perf_counter()
+        uploads = self.trained(clients, broadcast)
+        ended = time.perf_counter()
+        if self.probe is not None:
+            beliefs = self.probe.unanswered(len(clients))
+            busy = [row for row, client in enumerate(clients) if not client.idle]
+            beliefs[busy] = self.probe.beliefs(busy, partial(uploads.weights, broadcast=broadcast))
+            uploads = replace(uploads, beliefs=beliefs, claims=beliefs.clone())
+        self.seconds = {"training": ended - began, "beliefs": time.perf_counter() - ended}
+        return uploads
+
+    def trained(self, clients: Sequence[Client], broadcast: Weights) -> Uploads:
+        """What the clients send, but for their beliefs."""
+        round = self.current_epoch + 1
         mixed = self.trainer.precision == "bf16-mixed"
         seeds = [derive(self.seed, round, client.id) for client in clients]
         ways = [self.plan.of(client.id, round, self._rounds) for client in clients]
@@ -170,7 +184,7 @@ class FederatedModule(LightningModule):
         for client, update, seed in zip(clients, sent.parameters, seeds, strict=True):
             if (quirk := self.plan.quirks[client.id]).dp_clip or quirk.top_k or quirk.bits:
                 prepare_(update, quirk, self._trained, stream(seed, "privacy"))
-        uploads = Uploads(
+        return Uploads(
             clients=torch.tensor([client.id for client in clients], dtype=torch.int64),
             updates=sent.parameters,
             buffers=sent.buffers,
@@ -179,14 +193,6 @@ class FederatedModule(LightningModule):
             reports=torch.tensor([client.report for client in clients]),
             steps=torch.tensor([way.steps_for(len(it.data)) for way, it in zip(ways, clients, strict=True)]).long(),
         )
-        ended = time.perf_counter()
-        if self.probe is not None:
-            beliefs, changes = self.probe.unanswered(len(clients))
-            busy = [row for row, client in enumerate(clients) if not client.idle]
-            beliefs[busy], changes[busy] = self.probe.responses(busy, lambda row: uploads.weights(row, broadcast))
-            uploads = replace(uploads, beliefs=beliefs, claims=beliefs.clone(), changes=changes)
-        self.seconds = {"training": ended - began, "beliefs": time.perf_counter() - ended}
-        return uploads
 
     def training_step(self, batch: list[Client], batch_idx: int) -> None:
         self.scores, self.delivered = {}, {}

@@ -1,5 +1,6 @@
 """Pre-training the reasoner: Adam, and a loss on the intentions that is weighted by what a mistake costs."""
 
+from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 import torch
@@ -9,21 +10,26 @@ from torch.nn import functional as F
 from torchmetrics.classification import MulticlassConfusionMatrix
 
 from fltom.core import checks
+from fltom.core.columns import Columns
+from fltom.core.intention import CLASSES
+from fltom.reasoner.features.registry import FEATURES, feature_of
+from fltom.reasoner.inputs import FeatureInputs
 from fltom.reasoner.network import Reasoner, conclude
 from fltom.reasoner.scoring import rates
 from fltom.reasoner.store import load_reasoner
 from fltom.reasoner.windows import Windows
 
 MONITOR = "worst_balanced_accuracy"
+FIRST_LAYER = "belief.embed.0.weight"
 
 
-def _started(weights: str, classes: int) -> Reasoner:
-    """With another number of classes, the last layer is new."""
-    given = load_reasoner(weights)[0]
-    reasoner = Reasoner(classes, given.width)
-    own = reasoner.state_dict()
-    reasoner.load_state_dict(own | {name: it for name, it in given.state_dict().items() if it.shape == own[name].shape})
-    return reasoner
+def _start_from(given: Reasoner, reasoner: Reasoner) -> None:
+    """Take over the weights. An input that is new begins at zero, and with other classes the last layer is new."""
+    own, theirs = reasoner.state_dict(), given.state_dict()
+    theirs[FIRST_LAYER] = (
+        Columns(tuple(given.inputs.names), theirs[FIRST_LAYER]).pick(reasoner.inputs.names).nan_to_num(0)
+    )
+    reasoner.load_state_dict(own | {name: tensor for name, tensor in theirs.items() if tensor.shape == own[name].shape})
 
 
 class PretrainingModule(LightningModule):
@@ -39,6 +45,7 @@ class PretrainingModule(LightningModule):
         attacker_weight: float = 1.5,
         loss: Literal["cross-entropy", "smooth-l1"] = "cross-entropy",
         weights: str | None = None,
+        without: list[str] | None = None,
     ) -> None:
         """
         Args:
@@ -49,12 +56,29 @@ class PretrainingModule(LightningModule):
             attacker_weight: How much an attacker counts in the loss, against 1 for an honest client.
             loss: The cross-entropy, or the paper's Smooth L1 between the probabilities and one-hot intentions.
             weights: Start from this reasoner, with its width: zero-shot, or a file from `fltom fit`.
+            without: It reads every feature that the corpus has, but for those that match these, such as `triggers.*`.
         """
         super().__init__()
-        self.reasoner, self.loss = _started(weights, classes) if weights else Reasoner(classes, width), loss
+        if classes not in CLASSES:
+            raise ValueError(f"a reasoner has 5 or 2 classes, not {classes}")
+        self._start = [load_reasoner(weights)[0]] if weights else []  # in a list, it is no part of this module
+        self.classes, self.loss, self.without = classes, loss, without or []
+        self.width = self._start[0].width if weights else checks.at_least("model.width", 1, width)
         self.lr = checks.positive("model.lr", lr)
         self.weight_decay = checks.finite("model.weight_decay", weight_decay, lowest=0)
         self.attacker_weight = checks.positive("model.attacker_weight", attacker_weight)
+
+    def setup(self, stage: str) -> None:
+        """The corpus decides which features there are."""
+        known = [name for start in self._start for name in start.inputs.features if feature_of(name) in FEATURES]
+        names = list(dict.fromkeys(known + self.trainer.datamodule.feature_names()))  # type: ignore[attr-defined]
+        for pattern in self.without:
+            if not any(fnmatchcase(name, pattern) for name in names):
+                raise ValueError(f"model.without has {pattern!r}, and no feature's name matches it")
+        names = [name for name in names if not any(fnmatchcase(name, pattern) for pattern in self.without)]
+        self.reasoner = Reasoner(FeatureInputs(names), self.classes, self.width)
+        for start in self._start:
+            _start_from(start, self.reasoner)
 
     def configure_optimizers(self) -> Any:
         optimizer = torch.optim.Adam(

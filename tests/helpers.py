@@ -102,6 +102,11 @@ def same_state(first, second, atol=0.0):
     torch.testing.assert_close(dict(first), dict(second), atol=atol, rtol=0)
 
 
+def same_belief(found, expected):
+    """Rounding may move a few cells to the next of their 256 levels."""
+    assert found.shape == expected.shape and (found - expected).norm() <= 0.005 * expected.norm()
+
+
 def federate(*args, root="runs"):
     """Run the command in this process, and return its folder."""
     run("federate", [*TINY, "--trainer.default_root_dir", root, *map(str, args)])

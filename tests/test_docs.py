@@ -19,7 +19,7 @@ def ran(code, **names):
 
 
 def test_calibrating(world, uploads):
-    code, _ = code_blocks("docs/library.md", "python")
+    code, *_ = code_blocks("docs/library.md", "python")
     clean = [(world.state, uploads)] * 5
     names = ran(code, FLToMFilter=FLToMFilter, model=world.model, proxy=world.proxy, rounds_without_attackers=clean)
     highest = sorted(max(verdicts[client].score for verdicts in names["clean"]) for client in uploads)
@@ -27,11 +27,18 @@ def test_calibrating(world, uploads):
 
 
 def test_claiming(world, guard, uploads):
-    _, code = code_blocks("docs/library.md", "python")
+    _, code, _ = code_blocks("docs/library.md", "python")
     uploads["site-a"] = uploads.pop("site-0")
     given = {"local_model": world.models["site-0"], "global_state": world.state, "proxy": world.proxy}
     names = ran(code, guard=guard, extract_belief=extract_belief, uploads=uploads, **given)
     assert len(names["claim"]) == 4096 and names["verdicts"]["site-a"].admitted
+
+
+def test_screening_from_beliefs(world, guard):
+    *_, code = code_blocks("docs/library.md", "python")
+    given = {"local_models": world.models, "global_state": world.state, "proxy": world.proxy}
+    names = ran(code, guard=guard, extract_belief=extract_belief, **given)
+    assert names["verdicts"].keys() == world.models.keys() and len(names["admitted"]) >= 9
 
 
 def test_flower(world):

@@ -6,12 +6,10 @@ from pathlib import Path
 
 import pytest
 from helpers import REPOSITORY, code_blocks
-from torch.nn.utils import parameters_to_vector
 
 from fltom.cli.parser import find_config, read_yaml
 from fltom.core.storage import read_csv, write_csv
-from fltom.reasoner.network import Reasoner
-from fltom.reasoner.store import load_reasoner, save_reasoner
+from fltom.reasoner.store import load_reasoner
 from fltom.sweep.grid import cells, label
 
 
@@ -46,10 +44,13 @@ def test_the_mean_ends_where_the_convergence_bound_says(benchmark_module):
     assert outcome.last == pytest.approx(0.9**2) and outcome.mean <= outcome.proved < outcome.stated
 
 
-def test_the_ablation_has_a_row_for_each_group_of_inputs(benchmark_module, corpus, capsys):
-    benchmark_module("ablation").main(corpus)
-    rows = {line.split(" | ")[0]: line for line in capsys.readouterr().out.splitlines()[2:]}
-    assert len(rows) == len(benchmark_module("ablation").ROWS) and "| `pairs`" in rows
+def test_the_ablation_trains_a_reasoner_for_each_row(benchmark_module, corpus, capsys):
+    ablation = benchmark_module("ablation.run")
+    ablation.main(["--corpus", str(corpus), "--epochs", "1", "--only", "beliefs"])
+    assert "\n| The beliefs |" in capsys.readouterr().out
+    (path,) = Path("runs/ablation").glob("beliefs/*/reasoner.safetensors")
+    groups = {name.partition(".")[0] for name in load_reasoner(path)[0].inputs.features}
+    assert "updates" in groups and not groups & {"outputs", "labelling", "claims"}
 
 
 def test_the_published_table_marks_a_miss(benchmark_module):
@@ -155,17 +156,6 @@ def test_the_leaderboard_plays_an_own_defense_and_reuses_the_rest(benchmark_modu
     assert Path("board/leaderboard.png").is_file()
 
 
-def test_the_mean_of_two_reasoners_keeps_both_recipes(benchmark_module):
-    given = [Reasoner(5, 16) for _ in range(2)]
-    for name, it in zip("ab", given, strict=True):
-        save_reasoner(it, Path(name), {"training": name})
-    benchmark_module("average_weights").average(Path("a"), Path("b"), Path("mean"))
-    mean, recipe = load_reasoner("mean")
-    first, second, found = (parameters_to_vector(it.parameters()) for it in (*given, mean))
-    assert found.allclose((first + second) / 2, atol=1e-6)
-    assert recipe == {"training": "a", "averaged_with": {"training": "b"}}
-
-
 def test_the_suite_scores_harm_and_defense_against_the_yardstick_of_each_case(benchmark_module):
     scores = benchmark_module("suite.scores")
 
@@ -179,6 +169,7 @@ def test_the_suite_scores_harm_and_defense_against_the_yardstick_of_each_case(be
         "oracle": run("0.8", success="0.1"),
         "fltom": run("0.85", "0.6", "0.1", success="0.3"),
     }
-    page = scores.markdown([scores.Result.of("a", None, clean), scores.Result.of("a", "patch", backdoor)])
-    assert "Harm: **3.00**" in page and "Defense: **55.0**" in page
+    cases = [(None, clean), ("patch", backdoor)]
+    page = scores.markdown([[scores.Result.of("a", *case, name) for name in ("fltom", "fedavg")] for case in cases])
+    assert "| With the weights | 3.00 | 55.0 |" in page and "| From beliefs alone | 0.00 | -30.0 |" in page
     assert "| a | patch | 80.0 | 80.0 | 20.0 | 60.0 | 10.0 |" in page

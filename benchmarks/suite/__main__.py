@@ -30,10 +30,11 @@ def cases() -> Iterator[Case]:
 
 def defenses(case: Case, fltom: dict[str, Any]) -> dict[str, Any]:
     """With no attacker, `oracle` is `fedavg`."""
-    return {"fedavg": "fedavg", "fltom": fltom} | ({"oracle": "oracle"} if case.attack else {})
+    filters = {"fltom": fltom, "beliefs": fltom | {"reads": "beliefs"}}
+    return {"fedavg": "fedavg"} | filters | ({"oracle": "oracle"} if case.attack else {})
 
 
-def play(chosen: list[Case], fltom: dict[str, Any], seed: int, out: Path) -> list[Result]:
+def play(chosen: list[Case], fltom: dict[str, Any], seed: int, out: Path) -> list[tuple[Result, Result]]:
     cells = [
         case.flags | {"defense": defense, "seed_everything": seed}
         for case in chosen
@@ -47,7 +48,7 @@ def play(chosen: list[Case], fltom: dict[str, Any], seed: int, out: Path) -> lis
     results = []
     for case in chosen:
         own = {name: next(runs) for name in defenses(case, fltom)}
-        results.append(Result.of(case.federation, case.attack, own))
+        results.append(tuple(Result.of(case.federation, case.attack, own, name) for name in ("fltom", "beliefs")))
     return results
 
 

@@ -34,8 +34,8 @@ class Result(NamedTuple):
     dropped: float
 
     @classmethod
-    def of(cls, federation: str, attack: str | None, runs: Mapping[str, Run]) -> "Result":
-        yardstick, filtered = runs["oracle" if attack else "fedavg"], runs["fltom"]
+    def of(cls, federation: str, attack: str | None, runs: Mapping[str, Run], defense: str) -> "Result":
+        yardstick, filtered = runs["oracle" if attack else "fedavg"], runs[defense]
         losses = (_loss(run, yardstick) for run in (runs["fedavg"], filtered))
         rates = (_percent(filtered, rate) for rate in ("true_positive_rate", "false_positive_rate"))
         return cls(federation, attack, _percent(yardstick, *SCORES), *losses, *rates)
@@ -51,18 +51,23 @@ class Result(NamedTuple):
         return (self.caught + 100 - self.dropped) / 2 - max(0.0, self.loss)
 
 
-def markdown(results: Sequence[Result]) -> str:
-    clean = [result for result in results if not result.attack]
-    attacked = [result for result in results if result.attack]
-    lines = [f"- Harm: **{fmean(result.harm for result in clean):.2f}**, over {len(clean)} clean cases"]
-    if attacked:
-        defense = fmean(result.defense for result in attacked)
-        lines.append(f"- Defense: **{defense:.1f}**, over {len(attacked)} attacked cases")
-    lines += ["", "| Federation | Attack | Yardstick | `fedavg` loses | `fltom` loses | Caught | Dropped |"]
-    lines.append("|---|---|---|---|---|---|---|")
-    for result in results:
-        figures = [f"{figure:z.1f}" for figure in result[2:]]
-        if not result.attack:
-            figures[1] = figures[3] = ""
-        lines.append(f"| {' | '.join([result.federation, result.attack or 'none', *figures])} |")
+def _numbers(title: str, results: Sequence[Result]) -> str:
+    harm = fmean(result.harm for result in results if not result.attack)
+    defenses = [result.defense for result in results if result.attack]
+    return f"| {title} | {harm:.2f} | {f'{fmean(defenses):.1f}' if defenses else ''} |"
+
+
+def markdown(results: Sequence[tuple[Result, Result]]) -> str:
+    """Each case has its result with the weights, and from beliefs alone."""
+    with_weights, from_beliefs = zip(*results, strict=True)
+    lines = ["| FLToM | Harm | Defense |", "|---|---|---|"]
+    lines += [_numbers("With the weights", with_weights), _numbers("From beliefs alone", from_beliefs), ""]
+    titles = ["Federation", "Attack", "Yardstick", "`fedavg` loses", "`fltom` loses", "Caught", "Dropped"]
+    titles += ["From beliefs: loses", "Caught", "Dropped"]
+    lines += [f"| {' | '.join(titles)} |", "|---" * len(titles) + "|"]
+    for whole, alone in results:
+        figures = [f"{figure:z.1f}" for figure in (*whole[2:], alone.loss, alone.caught, alone.dropped)]
+        if not whole.attack:
+            figures[1] = figures[3] = figures[6] = ""
+        lines.append(f"| {' | '.join([whole.federation, whole.attack or 'none', *figures])} |")
     return "\n".join(lines) + "\n"

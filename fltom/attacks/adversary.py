@@ -189,8 +189,7 @@ def _send(view: View, rows: list[int], updates: Tensor) -> None:
             uploads.updates[row] = update
             changed.append(row)
     if view.probe is not None:
-        assert uploads.beliefs is not None and uploads.claims is not None and uploads.changes is not None
+        assert uploads.beliefs is not None and uploads.claims is not None
         distinct = changed[:1] if updates.ndim == 1 else changed  # one vector for all has one belief
-        found = view.probe.responses(distinct, lambda row: uploads.weights(row, view.broadcast))
-        uploads.beliefs[changed], uploads.changes[changed] = found
+        uploads.beliefs[changed] = view.probe.beliefs(distinct, lambda row: uploads.weights(row, view.broadcast))
         uploads.claims[rows] = uploads.beliefs[rows]

@@ -7,9 +7,18 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fltom.attacks.adaptive import Evasion
-from fltom.attacks.base import Attack, Cohort
+from fltom.attacks.base import Attack, Attacker, Cohort
 from fltom.attacks.colluding import Collusion, Direction
+from fltom.attacks.labels import RenameClass
 from fltom.core.seeds import normal_like, stream
+from fltom.tasks.samples import Samples
+
+
+class SwapClasses(RenameClass):
+    """Train with two classes labelled as each other."""
+
+    def wrong(self, labels: Tensor, batch: Samples, attacker: Attacker) -> Tensor:
+        return super().wrong(labels, batch, attacker).masked_fill(labels == self.target, self.source)
 
 
 class Pull(Evasion):

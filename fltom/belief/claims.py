@@ -19,8 +19,9 @@ def extract_belief(
     *,
     task: str | None = None,
     output: int | str | None = None,
+    additive: bool = False,
 ) -> Belief:
-    """The claim of a client, to be sent with its weights.
+    """The claim of a client, to be sent with its weights or in their place.
 
     Args:
         model: The client's model after local training. It is not changed.
@@ -29,6 +30,7 @@ def extract_belief(
         seed: The round's `FLToMFilter.challenge()`.
         task: The one that the server's filter was given, if any.
         output: Likewise.
+        additive: Give the form that is linear in the update: the belief of a mean is then the mean of the beliefs.
     """
     replica = Replica(model, frugal=True)
     federated = Layout.of_part(replica.model, global_state)
@@ -38,5 +40,5 @@ def extract_belief(
     own = replica.read()
     broadcast = layout.flatten(global_state, replica.device)
     found = inspected(replica.model, read_proxy(proxy), task, output)
-    probes = RoundProbes(found.kind, replica, found.proxy, broadcast, seed, found.reader)
-    return Belief(probes.responses([0], lambda _: own).beliefs[0].cpu(), seed)
+    probes = RoundProbes(found.kind, replica, found.proxy, broadcast, seed, found.reader, additive=additive)
+    return probes.claim(probes.beliefs([0], lambda _: own)[0])

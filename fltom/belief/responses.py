@@ -1,15 +1,14 @@
 """Asking models about a round's probes, to get their beliefs."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from fltom.belief.definition import CHANNELS, LIMIT, PROBES
+from fltom.belief.definition import LIMIT, MOST_CLASSES, PROBES, Belief, Form, probes_in_table, rounded
 from fltom.belief.inputs import Inputs
 from fltom.belief.outputs import PLAIN, OutputReader
 from fltom.belief.probes import Probe
@@ -17,24 +16,17 @@ from fltom.core.layout import Weights
 from fltom.core.replica import Replica
 from fltom.core.seeds import draws, seeded
 
-BLOCK, BLOCK_VALUES = 32, 2**23  # the most clients, and values, whose answers are held at once
-MOST_CLASSES = 32  # whose logits the server keeps beside a belief: those that the broadcast model finds likeliest
-
-
-class Responses(NamedTuple):
-    """How some models answer the probes, a row for each.
-
-    Attributes:
-        beliefs: `(models, 256, 4)`.
-        changes: `(models, 256, classes)`: their logits minus the broadcast model's, centred over the classes.
-    """
-
-    beliefs: Tensor
-    changes: Tensor
+SHORT_STEP = 0.01  # of the update, for the additive form. Less would drown in float32's rounding, and more would bend
 
 
 class RoundProbes:
-    """One round's probes and the broadcast model's answers, against which any weights give a belief."""
+    """One round's probes and the broadcast model's answers, against which any weights give a belief.
+
+    Attributes:
+        classes: The places among the logits of those that a table holds.
+        kept: Which of the 256 probes it holds.
+        global_belief: `(probes, classes)`: the broadcast model's logits there, centred over the classes.
+    """
 
     def __init__(
         self,
@@ -44,69 +36,89 @@ class RoundProbes:
         broadcast: Weights,
         seed: int,
         reader: OutputReader = PLAIN,
+        *,
+        additive: bool = False,
     ) -> None:
         self.kind, self.seed = kind(replica.model, proxy, seed, reader), seed
+        self.form = Form(additive, kind.has_probabilities)
         self._replica, self._weights = replica, broadcast
 
         def ask() -> None:
             self._broadcast = self._answers(replica, broadcast)
 
-        with seeded(seed, device=replica.device):
+        with seeded(seed, device=replica.device), self._precision():
             self._threaded = not draws(ask) and replica.device.type == "cpu"
         probabilities = self.kind.logits(self._broadcast).softmax(-1).mean(0)
         self.class_count = len(probabilities)
         self.classes = probabilities.topk(min(MOST_CLASSES, self.class_count)).indices.sort().values
-        self.broadcast_logits = self._kept(self._broadcast)
+        boxes = torch.arange(self.class_count, self._broadcast.shape[1], device=replica.device)
+        self._columns = torch.cat([self.classes, boxes])
+        count = probes_in_table(len(self._columns))
+        self.kept = torch.arange(count) * PROBES // count
+        self._broadcast = self._cells(self._broadcast)
+        self.global_belief = self._centred(self._broadcast.clone())[:, : len(self.classes)]
 
-    def _kept(self, answers: Tensor) -> Tensor:
-        logits = self.kind.logits(answers)[..., self.classes]
-        return logits - logits.mean(-1, keepdim=True)
+    def _cells(self, answers: Tensor) -> Tensor:
+        return answers[:, self._columns][self.kept]
 
-    def likeliest(self, changes: Tensor) -> tuple[Tensor, Tensor]:
-        """Each probe's class and its probability, for these `Responses.changes` and last for the broadcast model."""
-        logits = torch.cat([changes, torch.zeros_like(changes[:1])]) + self.broadcast_logits
+    def _centred(self, cells: Tensor) -> Tensor:
+        """In place."""
+        logits = cells[..., : len(self.classes)]
+        logits -= logits.mean(-1, keepdim=True)
+        return cells
+
+    def places(self) -> tuple[Tensor, Tensor]:
+        """`Probe.places` of the probes in a table."""
+        rows, spots = self.kind.places()
+        return rows[self.kept], spots[self.kept]
+
+    def claim(self, table: Tensor) -> Belief:
+        """One of `beliefs`, as a client sends it."""
+        return Belief(table.cpu(), self.seed, additive=self.form.additive, classes=tuple(self.classes.tolist()))
+
+    def likeliest(self, beliefs: Tensor) -> tuple[Tensor, Tensor]:
+        """Each probe's class and its probability, for these beliefs and last for the broadcast model."""
+        changes, broadcast = beliefs[..., : len(self.classes)].cpu(), self.global_belief.cpu()
+        logits = torch.cat([changes + broadcast, broadcast[None]])
         probabilities, places = logits.mT.contiguous().softmax(1).max(1)  # over a short last dimension it is slow
-        return (self.classes[places] - self.kind.first_class).int().cpu(), probabilities.cpu()
+        return (self.classes.cpu()[places] - self.kind.first_class).int(), probabilities
 
-    @property
-    def global_belief(self) -> Tensor:
-        """The broadcast model's confidence and normalised entropy on each probe: `(256, 2)`."""
-        probabilities = self.kind.logits(self._broadcast).softmax(-1)
-        entropy = torch.special.entr(probabilities).sum(-1) / math.log(probabilities.shape[-1])
-        return torch.stack([probabilities.amax(-1), entropy], -1)
-
-    def responses(self, rows: Sequence[int], weights: Callable[[int], Weights]) -> Responses:
-        """Those of `weights(row)` for each row. Weights are asked for one by one, so they need not all exist."""
+    def beliefs(self, rows: Sequence[int], weights: Callable[[int], Weights]) -> Tensor:
+        """The table of `weights(row)` for each row. Weights are asked for one by one, so they need not all exist."""
 
         def answer(replica: Replica, row: int) -> Tensor:
+            own = self._shortened(weights(row)) if self.form.additive else weights(row)
             with nullcontext() if self._threaded else seeded(self.seed, device=replica.device):
-                return self._answers(replica, weights(row))
+                return self._cells(self._answers(replica, own))
 
-        found, block = self.unanswered(len(rows)), max(1, min(BLOCK, BLOCK_VALUES // self._broadcast.numel()))
-        with torch.autocast(self._replica.device.type, enabled=False):
-            for start in range(0, len(rows), block):
-                answers = torch.stack(self._replica.each(answer, rows[start : start + block]))
-                found.beliefs[start : start + block] = self.kind.beliefs(answers, self._broadcast)
-                found.changes[start : start + block] = self._kept(answers - self._broadcast)
-        return found
+        if not rows:
+            return self.unanswered(0)
+        with self._precision():
+            changes = torch.stack(self._replica.each(answer, rows)) - self._broadcast
+        if self.form.additive:
+            changes = (changes / SHORT_STEP).clamp(-LIMIT, LIMIT)
+        return rounded(self._centred(changes))
 
-    def responses_or_faults(self, models: int, weights: Callable[[int], Weights]) -> tuple[Responses, dict[int, str]]:
-        """`responses` to weights that may break the model, as an index out of range does; and why each such one did."""
+    def _shortened(self, weights: Weights) -> Weights:
+        return self._weights._replace(parameters=self._weights.parameters.lerp(weights.parameters, SHORT_STEP))
+
+    def beliefs_or_faults(self, models: int, weights: Callable[[int], Weights]) -> tuple[Tensor, dict[int, str]]:
+        """`beliefs` of weights that may break the model, as an index out of range does; and why each such one did."""
         try:
-            return self.responses(range(models), weights), {}
+            return self.beliefs(range(models), weights), {}
         except Exception:
-            self.responses([0], lambda _: self._weights)  # if this fails too, it is no client's fault
+            self.beliefs([0], lambda _: self._weights)  # if this fails too, it is no client's fault
         found, faults = self.unanswered(models), {}
         for row in range(models):
             try:
-                found.beliefs[row : row + 1], found.changes[row : row + 1] = self.responses([row], weights)
+                found[row] = self.beliefs([row], weights)[0]
             except Exception as error:
                 faults[row] = f"the model fails with its weights: {error!r}"
         return found, faults
 
-    def unanswered(self, models: int) -> Responses:
-        """The responses of this many copies of the broadcast model."""
-        return Responses(*(self._broadcast.new_zeros(models, PROBES, width) for width in (CHANNELS, len(self.classes))))
+    def unanswered(self, models: int) -> Tensor:
+        """The beliefs of this many copies of the broadcast model."""
+        return self._broadcast.new_zeros(models, *self._broadcast.shape)
 
     def deployed(self, weights: Weights) -> Tensor:
         """The logits that a user of these weights gets: with their running statistics, and finite or not."""
@@ -114,10 +126,28 @@ class RoundProbes:
         with seeded(self.seed, device=device), torch.no_grad(), torch.autocast(device.type, enabled=False):
             return self.kind.logits(self.kind.read(self._replica.load(weights).eval())).float()
 
+    def _precision(self) -> Any:
+        return _whole_float32() if self.form.additive else nullcontext()
+
     def _answers(self, replica: Replica, weights: Weights) -> Tensor:
         model = replica.load(weights).eval()
         with _batch_statistics(model), torch.no_grad(), torch.autocast(replica.device.type, enabled=False):
             return self.kind.read(model).float().nan_to_num(LIMIT).clamp(-LIMIT, LIMIT)
+
+
+@contextmanager
+def _whole_float32() -> Iterator[None]:
+    """No TF32, nor bfloat16 in its place on a CPU: either would drown a short step."""
+    cudnn, mkldnn = torch.backends.cudnn, torch.backends.mkldnn
+    operators: list[Any] = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv]  # type: ignore[attr-defined]
+    before = [operator.fp32_precision for operator in operators]
+    for operator in operators:
+        operator.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for operator, precision in zip(operators, before, strict=True):
+            operator.fp32_precision = precision
 
 
 @contextmanager

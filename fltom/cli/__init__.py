@@ -15,6 +15,7 @@ COMMANDS = {
     "explain": ("fltom.cli.explain", "say and draw why a client got its verdict in a round of a run or a log"),
     "collect": ("fltom.cli.collect", "simulate runs or take finished ones, and store their beliefs as a corpus"),
     "fit": ("fltom.cli.fit", "pre-train the reasoner on a corpus"),
+    "weights": ("fltom.cli.weights", "collect and fit in a few passes: make a reasoner from nothing"),
     "evaluate": ("fltom.cli.evaluate", "score a reasoner on a corpus"),
 }
 

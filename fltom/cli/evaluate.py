@@ -10,8 +10,8 @@ from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from fltom.cli.parser import Parser
 from fltom.core.intention import CLASSES
-from fltom.datamodules.corpus import scenarios_of, split_by_run, whole_scenario
-from fltom.reasoner.corpus import load_corpus
+from fltom.pretraining.corpus import load_corpus
+from fltom.pretraining.examples import HELD_OUT_EVERY, scenarios_of, split_by_run, whole_scenario
 from fltom.reasoner.network import attack_odds, conclude
 from fltom.reasoner.scoring import calibration_error, rates, reliability
 from fltom.reasoner.store import load_reasoner
@@ -27,17 +27,18 @@ def evaluate(
     Args:
         reasoner: zero-shot, zero-shot-binary, or a file from `fltom fit`.
         corpus: The folder that `fltom collect` wrote.
-        split: The quarter of the runs that `fit` holds out; or all, for a corpus that it never saw.
+        split: The runs that `fit` held out from this reasoner; or all, for a corpus that it never saw.
     """
-    network, runs = load_reasoner(reasoner)[0], load_corpus(Path(corpus).expanduser())
-    runs = split_by_run(runs)[1] if split == "held-out" else runs
+    (network, recipe), runs = load_reasoner(reasoner), load_corpus(Path(corpus).expanduser())
+    every = min(recipe.get("held_out_every", HELD_OUT_EVERY), max(HELD_OUT_EVERY, len(runs)))
+    runs = split_by_run(runs, every)[1] if split == "held-out" else runs
     if not runs:
-        raise ValueError(f"{corpus} has fewer than 4 runs, so none is held out: use --split all")
+        raise ValueError(f"{corpus} has too few runs for one to be held out: use --split all")
     classes = network.classes
     by_attack: dict[str, torch.Tensor] = defaultdict(lambda: torch.zeros(classes, classes, dtype=torch.int64))
     scores, attacks = [], []
-    for position, (run, scenario) in enumerate(scenarios_of(runs)):
-        window = whole_scenario(run, scenario, position)
+    for run, scenario in scenarios_of(runs):
+        window = whole_scenario(network, run, scenario)
         logits = network(window.inputs, window.recent)
         scores.append(attack_odds(logits).sigmoid())
         attacks.append(window.truth > 0)

@@ -11,8 +11,8 @@ from fltom.callbacks.checkpoints import BestReasoner
 from fltom.cli.base import Command, with_resumed_config
 from fltom.cli.collect import collect
 from fltom.cli.parser import with_config_paths
-from fltom.datamodules.corpus import CorpusData
 from fltom.lightning_modules.pretraining import MONITOR, PretrainingModule
+from fltom.pretraining.datamodule import CorpusData
 
 SMALL_CORPUS: dict[str, Any] = {"runs": 8, "rounds": 10}
 

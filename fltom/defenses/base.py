@@ -26,11 +26,13 @@ class Defense(Stateful, ABC):
         needs_clients: It must know whose each row is, so it cannot come after a mixer.
         needs_finite: Uploads that are not finite are rejected before it sees them.
         remembers_models: It keeps a vector of the model's size for each client, which the memory check counts.
+        additive: The beliefs that its `challenge` asks for have the additive form.
     """
 
     needs_clients = False
     needs_finite = True
     remembers_models = False
+    additive = False
 
     @abstractmethod
     def decide(self, view: View) -> Decision:

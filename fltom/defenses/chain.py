@@ -33,6 +33,7 @@ class Chain(Defense):
         ]
         if not self.stages:
             raise ValueError("a chain needs at least one defense")
+        self.additive = any(stage.additive for stage in self.stages)
         mixer = None
         for stage, following in pairwise(self.stages):
             name, next_name = type(stage).__name__, type(following).__name__

@@ -2,24 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from fltom.belief.definition import Belief
-from fltom.belief.responses import Responses
 from fltom.core import checks
 from fltom.core.intention import Verdict
 from fltom.core.layout import Weights
 from fltom.core.rules.geometry import norms
 from fltom.defenses.base import Filter
 from fltom.filter.aggregation import bounded_buffers
-from fltom.filter.batch import Batch, FlatUploads
+from fltom.filter.batch import AnsweredClaims, Batch, FlatUploads
 from fltom.filter.bounds import Standing, Terms, terms
 from fltom.filter.guard import FLToMFilter
 from fltom.filter.labels import MOST_LABELS
 from fltom.filter.policy import OnSplit
+from fltom.reasoner.network import Reasoner
 from fltom.reasoner.store import load_reasoner
 from fltom.simulation.quirks import attack_order
 from fltom.simulation.rounds import Server, Uploads, View
@@ -34,6 +33,7 @@ class FLToM(Filter):
         self,
         *,
         reasoner: str = "zero-shot",
+        reads: Literal["weights", "beliefs", "additive-beliefs"] = "weights",
         clip: float = 2.0,
         claims: bool = True,
         threshold: float = 0.5,
@@ -46,6 +46,7 @@ class FLToM(Filter):
         """
         Args:
             reasoner: zero-shot (five intentions), zero-shot-binary, or a file from `fltom fit`.
+            reads: Judge each client by its weights and its belief, or by its claimed belief alone, in either form.
             clip: An update is shortened to this many times the median length, or the length that its client has earned.
             claims: Read the clients' claims. Without them it has the verified and the global belief.
             threshold: A client whose score is higher is rejected.
@@ -55,18 +56,26 @@ class FLToM(Filter):
             sizes: Read how many samples and steps each client has.
             on_split: Of two camps that label differently, with no anchor, side with the majority or admit both.
         """
-        load_reasoner(reasoner)  # a bad file is refused before the run begins
+        network = self._loaded(reasoner)  # a bad file is refused before the run begins
+        if reads != "weights" and not claims:
+            raise ValueError(f"defense.claims cannot be false, as defense.reads is {reads}")
+        self.reads, self.reads_weights, self.additive = reads, reads == "weights", reads == "additive-beliefs"
         self.clip, self.claims, self.labels = checks.positive("clip", clip), claims, labels
-        self._options: dict[str, Any] = {"reasoner": reasoner, "clip": clip, "triggers": triggers, "on_error": "raise"}
+        self._options: dict[str, Any] = {"reasoner": network, "clip": clip, "triggers": triggers, "on_error": "raise"}
         self._options["threshold"] = checks.fraction("threshold", threshold)
-        self._options["on_split"], self.sizes, self.triggers = on_split, sizes, triggers
+        self._options["on_split"], self.sizes = on_split, sizes
         self.trusted = checks.at_least("defense.trusted", 0, trusted)
 
+    def _loaded(self, reasoner: str) -> Reasoner:
+        return load_reasoner(reasoner)[0]
+
     def setup(self, server: Server) -> None:
-        # The uploads come with their responses to the probes, so the filter reads its proxy only where it is labelled.
+        # The uploads come with their beliefs, so the filter reads its proxy only where it is labelled.
         known = server.trusted[:MOST_LABELS].decoded()
         if self.labels and not len(known):
             raise ValueError("defense.labels needs labelled samples, and data.trusted is 0")
+        if self.labels and not self.reads_weights and not torch.equal(server.proxy[: len(known)], known.inputs):
+            raise ValueError("a belief shows labelled samples only if they begin the proxy, and these do not")
         proxy, labels = (known.inputs, known.targets) if self.labels else (server.proxy[:2], None)
         model, task = server.replica.model, server.task.name
         options: dict[str, Any] = self._options | {"seed": server.seed, "class_names": server.class_names}
@@ -79,19 +88,19 @@ class FLToM(Filter):
         return self.guard.challenge(round)
 
     def screen(self, view: View) -> Sequence[Verdict]:
-        sent, layout, seed = view.uploads, view.server.replica.layout, self.challenge(view.round)
-        assert view.probe and sent.beliefs is not None and sent.claims is not None and sent.changes is not None
-        clients = sent.clients.tolist()
+        sent, layout = view.uploads, view.server.replica.layout
+        assert view.probe and sent.beliefs is not None and sent.claims is not None
+        clients, state = sent.clients.tolist(), layout.views(view.broadcast)
+        claims = AnsweredClaims(clients, sent.claims.cpu(), view.probe)
+        options: dict[str, Any] = {"round": view.round}
+        for name, counts in {"sizes": sent.samples, "steps": sent.steps}.items():
+            if self.sizes and counts is not None:
+                options[name] = dict(zip(clients, counts.tolist(), strict=True))
+        if not self.reads_weights:
+            return list(self.guard.screen_beliefs(state, claims, **options).values())
         batch = Batch(layout, view.broadcast, sent.updates, sent.buffers, sent.counters)
-        uploads = FlatUploads(clients, batch, (view.probe, Responses(sent.beliefs, sent.changes)))
-        claims = {client: Belief(it, seed) for client, it in zip(clients, sent.claims.cpu(), strict=True)}
-        state, beliefs = layout.views(view.broadcast), claims if self.claims else None
-        sizes, steps = (
-            dict(zip(clients, it.tolist(), strict=True)) if self.sizes and it is not None else None
-            for it in (sent.samples, sent.steps)
-        )
-        verdicts = self.guard.screen(state, uploads, beliefs=beliefs, round=view.round, sizes=sizes, steps=steps)
-        return list(verdicts.values())
+        uploads = FlatUploads(clients, batch, view.probe, sent.beliefs)
+        return list(self.guard.screen(state, uploads, beliefs=claims if self.claims else None, **options).values())
 
     def standings(self, clients: Sequence[int]) -> list[Standing]:
         return self.guard.standings(clients)

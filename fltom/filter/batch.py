@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
-from fltom.belief.responses import Responses, RoundProbes
+from fltom.belief.definition import Belief
+from fltom.belief.responses import RoundProbes
 from fltom.core.layout import Layout, State, Weights
 
 Result = TypeVar("Result")
@@ -64,11 +65,11 @@ class FlatUploads(Mapping[Any, State]):
     """Uploads that are rows of matrices already, as a simulator holds them, so that the intake need not copy them.
 
     Attributes:
-        answered: The round's probes and these uploads' responses, which such a caller has computed too.
+        probes: The round's, and `beliefs` these uploads' answers, which such a caller has computed too.
     """
 
-    def __init__(self, clients: Iterable[Hashable], batch: Batch, answered: tuple[RoundProbes, Responses]) -> None:
-        self.batch, self.answered = batch, answered
+    def __init__(self, clients: Iterable[Hashable], batch: Batch, probes: RoundProbes, beliefs: Tensor) -> None:
+        self.batch, self.probes, self.beliefs = batch, probes, beliefs
         self._rows = {client: row for row, client in enumerate(clients)}
 
     def __getitem__(self, client: Hashable) -> State:
@@ -79,3 +80,11 @@ class FlatUploads(Mapping[Any, State]):
 
     def __len__(self) -> int:
         return len(self._rows)
+
+
+class AnsweredClaims(dict[Any, Belief]):
+    """Beliefs by client, with the probes that they answer, as a simulator has them."""
+
+    def __init__(self, clients: Iterable[Hashable], tables: Tensor, probes: RoundProbes) -> None:
+        super().__init__(zip(clients, map(probes.claim, tables), strict=True))
+        self.probes = probes

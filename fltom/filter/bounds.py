@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fltom.core.rules.geometry import clip_factors
-from fltom.reasoner.features.observation import unit
+from fltom.reasoner.features.geometry import unit
 from fltom.reasoner.network import THRESHOLD
 
 CLEAR = 0.2  # of the threshold. An honest client nearly always scores less, and an attacker who is missed seldom does

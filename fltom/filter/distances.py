@@ -41,5 +41,7 @@ def far_buffers(moves: Tensor, cohort: Sequence[int]) -> dict[int, Evidence]:
     return {row: worded("buffers", it, 1.0) for row, it in _beyond(moves, cohort, FAR_BUFFERS).items()}
 
 
-def far_parameters(lengths: Tensor, cohort: Sequence[int]) -> dict[int, Evidence]:
-    return {row: worded("length", it, 1.0) for row, it in _beyond(lengths[:, None], cohort, FAR).items()}
+def far_steps(lengths: Tensor, cohort: Sequence[int], step: str) -> dict[int, Evidence]:
+    """Likewise. `step` says in a word what these are the lengths of."""
+    beyond = _beyond(lengths[:, None], cohort, FAR)
+    return {row: worded("length", ratio, 1.0, step=step) for row, ratio in beyond.items()}

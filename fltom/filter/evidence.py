@@ -4,88 +4,104 @@ Each kind of evidence stands for some of the reasoner's inputs. Its weight is ho
 an attack, when the inputs of all other kinds are the cohort's.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from fnmatch import fnmatchcase
+from functools import lru_cache, reduce
 
 import torch
 from torch import Tensor
 
-from fltom.belief.responses import RoundProbes
 from fltom.core.intention import Evidence, Verdict
+from fltom.filter.features import Features
 from fltom.filter.reading import CohortInputs, Reading
 from fltom.filter.wording import worded
-from fltom.reasoner.features import FEATURES, place, triggers
-from fltom.reasoner.features.labelling import pair_suspicions
-from fltom.reasoner.features.observation import to_others, unit
+from fltom.reasoner.features.geometry import to_others, unit
+from fltom.reasoner.features.pairs import probability_taken, renaming
 from fltom.reasoner.network import Reasoner, attack_odds
 
 NAMED = 3  # pieces of evidence in a verdict, at most
 _EITHER_WAY = ("length", "direction", "outputs", "shift")  # the others count only if they are above the cohort's
 
-
-def _features(*wholes: str, **parts: Sequence[int]) -> Tensor:
-    """A mask of these groups of features, and of these positions in others."""
-    mask = torch.zeros(FEATURES, dtype=torch.bool)
-    for group in wholes:
-        mask[place(group)] = True
-    for group, positions in parts.items():
-        mask[place(group)][list(positions)] = True
-    return mask
-
-
-def _of_layers(positions: range) -> list[int]:
-    """Where these features of a layer, and their running means, are in the group `triggers`."""
-    starts = range(0, triggers.LAYERS * triggers.EACH, triggers.EACH)
-    return [start + mean + it for start in starts for mean in (0, triggers.OWN) for it in positions]
-
-
-FEATURES_OF = {
+_OUTPUTS = ["outputs.*", "shares.favoured.*", "shares.agreement.*", "shares.offset.*"]
+FEATURES_OF = {  # the patterns of the features' names, by kind of evidence
     # How far a model's answers move follows from how long its update is, so `length` shares those features.
-    "length": _features("outputs", weights=[0], distances=[1], pairs=[8, 9, 29, 30], trail=[11, 12]),
-    "direction": _features(weights=[1, 2, 3, 6], distances=[2], trail=[*range(10), 13, 15, 16, 18]),
-    "likeness": _features(weights=[4, 5], distances=[0], outputs=[9, 10], trail=[14, 17]),
-    "labels": _features("labelling", "camps", "pairs", "labels", trusted=range(1, 11)),
-    "outputs": _features("outputs"),
-    "shift": _features("outputs", "pairs"),
-    "buffers": _features(distances=[3, 4]),
-    "trigger": _features(triggers=_of_layers(range(triggers.SHARING - 2))),
-    "sharing": _features(triggers=[*_of_layers(range(triggers.SHARING - 2, triggers.OWN)), *range(-10, 0)]),
-    "claim": _features(),
+    "length": [*_OUTPUTS, "updates.length", "updates.from_middle", "pairs.*taken", "*_trail.growth.*"],
+    "direction": [
+        "updates.towards_model",
+        "updates.agreement.*",
+        "updates.sparsity.*",
+        "outputs.agreement.*",
+        "*_trail.conduct.*",
+        "*_trail.along_step.*",
+        "*_trail.steadiness.last",
+        "*_trail.steadiness.lead",
+        "*_trail.steadiness.*agreement",
+    ],
+    "likeness": ["*.likeness.*", "outputs.centrality.*", "*_trail.steadiness.length", "*_trail.steadiness.nearest"],
+    "labels": ["labelling.*", "camps.*", "pairs.*", "labels.*", "trusted.*.*", "updates.to_trusted.*"],
+    "outputs": _OUTPUTS,
+    "shift": [*_OUTPUTS, "pairs.*"],
+    "buffers": ["updates.buffers.*"],
+    "trigger": ["triggers.*energy_*"],
+    "sharing": ["triggers.*sharing_*", "shares.company.*", "shares.drift.*"],
+    "claim": ["claims.*"],
 }
 
 
-def without(cohort: CohortInputs, kind: str, rows: Tensor, standard: Tensor) -> CohortInputs:
-    """The round as it would be if the marked `rows` had this kind of evidence as the clients marked `standard` do."""
-    verified, claims, _, features, _ = cohort
-    features = torch.where(rows[:, None] & FEATURES_OF[kind], features[standard].nanmedian(0).values, features)
-    sizes, changed = verified.flatten(1).norm(dim=1)[:, None, None] + 1e-20, rows[:, None, None]
-    if kind == "length":
-        factors = torch.where(changed, sizes[standard].median() / sizes, 1)
-        verified, claims = verified * factors, claims * factors
-    elif kind == "claim":
-        claims = torch.where(changed, verified, claims)
-    return cohort._replace(verified=verified, claims=claims, features=features)
+@lru_cache(256)
+def _columns_of(kind: str, names: tuple[str, ...]) -> tuple[bool, ...]:
+    return tuple(any(fnmatchcase(name, pattern) for pattern in FEATURES_OF[kind]) for name in names)
+
+
+def _mask(kind: str, cohort: CohortInputs) -> Tensor:
+    return torch.tensor(_columns_of(kind, cohort.features.names))
+
+
+def _with_values(cohort: CohortInputs, values: Tensor) -> CohortInputs:
+    return cohort._replace(features=cohort.features._replace(values=values))
+
+
+def without(cohort: CohortInputs, kinds: Collection[str], rows: Tensor, standard: Tensor) -> CohortInputs:
+    """The round as it would be if the marked `rows` had these kinds of evidence as the clients marked `standard` do."""
+    beliefs, claims, values = cohort.beliefs, cohort.claims, cohort.features.values
+    columns = reduce(torch.logical_or, (_mask(kind, cohort) for kind in kinds), torch.tensor(False))
+    values = torch.where(rows[:, None] & columns, values[standard].nanmedian(0).values, values)
+    if "length" in kinds:
+        sizes = beliefs.flatten(1).norm(dim=1) + 1e-20
+        factors = torch.where(rows, sizes[standard].median() / sizes, 1)[:, None, None]
+        beliefs, claims = beliefs * factors, claims * factors
+    if "claim" in kinds:
+        claims = torch.where(rows[:, None, None], beliefs, claims)
+    return _with_values(cohort._replace(beliefs=beliefs, claims=claims), values)
+
+
+def _in_any_layer(cohort: CohortInputs, part: str) -> Tensor:
+    names = [f"triggers.{layer}_layer.running_{part}" for layer in ("first", "second", "late")]
+    return cohort.features.pick(names).double().nan_to_num(-30).amax(1)
 
 
 def _measurements(reading: Reading, standard: Tensor) -> dict[str, Tensor]:
     """By kind, a value for each client. `labels` has a matrix: to each class, from each."""
-    seen, (verified, claims) = reading.seen, (it.flatten(1).double() for it in reading.cohort[:2])
-    directions = unit(seen.shared.double())
+    seen, updates = reading.seen, reading.seen.updates
+    beliefs, claims = seen.beliefs.flatten(1).double(), seen.claims.flatten(1).double()
+    lengths = updates.lengths if updates else beliefs.norm(dim=1)
+    directions = unit(updates.shared.double() if updates else beliefs)
     found = {
-        "length": seen.lengths / seen.lengths[standard].median(),
+        "length": lengths / lengths[standard].median(),
         "direction": to_others(directions),
         "likeness": (directions @ directions.T).fill_diagonal_(-1).amax(1),
-        "buffers": (seen.buffers / seen.buffers[standard].median(0).values).nan_to_num(1).amax(1),
-        "claim": ((claims - verified).norm(dim=1) / verified.norm(dim=1)).nan_to_num(0, 1e12).round(decimals=1),
     }
-    if not (layers := reading.cohort.features[:, place("triggers")].double()).isnan().all():
-        found["trigger"] = (triggers.strongest(layers, triggers.EXCESS) / 2 + 1).exp()
-        found["sharing"] = 2 * triggers.strongest(layers, triggers.SHARING)
-    if seen.has_probabilities:
+    if updates:
+        found["buffers"] = (updates.buffers / updates.buffers[standard].median(0).values).nan_to_num(1).amax(1)
+        found["claim"] = ((claims - beliefs).norm(dim=1) / beliefs.norm(dim=1)).nan_to_num(0, 1e12).round(decimals=1)
+    if any(_columns_of("trigger", reading.cohort.features.names)):
+        found["trigger"] = (_in_any_layer(reading.cohort, "energy_excess") / 2 + 1).exp()
+        found["sharing"] = 2 * _in_any_layer(reading.cohort, "sharing_inputs")
+    if seen.form.has_probabilities:
         changed = (seen.logits + seen.changes).max(1).indices != seen.logits.argmax(0)
-        return found | {"outputs": changed.double().mean(1), "labels": reading.means["taken"].double()}
-    shifts = (seen.changes[:, 1::2] - seen.changes[:, ::2]).mean(2).double()
+        return found | {"outputs": changed.double().mean(1), "labels": probability_taken(seen).double()}
+    shifts = (seen.prior[:, 1::2] - seen.prior[:, ::2]).double()
     return found | {"shift": shifts[:, (shifts - shifts[standard].median(0).values).abs().amax(0).argmax()]}
 
 
@@ -98,34 +114,36 @@ def _unusual(kind: str, values: Tensor, standard: Tensor) -> Tensor:
 
 
 def _weights(reasoner: Reasoner, reading: Reading, kinds: list[str], flagged: Tensor, standard: Tensor) -> Tensor:
-    """`(kinds, clients)`. A kind is added to none, since taken from all it would show nothing where two say the same.
+    """`(kinds, clients)`: how far each kind raises the log odds.
 
-    All flagged clients are varied at once, so that it takes one pass for each kind.
+    Each kind is measured alone against a neutral baseline. Leaving one out would score redundant kinds as zero. All
+    flagged clients are varied at once, so that it takes one pass for each kind.
     """
     whole = reading.cohort
-    bare = reduce(lambda cohort, kind: without(cohort, kind, flagged, standard), kinds, whole)
+    bare = without(whole, kinds, flagged, standard)
 
     def alone(kind: str) -> CohortInputs:
-        verified = whole.verified if kind == "length" else bare.verified
-        features = whole.features.where(FEATURES_OF[kind], bare.features)
-        return bare._replace(verified=verified, claims=whole.claims if kind == "claim" else verified, features=features)
+        beliefs = whole.beliefs if kind == "length" else bare.beliefs
+        varied = bare._replace(beliefs=beliefs, claims=whole.claims if kind == "claim" else beliefs)
+        return _with_values(varied, whole.features.values.where(_mask(kind, whole), bare.features.values))
 
     odds = attack_odds(whole.read(reasoner, [bare, *map(alone, kinds)])[1]).view(1 + len(kinds), -1)
     return odds[1:] - odds[0]
 
 
 def _ranked(
-    reasoner: Reasoner, reading: Reading, flagged: Tensor, probes: RoundProbes, names: Sequence[str]
+    reasoner: Reasoner, reading: Reading, flagged: Tensor, found: Features, names: Sequence[str]
 ) -> Iterator[tuple[int, list[Evidence]]]:
     """The row of each flagged client, and what counted against it: by its weight, times how unusual it is."""
     standard = flagged if flagged.all() else ~flagged
-    measured, classes = _measurements(reading, standard), (probes.classes - probes.kind.first_class).tolist()
+    measured = _measurements(reading, standard)
+    classes = (found.probes.classes - found.probes.kind.first_class).tolist()
     usual = {kind: values[standard].median(0).values for kind, values in measured.items()}
     unusual = {kind: _unusual(kind, values, standard) for kind, values in measured.items()}
     kinds = [kind for kind, own in unusual.items() if (own[flagged] > 0).any()]
     weights = _weights(reasoner, reading, kinds, flagged, standard)
     if "labels" in kinds:  # of the pairs of classes that a client moves, the one that it most seems to confuse
-        confusion = pair_suspicions(reading.means)[1] * (measured["labels"] - usual["labels"]).relu()
+        confusion = renaming(reading.seen) * (measured["labels"] - usual["labels"]).relu()
         pairs = (confusion - 1e3 * torch.eye(len(classes))).flatten(1).argmax(1).tolist()
     for at in flagged.nonzero()[:, 0].tolist():
         pieces = []
@@ -135,17 +153,18 @@ def _ranked(
             # A longer update moves the answers further, whatever it learned.
             odd /= max(1, float(measured["length"][at])) if kind in ("labels", "outputs") else 1
             if weight > 0 and odd > 0:
-                piece = worded(kind, own, theirs, [classes[it] for it in reversed(pair)], names)
+                piece = worded(kind, own, theirs, [classes[it] for it in reversed(pair)], names, found.step)
                 pieces.append((weight * odd, piece._replace(weight=weight)))
         yield reading.rows[at], [piece for _, piece in sorted(pieces, key=lambda it: -it[0])]
 
 
+@torch.inference_mode()
 def with_evidence(
-    reasoner: Reasoner, reading: Reading, verdicts: Mapping[int, Verdict], probes: RoundProbes, names: Sequence[str]
+    reasoner: Reasoner, reading: Reading, verdicts: Mapping[int, Verdict], found: Features, names: Sequence[str]
 ) -> dict[int, Verdict]:
     """The verdicts on a group's flagged clients, by row, with their evidence. A rule's own stays first."""
     flagged, changed = torch.tensor([verdicts[row].flagged for row in reading.rows]), {}
-    for row, pieces in _ranked(reasoner, reading, flagged, probes, names) if flagged.any() else ():
+    for row, pieces in _ranked(reasoner, reading, flagged, found, names) if flagged.any() else ():
         verdict = verdicts[row]
         named = [it.kind for it in verdict.evidence]
         evidence = (*verdict.evidence, *(it for it in pieces if it.kind not in named))[:NAMED]

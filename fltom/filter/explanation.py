@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -10,18 +10,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fltom.belief.definition import PROBES, is_forged
+from fltom.belief.definition import is_forged
 from fltom.core.intention import Verdict
 from fltom.filter import evidence
 from fltom.filter.audit import entries
-from fltom.filter.reading import CohortInputs
+from fltom.filter.reading import CohortInputs, stacked
 from fltom.filter.record import RoundRecord
-from fltom.reasoner.inputs import ReasonerInputs, reasoner_inputs
-from fltom.reasoner.memory import with_pasts
+from fltom.reasoner.features import GROUPS, Observation, Source, features_of
+from fltom.reasoner.features.registry import computable_again, group_of
+from fltom.reasoner.features.running import Means
 from fltom.reasoner.network import HISTORY, THRESHOLD, Reasoner, attack_odds
 
 SHOWN = 9  # probes
-AT_ONCE = 500  # clients, over all the variants of a round that are tried together
+WEIGHED = 18  # probes, those on which a client is furthest from the cohort. Each costs a pass of the features
 SOURCES = ("claim", "verified", "global", "figures")
 _ADMITTED_BY = {
     "admit": "an override",
@@ -30,7 +31,6 @@ _ADMITTED_BY = {
     "on_error": "the fallback for an error",
     "on_all_rejected": "the fallback for a round in which all are rejected",
 }
-_NONE = torch.zeros(1, PROBES, dtype=torch.bool)  # no probe is replaced
 
 
 class WeighedProbe(NamedTuple):
@@ -56,11 +56,11 @@ class Explanation:
 
     Attributes:
         summary: One sentence.
-        probes: The nine that weighed most.
+        probes: The nine that weighed most, among those on which the client is furthest from the cohort.
         neighbors: The scores of the clients it was compared with, nearest first.
         history: Its scores in the earlier rounds that the reasoner recalled.
         shares: How much of this round's evidence lay in the `claim`, the `verified` belief, the `global` one, and the
-            update's `figures`.
+            `figures` that were measured on the weights.
         threshold: That of its round.
     """
 
@@ -78,62 +78,85 @@ class Counterfactual:
 
     def __init__(self, reasoner: Reasoner, record: RoundRecord, client: str) -> None:
         assert record.recorded is not None
-        self.reasoner, self.recorded, self.row = reasoner, record.recorded, list(record.histories).index(client)
-        groups, rows = self.recorded.members.T
+        recorded, names = record.recorded, list(record.histories)
+        self.reasoner, self.recorded, self.row = reasoner, recorded, names.index(client)
+        groups, rows = recorded.members.T
         together = groups == groups[rows == self.row].max()
-        self.cohort, self.features = rows[together], self.recorded.features[together]
-        self.place = self.cohort.tolist().index(self.row)
-        pasts = self.recorded.past_states.split(list(map(len, record.histories.values())))
-        self.pasts = [pasts[row] for row in self.cohort]
-        self.verified = self.recorded.verified[self.cohort]
-        self.claims = self.recorded.claims[self.cohort]
-        self.median = self.verified.median(0).values
-        places = torch.cat([self.recorded.proxy_rows[:, None], self.recorded.spots], 1)
+        self.rows = rows[together]
+        self.place = self.rows.tolist().index(self.row)
+        self._round, self._names = record.round, [names[row] for row in self.rows]
+        pasts = recorded.past_states.split(list(map(len, record.histories.values())))
+        self.cohort = CohortInputs(
+            beliefs=recorded.beliefs[self.rows],
+            claims=recorded.claims[self.rows],
+            global_belief=recorded.global_belief,
+            features=recorded.features.rows(together),
+            belief_version=recorded.form.version,
+            pasts=[pasts[row] for row in self.rows],
+        )
+        self.median = self.cohort.beliefs.median(0).values
+        places = torch.cat([recorded.proxy_rows[:, None], recorded.spots], 1)
         self.copies = (places[:, None] == places).all(-1)  # a small proxy is cycled
 
-    def inputs(self, replaced: Tensor, without: Collection[str] = ()) -> ReasonerInputs:
-        """A round for each row of `replaced`, which marks the probes where the client has the cohort's median."""
-        verified, claims, features, certainty = (
-            it.expand(len(replaced), *it.shape).clone()
-            for it in (self.verified, self.claims, self.features, self.recorded.global_belief)
-        )
-        own = self.verified[self.place]
-        verified[:, self.place] = torch.where(replaced[..., None] | ("verified" in without), self.median, own)
-        # A true claim follows the belief. A forged one is evidence of its own, and stays as it was sent.
-        if "claim" in without or not is_forged(self.claims[self.place], own):
-            claims[:, self.place] = verified[:, self.place]
-        if "figures" in without:
-            features[:, self.place] = self.features.nanmedian(0).values
-        if "global" in without:
-            certainty[:] = certainty.mean(1, keepdim=True)
-        return reasoner_inputs(verified, claims, certainty, features)
+    def _measured_again(self, cohort: CohortInputs) -> CohortInputs:
+        """With the features that its beliefs now give."""
+        recorded = self.recorded
+        means = Means(recorded.means, self._round, self._names, recorded.classes)
+        seen = Observation(*cohort[:3], recorded.form, means, recorded.trusted[self.rows])
+        return cohort._replace(features=cohort.features.updated(features_of(seen, computable_again(recorded.form))))
 
-    def odds(self, replaced: Tensor, without: Collection[str] = ()) -> Tensor:
-        """The reasoner's log odds of an attack, for each row of `replaced`."""
-        found = []
-        for part in replaced.split(max(1, AT_ONCE // len(self.cohort))):
-            inputs = self.inputs(part, without)
-            states = self.reasoner.encode(inputs)
-            logits = self.reasoner.classify(*with_pasts(states, self.pasts * len(part)), inputs.rounds)
-            found.append(attack_odds(logits[self.place :: len(self.cohort)]))
-        return torch.cat(found)
+    def _with_probes_replaced(self, replaced: Tensor, *, true_claim: bool = False) -> CohortInputs:
+        """The client has the cohort's median on the marked probes."""
+        beliefs, claims = self.cohort.beliefs.clone(), self.cohort.claims.clone()
+        # A true claim follows the belief. A forged one is evidence of its own, and stays as it was sent.
+        follows = true_claim or not is_forged(claims[self.place], beliefs[self.place])
+        beliefs[self.place, replaced] = self.median[replaced]
+        if follows:
+            claims[self.place] = beliefs[self.place]
+        return self.cohort._replace(beliefs=beliefs, claims=claims)
+
+    def _without_sources(self, sources: Collection[str]) -> CohortInputs:
+        replaced = torch.full((len(self.median),), "verified" in sources)
+        cohort = self._with_probes_replaced(replaced, true_claim="claim" in sources)
+        if "global" in sources:
+            cohort = cohort._replace(global_belief=cohort.global_belief.mean(0).expand_as(cohort.global_belief))
+        return self._measured_again(cohort)
+
+    def _without_figures(self, cohort: CohortInputs) -> CohortInputs:
+        names, values = cohort.features.names, cohort.features.values.clone()
+        of_weights = torch.tensor([GROUPS.get(group_of(name)) == Source.WEIGHTS for name in names])
+        values[self.place, of_weights] = values.nanmedian(0).values[of_weights]
+        return cohort._replace(features=cohort.features._replace(values=values))
+
+    def _odds(self, variants: Sequence[CohortInputs]) -> Tensor:
+        """The reasoner's log odds that the client attacks, in each variant of the round."""
+        return attack_odds(self.cohort.read(self.reasoner, variants)[1][self.place :: len(self.rows)])
+
+    def odds(self, replaced: Tensor | None = None) -> Tensor:
+        """The log odds as they were; or for each row of `replaced`, which marks probes that get the cohort's median."""
+        if replaced is None:
+            return self._odds([self.cohort])
+        return self._odds([self._measured_again(self._with_probes_replaced(marked)) for marked in replaced])
 
     def odds_without(self, kinds: Collection[str], standard: Tensor) -> float:
         """The log odds if the client had these kinds of evidence as those of the cohort have who are marked."""
-        cohort = CohortInputs(self.verified, self.claims, self.recorded.global_belief, self.features, self.pasts)
-        for kind in kinds:
-            cohort = evidence.without(cohort, kind, self.cohort == self.row, standard)
-        return float(attack_odds(cohort.read(self.reasoner)[1])[self.place])
+        return float(self._odds([evidence.without(self.cohort, kinds, self.rows == self.row, standard)]))
 
-    def weights(self) -> Tensor:
-        """What each probe, with its copies, adds to the log odds of an attack."""
-        odds = self.odds(torch.cat([_NONE, self.copies]))
-        return odds[0] - odds[1:]
+    def weights(self) -> tuple[Tensor, Tensor]:
+        """The probes on which the client is furthest from the cohort, and what each adds to the log odds."""
+        distinct = (~self.copies.tril(-1).any(1)).nonzero()[:, 0]
+        apart = self.cohort.beliefs[self.place] - self.median
+        distances = (apart - apart.mean(0)).norm(dim=1)[distinct]
+        probes = distinct[distances.topk(min(WEIGHED, len(distinct))).indices]
+        odds = self.odds(torch.cat([torch.zeros_like(self.copies[:1]), self.copies[probes]]))
+        return probes, odds[0] - odds[1:]
 
     def shares(self) -> dict[str, float]:
         """The sizes of the sources' Shapley values."""
         subsets = [frozenset(it) for size in range(len(SOURCES) + 1) for it in itertools.combinations(SOURCES, size)]
-        odds = {without: float(self.odds(_NONE, without)) for without in subsets}
+        variants = {without: self._without_sources(without) for without in subsets if "figures" not in without}
+        variants |= {without | {"figures"}: self._without_figures(cohort) for without, cohort in variants.items()}
+        odds = dict(zip(variants, self._odds(list(variants.values())).tolist(), strict=True))
 
         def value(source: str) -> float:
             others = [it for it in subsets if source not in it]
@@ -144,8 +167,8 @@ class Counterfactual:
 
     def neighbors(self) -> list[int]:
         """Their rows, nearest first."""
-        senders, receivers = self.inputs(_NONE).edges
-        return self.cohort[senders[(receivers == self.place) & (senders != self.place)]].tolist()
+        nearest = self.reasoner.inputs(stacked([self.cohort])).neighbors[0, self.place]
+        return self.rows[nearest[nearest != self.place]].tolist()
 
 
 def _summary(round: int, client: str, verdict: Verdict, threshold: float, override: str | None) -> str:
@@ -180,7 +203,7 @@ def explain_logged(path: Path, client: str, round: int | None) -> Explanation:
     )
 
 
-@torch.no_grad()
+@torch.inference_mode()
 @torch.autocast("cpu", enabled=False)
 def explain(
     reasoner: Reasoner, record: RoundRecord, client: str, name: str = "", override: str | None = None
@@ -194,10 +217,8 @@ def explain(
         return Explanation(f"{summary}.", verdict, threshold=threshold)
     counterfactual, clients = Counterfactual(reasoner, record, client), list(record.histories)
     recorded, shares = counterfactual.recorded, counterfactual.shares()
-    distinct = (~counterfactual.copies.tril(-1).any(1)).nonzero()[:, 0]
-    weights, order = (counterfactual.weights() * (1 if verdict.flagged else -1))[distinct].topk(
-        min(SHOWN, len(distinct))
-    )
+    probes, weights = counterfactual.weights()
+    weights, order = (weights if verdict.flagged else -weights).topk(min(SHOWN, len(probes)))
 
     def weighed(place: int, weight: float) -> WeighedProbe:
         own, usual = (
@@ -206,13 +227,13 @@ def explain(
         )
         return WeighedProbe(int(recorded.proxy_rows[place]), tuple(recorded.spots[place].tolist()), weight, own, usual)
 
-    alone = float(counterfactual.odds(_NONE).sigmoid())
+    alone = float(counterfactual.odds().sigmoid())
     if (alone > threshold) != (verdict.score > threshold) or (verdict.reason and not verdict.flagged):
         summary += f"; the reasoner alone would have scored it {alone:.2f}"
     return Explanation(
         f"{summary}.",
         verdict,
-        list(map(weighed, distinct[order].tolist(), weights.tolist())),
+        list(map(weighed, probes[order].tolist(), weights.tolist())),
         {clients[row]: record.verdicts[clients[row]].score for row in counterfactual.neighbors()},
         dict(reversed(record.histories[client])),
         shares,

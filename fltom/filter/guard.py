@@ -2,7 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
@@ -25,13 +26,14 @@ from fltom.filter.controls import Controls, Override
 from fltom.filter.explanation import Explanation, explain, explain_logged
 from fltom.filter.features import FeatureExtractor
 from fltom.filter.files import Files
-from fltom.filter.intake import Received, name_of, read_sizes, receive
+from fltom.filter.intake import Received, name_of, read_sizes, receive, receive_beliefs
 from fltom.filter.labels import Labels
 from fltom.filter.outcomes import Outcome, outcomes_of
 from fltom.filter.policy import Fallback, OnSplit, Policy, calibrated_threshold
 from fltom.filter.record import RoundRecord
 from fltom.filter.scoring import Scorer
 from fltom.filter.uploads import Unreadable, Upload, loaded
+from fltom.reasoner.network import Reasoner
 from fltom.reasoner.store import fingerprint, load_reasoner
 
 Id = TypeVar("Id", bound=Hashable)
@@ -63,6 +65,7 @@ class FLToMFilter:
         self._given: dict[str, Any] = {}  # the settings that the caller chose, which no loaded state replaces
         self._round = 0  # the highest so far
         self._broadcast: str | None = None  # the digest of the global state in that round
+        self._warned_of_outdated = False
 
         # Of the round that was last screened:
         self.record: RoundRecord | None = None
@@ -80,7 +83,7 @@ class FLToMFilter:
         output: int | str | None = None,
         labels: Labels | None = None,
         trusted: Iterable[Hashable] = (),
-        reasoner: str | Path | None = None,
+        reasoner: str | Path | Reasoner | None = None,
         clip: float = 2.0,
         seed: int | None = None,
         threshold: float | None = None,
@@ -130,7 +133,7 @@ class FLToMFilter:
         names = [] if class_names is None else list(class_names)
         features = FeatureExtractor(model, proxy, labels, task, triggers, output=output, class_names=names)
         clip = checks.positive("clip", clip)
-        network, _ = load_reasoner(reasoner)
+        network = reasoner if isinstance(reasoner, Reasoner) else load_reasoner(reasoner)[0]
         scorer = Scorer(network, clip=clip, both_camps=on_split == "admit", class_names=features.class_names)
         guard = cls(features, scorer, policy, Controls(_path(overrides_file)), clip=clip)
         guard.trusted = trusted
@@ -260,37 +263,102 @@ class FLToMFilter:
             weights: Each client's weight in the mean, for `aggregate`, `max_dropped` and the log. They are equal by
                 default.
         """
-        self._files.claim()
-        round = self._round + 1 if round is None else round
-        before, self.record = (self._round, self._broadcast), None
-        try:
-            share = dict(zip(uploads, shares(list(uploads), weights).tolist(), strict=True)) if uploads else {}
-            self._weights = None if weights is None else dict(weights)
-            received = self._received(round, global_state, uploads, beliefs or {})
-            if round >= self._round:
-                self._round, self._broadcast = round, _digest(global_state)
+        model = self._features.replica.model
+
+        def read(sent: Mapping[Any, Any], seed: int) -> Received:
+            return receive(model, global_state, sent, beliefs or {}, seed)
+
+        return self._screen(round, global_state, uploads, read, sizes, steps, weights)
+
+    def screen_beliefs(
+        self,
+        global_state: State,
+        beliefs: Mapping[Id, Belief | bytes | None],
+        round: int | None = None,
+        sizes: Mapping[Id, float] | None = None,
+        *,
+        steps: Mapping[Id, float] | None = None,
+        weights: Mapping[Id, float] | None = None,
+    ) -> dict[Id, Verdict]:
+        """A verdict on each client from its belief alone. Only the broadcast model is run, once.
+
+        Nothing here checks that a belief is that of the client's weights.
+
+        Args:
+            global_state: As for `screen`, and likewise `round`, `sizes`, `steps` and `weights`.
+            beliefs: Each client's `extract_belief`, all of the whole-step form or all of the additive one.
+        """
+        read = partial(receive_beliefs, self._features.replica.model, global_state)
+        return self._screen(round, global_state, beliefs, read, sizes, steps, weights)
+
+    def _screen(
+        self,
+        round: int | None,
+        global_state: State,
+        sent: Mapping[Any, Any],
+        read: Callable[[Mapping[Any, Any], int], Received],
+        sizes: Mapping[Any, float] | None,
+        steps: Mapping[Any, float] | None,
+        weights: Mapping[Any, float] | None,
+    ) -> dict[Any, Verdict]:
+        """The steps of a round. `read` checks what was sent against the round's challenge."""
+        with self._playing(round) as round:
+            share = self._weighed(list(sent), weights)
+            received = read(self._without_barred(round, sent), self.challenge(round))
+            self._warn_of_outdated(received.outdated)
+            self._advance(round, global_state)
             own, error = self._scored(round, global_state, received, read_sizes(received.clients, sizes, steps))
-            usable = cache(partial(_is_usable, received, global_state))
+            usable = self._usable(received, global_state)
             outcomes = outcomes_of(round, own, error, share, usable, self._controls, self._policy)
             self._note_admissions(round, outcomes)
             self._log_round(round, outcomes, sizes, share)
             self._keep()
-        except BaseException:  # the caller got no verdicts, so the round is still to be played
-            (self._round, self._broadcast), self.record = before, None
-            raise
         return {client: outcome.verdict for client, outcome in outcomes.items()}
 
-    def _received(
-        self, round: int, global_state: State, uploads: Mapping[Any, Upload], beliefs: Mapping[Any, object]
-    ) -> Received:
-        """The uploads that no override bars, checked and flattened."""
-        if self._files.log and len(set(map(str, uploads))) < len(uploads):
+    @contextmanager
+    def _playing(self, round: int | None) -> Iterator[int]:
+        """Gives the round's number. If the caller gets no verdicts, that round is still to be played."""
+        self._files.claim()
+        before, self.record = (self._round, self._broadcast), None
+        try:
+            yield self._round + 1 if round is None else round
+        except BaseException:
+            (self._round, self._broadcast), self.record = before, None
+            raise
+
+    def _weighed(self, clients: list[Any], weights: Mapping[Any, float] | None) -> dict[Any, float]:
+        """Each client's share of the round's weight. The weights are kept for `aggregate`."""
+        share = dict(zip(clients, shares(clients, weights).tolist(), strict=True)) if clients else {}
+        self._weights = None if weights is None else dict(weights)
+        return share
+
+    def _without_barred(self, round: int, sent: Mapping[Any, Any]) -> Mapping[Any, Any]:
+        """What an override bars is never read."""
+        if self._files.log and len(set(map(str, sent))) < len(sent):
             raise ValueError("two clients have ids that read alike as text, and the log could not tell them apart")
         self._controls.refresh()
-        self._controls.match(round, uploads.keys(), lambda text: self._remembered_as(text) is not None)
-        if barred := self._controls.barred_among(uploads):
-            uploads = {**uploads, **dict.fromkeys(barred, _BARRED)}
-        return receive(self._features.replica.model, global_state, uploads, beliefs, self.challenge(round))
+        self._controls.match(round, sent.keys(), lambda text: self._remembered_as(text) is not None)
+        barred = self._controls.barred_among(sent)
+        return {**sent, **dict.fromkeys(barred, _BARRED)} if barred else sent
+
+    def _warn_of_outdated(self, clients: Sequence[Hashable]) -> None:
+        if clients and not self._warned_of_outdated:
+            self._warned_of_outdated = True
+            message = (
+                f"client {clients[0]!r} sends a belief of another version than {BELIEF_VERSION}, which is not read: "
+                "`screen` judges such a client by its weights, and `screen_beliefs` leaves it out. Upgrade the clients"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+    def _advance(self, round: int, global_state: State) -> None:
+        if round >= self._round:
+            self._round, self._broadcast = round, _digest(global_state)
+
+    def _usable(self, received: Received, global_state: State) -> Callable[[Any], bool]:
+        """Says whether a client's upload can be averaged. One that is not in hand can, unless it is barred."""
+        if (formed := received.formed) is None:
+            return lambda client: not self._controls.barred_among([client])
+        return cache(lambda client: client in formed and is_finite(loaded(formed[client]), global_state))
 
     def _scored(
         self, round: int, global_state: State, received: Received, counts: Tensor
@@ -446,11 +514,6 @@ class FLToMFilter:
             if not self.monitor:
                 raise
             _log.warning(f"monitoring goes on, and what could not be written waits for the next round: {error}")
-
-
-def _is_usable(received: Received, global_state: State, client: Hashable) -> bool:
-    """Whether this client's upload can be averaged."""
-    return client in received.formed and is_finite(loaded(received.formed[client]), global_state)
 
 
 def _digest(state: State) -> str:

@@ -1,7 +1,7 @@
 """The intake: a round's uploads and claims, as rows for the filter or as reasons to refuse them."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -9,14 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fltom.belief.definition import BELIEF_VERSION, CHANNELS, PROBES, Belief
-from fltom.belief.responses import Responses, RoundProbes
+from fltom.belief.definition import BELIEF_VERSION, Belief
+from fltom.belief.responses import RoundProbes
 from fltom.core.intention import Verdict
-from fltom.core.layout import State, is_plain
-from fltom.filter.batch import Batch, FlatUploads
-from fltom.filter.uploads import Unreadable, Upload, UploadReader, check_separate, described, ordinary
+from fltom.core.layout import State
+from fltom.filter.batch import AnsweredClaims, Batch, FlatUploads
+from fltom.filter.claims import Outdated, read_claim
+from fltom.filter.uploads import Unreadable, Upload, UploadReader, check_separate
 
 LONGEST_REASON = 400  # characters
+_FORMS = ("whole-step", "additive")
 
 
 class Received(NamedTuple):
@@ -24,49 +26,87 @@ class Received(NamedTuple):
 
     Attributes:
         names: Each client's, as the history knows it.
-        clients: Whose the rows of `batch` are.
+        clients: Those who are to be screened, one in each row.
+        batch: Their uploads. It has no rows if they sent beliefs alone.
         claims: By row.
         refused: The verdicts on all the others.
-        formed: The uploads that can be averaged, whatever their claims.
+        outdated: The clients whose claims were of no use for their version.
+        formed: The uploads that can be averaged, whatever their claims; None for beliefs alone.
+        probes: The round's, if the caller has made them already.
+        verified: Likewise, the uploads' beliefs.
     """
 
     names: dict[Any, str]
     clients: list[Any]
     batch: Batch
-    claims: dict[int, Tensor]
+    claims: dict[int, Belief]
     refused: dict[Any, Verdict]
-    formed: Mapping[Any, Upload]
-    answered: tuple[RoundProbes, Responses] | None = None
+    outdated: list[Any]
+    formed: Mapping[Any, Upload] | None
+    probes: RoundProbes | None = None
+    verified: Tensor | None = None
+
+
+def _names(clients: Iterable[Hashable]) -> dict[Any, str]:
+    names = {client: name_of(client) for client in clients}
+    if len(set(names.values())) < len(names):
+        raise ValueError("two clients have ids that print alike, and their histories are kept by `repr`")
+    return names
 
 
 def receive(
     model: nn.Module, global_state: State, uploads: Mapping[Any, Any], beliefs: Mapping[Any, object], seed: int
 ) -> Received:
     """Check and flatten a round's uploads, and read its claims, which answer the challenge `seed`."""
-    names = {client: name_of(client) for client in uploads}
-    if len(set(names.values())) < len(names):
-        raise ValueError("two clients have ids that print alike, and their histories are kept by `repr`")
+    names = _names(uploads)
     claims = {client: read_claim(it, seed) for client, it in beliefs.items() if it is not None and client in names}
     faults = {client: fault for client, fault in claims.items() if isinstance(fault, str)}
-    formed: Mapping[Any, Upload]
+    outdated = [client for client, claim in claims.items() if isinstance(claim, Outdated)]
+
+    def by_row(clients: list[Any]) -> dict[int, Belief]:
+        return {row: claim for row, client in enumerate(clients) if isinstance(claim := claims.get(client), Belief)}
+
     if isinstance(uploads, FlatUploads) and not faults:
-        formed, clients, batch, answered = uploads, list(uploads), uploads.batch, uploads.answered
-    else:
-        reader, answered = UploadReader(model, global_state), None
-        read = {client: reader.read(upload) for client, upload in uploads.items()}
-        formed = {client: state for client, state in read.items() if not isinstance(state, str)}
-        if len(formed) == len(read):
-            check_separate(formed)
-        faults |= {client: it for client, it in read.items() if isinstance(it, str)} | reader.trespassers(formed)
-        clients = [client for client in formed if client not in faults]
-        batch = reader.flatten([formed[client] for client in clients])
-    by_row = {row: own for row, client in enumerate(clients) if isinstance(own := claims.get(client), Tensor)}
-    excused = {client for client in faults if isinstance(sent := uploads[client], Unreadable) and not sent.blamed}
-    refused = {
-        client: (Verdict.left_out if client in excused else Verdict.rejection)(shortened(fault))
-        for client, fault in faults.items()
-    }
-    return Received(names, clients, batch, by_row, refused, formed, answered)
+        clients, answered = list(uploads), (uploads.probes, uploads.beliefs)
+        return Received(names, clients, uploads.batch, by_row(clients), {}, outdated, uploads, *answered)
+    reader = UploadReader(model, global_state)
+    read = {client: reader.read(upload) for client, upload in uploads.items()}
+    formed = {client: state for client, state in read.items() if not isinstance(state, str)}
+    if len(formed) == len(read):
+        check_separate(formed)
+    faults |= {client: fault for client, fault in read.items() if isinstance(fault, str)} | reader.trespassers(formed)
+    clients = [client for client in formed if client not in faults]
+    batch = reader.flatten([formed[client] for client in clients])
+    refused = {client: _refusal(uploads[client], fault) for client, fault in faults.items()}
+    return Received(names, clients, batch, by_row(clients), refused, outdated, formed)
+
+
+def receive_beliefs(model: nn.Module, global_state: State, beliefs: Mapping[Any, object], seed: int) -> Received:
+    """Read a round's beliefs, which answer the challenge `seed`. Those of its rarer form are left out."""
+    claims, refused, outdated = dict[Any, Belief](), dict[Any, Verdict](), []
+    for client, sent in beliefs.items():
+        sent = Unreadable("it sent no belief", blamed=False) if sent is None else sent
+        claim = sent.reason if isinstance(sent, Unreadable) else read_claim(sent, seed)
+        if isinstance(claim, Outdated):
+            refused[client] = Verdict.left_out(f"its belief has version {claim.version}, not {BELIEF_VERSION}")
+            outdated.append(client)
+        elif isinstance(claim, str):
+            refused[client] = _refusal(sent, claim)
+        else:
+            claims[client] = claim
+    additive = 2 * sum(claim.additive for claim in claims.values()) > len(claims)
+    for client in [client for client, claim in claims.items() if claim.additive != additive]:
+        del claims[client]
+        refused[client] = Verdict.left_out(f"its belief is {_FORMS[not additive]}, and the round's {_FORMS[additive]}")
+    batch = UploadReader(model, global_state).flatten([])
+    probes = beliefs.probes if isinstance(beliefs, AnsweredClaims) else None
+    by_row = dict(enumerate(claims.values()))
+    return Received(_names(beliefs), list(claims), batch, by_row, refused, outdated, None, probes)
+
+
+def _refusal(sent: object, fault: str) -> Verdict:
+    excused = isinstance(sent, Unreadable) and not sent.blamed
+    return Verdict.left_out(shortened(fault)) if excused else Verdict.rejection(shortened(fault))
 
 
 def shortened(reason: str) -> str:
@@ -77,28 +117,6 @@ def shortened(reason: str) -> str:
 def name_of(client: Hashable) -> str:
     """How the history knows a client, in memory and on disk."""
     return repr(client.item() if isinstance(client, np.generic) else client)
-
-
-def read_claim(claim: object, seed: int) -> Tensor | str:
-    """The values of a claim for the round with this challenge, or why it is none."""
-    try:
-        return _claimed(claim, seed)
-    except Exception as error:
-        return f"its claim cannot be read: {described(error)}"
-
-
-def _claimed(claim: object, seed: int) -> Tensor | str:
-    if isinstance(claim, bytes | bytearray | memoryview):
-        claim = Belief.from_bytes(bytes(claim))
-    if not isinstance(claim, Belief):
-        return f"its claim is a {type(claim).__name__}, not a Belief or bytes"
-    if not isinstance(claim.version, int) or claim.version != BELIEF_VERSION:
-        return f"its claim has belief version {claim.version}, not {BELIEF_VERSION}"
-    if not isinstance(claim.seed, int | np.integer) or claim.seed != seed:
-        return "its claim answers another round's challenge"
-    if not is_plain(claim.values) or claim.values.shape != (PROBES, CHANNELS):
-        return f"its claim is not a tensor of shape ({PROBES}, {CHANNELS})"
-    return ordinary(claim.values, (PROBES, CHANNELS)).detach()
 
 
 def read_sizes(clients: Sequence[Any], *claims: Mapping[Any, object] | None) -> Tensor:

@@ -16,6 +16,7 @@ from fltom.reasoner.features.observation import Labelled
 Labels = Tensor | np.ndarray | Sequence[int]
 
 MOST_LABELS = 100
+FEWEST_AMONG_PROBES = 8  # labelled inputs, for a belief to be held against them
 
 
 class LabelledInputs:
@@ -35,8 +36,26 @@ class LabelledInputs:
         self._reader = probe.kind.reader
 
     def answers(self, replica: Replica, batch: Batch) -> Labelled:
-        probe = RoundProbes(ClassificationProbe, replica, self._inputs, batch.broadcast, 0, self._reader)
-        size = len(self.labels)
-        found, _ = probe.responses_or_faults(len(batch.updates), batch.weights)
-        truth = self.labels[probe.kind.rows[:size]] == probe.classes.cpu()[:, None]
-        return Labelled(found.changes[:, :size].cpu().mT, probe.broadcast_logits[:size].cpu().T, truth.float())
+        """Those of each upload's model, on all the labelled inputs."""
+        probes = RoundProbes(ClassificationProbe, replica, self._inputs, batch.broadcast, 0, self._reader)
+        beliefs, _ = probes.beliefs_or_faults(len(batch.updates), batch.weights)
+        return self._at(self._distinct(probes), probes, beliefs)
+
+    def among(self, probes: RoundProbes, beliefs: Tensor) -> Labelled | None:
+        """What the round's beliefs say of those labelled inputs that are among its probes, if enough are."""
+        places = self._distinct(probes)
+        found = self._at(places, probes, beliefs)
+        return (
+            found
+            if len(places) >= min(FEWEST_AMONG_PROBES, len(self.labels)) and found.truth.any(1).sum() > 1
+            else None
+        )
+
+    def _distinct(self, probes: RoundProbes) -> Tensor:
+        """One probe for each labelled input."""
+        rows, places = np.unique(probes.places()[0].numpy(), return_index=True)
+        return torch.from_numpy(places[rows < len(self.labels)])
+
+    def _at(self, places: Tensor, probes: RoundProbes, beliefs: Tensor) -> Labelled:
+        truth = self.labels[probes.places()[0][places]] == probes.classes.cpu()[:, None]
+        return Labelled(beliefs.cpu()[:, places].mT, probes.global_belief.cpu()[places].T, truth.float())

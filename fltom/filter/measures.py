@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -10,11 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from fltom.core.rules.geometry import dots, finite_rows, norms
+from fltom.core.seeds import stream
 from fltom.filter.batch import Batch
 from fltom.filter.duplicates import sample_of
 from fltom.filter.layers import watched_layers
 from fltom.filter.lora import Product, products
-from fltom.reasoner.features.observation import columns
+
+SAMPLE = 2048  # coordinates, for the features that compare updates
 
 
 class Measures(NamedTuple):
@@ -23,7 +25,7 @@ class Measures(NamedTuple):
     Attributes:
         lengths: Of the updates as they are averaged.
         evenly: Evenly spaced coordinates, by which duplicates are found.
-        relative: See `Observation.lengths`, and likewise the rest.
+        relative: See `Updates.lengths`, and likewise the rest.
     """
 
     finite: Tensor
@@ -89,6 +91,14 @@ def _parts(batch: Batch, model: nn.Module) -> tuple[list[_Part], list[_Part]]:
     return list(dict.fromkeys(parts)), list(dict.fromkeys(common))
 
 
+@lru_cache(8)
+def columns(size: int) -> Tensor:
+    """Which coordinates are sampled. Evenly spaced ones would fall on the same few inputs of each layer."""
+    if size <= SAMPLE:
+        return torch.arange(size)
+    return torch.randint(size, (SAMPLE,), generator=stream("trail")).unique()
+
+
 def _sampled(parts: Sequence[_Part]) -> list[tuple[_Part, Tensor]]:
     """Each part's share of the coordinates that are sampled from all of them. No upload has a say in those."""
     wanted, found = columns(sum(part.size for part in parts)), []
@@ -99,7 +109,7 @@ def _sampled(parts: Sequence[_Part]) -> list[tuple[_Part, Tensor]]:
 
 
 def measure(batch: Batch, model: nn.Module, seed: int | None) -> tuple[Measures, Tensor]:
-    """The measures, and `Observation.weights`. `model` holds the global state wherever the batch has nothing.
+    """The measures, and `Updates.weights`. `model` holds the global state wherever the batch has nothing.
 
     `seed` decides the layers' sketches. With none there are none.
     """

@@ -44,7 +44,7 @@ class Policy:
                 raise RuntimeError(f"in round {round}, {cause}") from error
             option = option or (name if getattr(self, name) == "admit" else None)
             outcome = "the well-formed uploads are admitted" if option else "the model is kept as it is"
-            warnings.warn(f"in round {round}, {cause}, so {outcome}", RuntimeWarning, stacklevel=4)
+            warnings.warn(f"in round {round}, {cause}, so {outcome}", RuntimeWarning, stacklevel=5)
         return option
 
     @staticmethod

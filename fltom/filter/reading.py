@@ -7,14 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fltom.belief.definition import LIMIT
+from fltom.core.columns import Cohorts, Columns
 from fltom.core.seeds import stream
 from fltom.filter.features import Features
 from fltom.filter.record import RecordedInputs
-from fltom.reasoner.features import features_of
-from fltom.reasoner.features.observation import Observation
-from fltom.reasoner.features.running import Means
-from fltom.reasoner.inputs import reasoner_inputs
+from fltom.reasoner.features import Observation, features_of
 from fltom.reasoner.memory import with_pasts
 from fltom.reasoner.network import Reasoner
 
@@ -24,18 +21,29 @@ MOST_TOGETHER = 128  # clients. The features compare every two, and the reasoner
 class CohortInputs(NamedTuple):
     """All that the reasoner reads of the clients whom it compares, a row for each."""
 
-    verified: Tensor
+    beliefs: Tensor
     claims: Tensor
     global_belief: Tensor
-    features: Tensor
+    features: Columns
+    belief_version: int
     pasts: Sequence[Tensor]
 
     def read(self, reasoner: Reasoner, variants: Sequence["CohortInputs"] = ()) -> tuple[Tensor, Tensor]:
         """Each client's state and logits; or those in each of these variants of the round, one after another."""
         variants = variants or [self]
-        inputs = reasoner_inputs(*map(torch.stack, zip(*(it[:-1] for it in variants), strict=True)))
+        inputs = reasoner.prepare([stacked(variants)])
         states = reasoner.encode(inputs)
         return states, reasoner.classify(*with_pasts(states, [*self.pasts] * len(variants)), inputs.rounds)
+
+
+def stacked(variants: Sequence[CohortInputs]) -> Cohorts:
+    return Cohorts(
+        beliefs=torch.stack([variant.beliefs for variant in variants]),
+        claims=torch.stack([variant.claims for variant in variants]),
+        global_beliefs=torch.stack([variant.global_belief for variant in variants]),
+        features=Columns.joined([variant.features.rows(None) for variant in variants]),
+        belief_version=variants[0].belief_version,
+    )
 
 
 class Reading(NamedTuple):
@@ -43,32 +51,26 @@ class Reading(NamedTuple):
 
     rows: list[int]
     seen: Observation
-    means: Means
     cohort: CohortInputs
     states: Tensor
     logits: Tensor
 
 
-def groups_of(found: Features, rows: list[int], trusted: Container[str]) -> list[list[int]]:
+def groups_of(rows: list[int], trusted: Container[int], seed: int) -> list[list[int]]:
     """Drawn anew in each round, so that no choice of ids puts attackers together. Each has the trusted clients."""
     if len(rows) <= MOST_TOGETHER:
         return [rows]
-    anchors = [row for row in rows if found.names[row] in trusted][: MOST_TOGETHER // 4]
+    anchors = [row for row in rows if row in trusted][: MOST_TOGETHER // 4]
     others = torch.tensor([row for row in rows if row not in anchors])
-    others = others[torch.randperm(len(others), generator=stream(found.probes.seed, "groups"))]
-    return [
-        anchors + it.tolist() for it in others.tensor_split(math.ceil(len(others) / (MOST_TOGETHER - len(anchors))))
-    ]
+    others = others[torch.randperm(len(others), generator=stream(seed, "groups"))]
+    count = math.ceil(len(others) / (MOST_TOGETHER - len(anchors)))
+    return [anchors + group.tolist() for group in others.tensor_split(count)]
 
 
-def read(
-    reasoner: Reasoner, found: Features, rows: list[int], trusted: Container[str], means: Means, pasts: list[Tensor]
-) -> Reading:
-    seen, claims = found.observation(rows, trusted), found.claims[rows].clamp(-1e3 * LIMIT, 1e3 * LIMIT)
-    cohort = CohortInputs(
-        found.verified[rows], claims, found.probes.global_belief.cpu(), features_of(seen, means), pasts
-    )
-    return Reading(rows, seen, means, cohort, *cohort.read(reasoner))
+@torch.inference_mode()  # the features are thousands of small operators, which this makes a quarter faster
+def read(reasoner: Reasoner, rows: list[int], seen: Observation, pasts: list[Tensor]) -> Reading:
+    cohort = CohortInputs(seen.beliefs, seen.claims, seen.global_belief, features_of(seen), seen.form.version, pasts)
+    return Reading(rows, seen, cohort, *cohort.read(reasoner))
 
 
 def by_row(readings: Sequence[Reading], rows: list[int], parts: Sequence[Tensor]) -> Tensor:
@@ -78,15 +80,23 @@ def by_row(readings: Sequence[Reading], rows: list[int], parts: Sequence[Tensor]
 
 
 def recorded(found: Features, rows: list[int], readings: Sequence[Reading]) -> RecordedInputs:
-    places, cohorts = {row: at for at, row in enumerate(rows)}, [it.cohort for it in readings]
-    pasts = {row: past for it in readings for row, past in zip(it.rows, it.cohort.pasts, strict=True)}
+    places, first = {row: place for place, row in enumerate(rows)}, readings[0]
+    pasts = {row: past for reading in readings for row, past in zip(reading.rows, reading.cohort.pasts, strict=True)}
+    beliefs = by_row(readings, rows, [reading.seen.beliefs for reading in readings])
+    (proxy_rows, spots), (answers, probabilities) = found.probes.places(), found.probes.likeliest(beliefs)
     return RecordedInputs(
-        found.verified[rows],
-        by_row(readings, rows, [it.claims for it in cohorts]),
-        cohorts[0].global_belief,
-        torch.tensor([(group, places[row]) for group, reading in enumerate(readings) for row in reading.rows]),
-        torch.cat([it.features for it in cohorts]),
-        torch.cat([readings[0].states[:0], *(pasts[row] for row in rows)]),
-        *found.probes.kind.places(),
-        *found.probes.likeliest(found.changes[rows]),
+        form=found.probes.form,
+        beliefs=beliefs,
+        claims=by_row(readings, rows, [reading.seen.claims for reading in readings]),
+        features=Columns.joined([reading.cohort.features for reading in readings]),
+        means=first.seen.means.earlier.of_beliefs({found.names[row] for row in rows}),
+        global_belief=first.seen.global_belief,
+        classes=found.probes.classes.cpu(),
+        members=torch.tensor([(group, places[row]) for group, reading in enumerate(readings) for row in reading.rows]),
+        trusted=by_row(readings, rows, [reading.seen.trusted for reading in readings]),
+        past_states=torch.cat([first.states[:0], *(pasts[row] for row in rows)]),
+        proxy_rows=proxy_rows,
+        spots=spots,
+        answers=answers,
+        probabilities=probabilities,
     )

@@ -3,26 +3,19 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
-from fltom.belief.definition import BELIEF_VERSION, check_belief_version
+from fltom.belief.definition import BELIEF_VERSION, Form, Rounded, check_belief_version
+from fltom.core.columns import Columns
 from fltom.core.intention import Verdict
 from fltom.core.storage import load_tensors, save_tensors
 from fltom.migrations.reasoning import upgrade_case
+from fltom.reasoner.features.running import MeansTable
 from fltom.reasoner.network import THRESHOLD
 
-FORMAT_VERSION = 2
-_ROUNDED = ("verified", "claims", "past_states", "probabilities")  # as bfloat16, which has the range of a forged claim
-_KEYS = {  # in a file, where they differ from the fields' names
-    "members": "seats",
-    "features": "figures",
-    "past_states": "pasts",
-    "proxy_rows": "inputs",
-    "probabilities": "chances",
-}
+FORMAT_VERSION = 3
 
 
 def proxy_digest(inputs: Tensor) -> str:
@@ -33,8 +26,10 @@ class RecordedInputs(NamedTuple):
     """The rows are the clients whom the reasoner saw.
 
     Attributes:
+        features: A row for each pair of `members`.
+        means: The running means before the round, with which the features of beliefs can be computed again.
+        classes: See `RoundProbes`.
         members: Pairs of a group's number and a row in that group. A row's verdict is that of its last group.
-        features: The update features of each pair.
         past_states: The clients' earlier states, one client after another and newest first.
         proxy_rows: For each probe, its row of the proxy.
         spots: Each probe's coordinates in its input, if it has any.
@@ -42,16 +37,44 @@ class RecordedInputs(NamedTuple):
         probabilities: The probability that it gave that class.
     """
 
-    verified: Tensor
+    form: Form
+    beliefs: Tensor
     claims: Tensor
+    features: Columns
+    means: MeansTable
     global_belief: Tensor
+    classes: Tensor
     members: Tensor
-    features: Tensor
+    trusted: Tensor
     past_states: Tensor
     proxy_rows: Tensor
     spots: Tensor
     answers: Tensor
     probabilities: Tensor
+
+    def stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """As a file's tensors and metadata."""
+        tensors = {name: getattr(self, name) for name in _PLAIN} | {"features": self.features.values}
+        tensors |= {"past_states": self.past_states.bfloat16(), "probabilities": self.probabilities.bfloat16()}
+        tensors |= Rounded.of(self.beliefs).named("beliefs") | Rounded.of(self.claims).named("claims")
+        for name, values in self.means.tensors("means").items():
+            tensors[name] = values.half() if name.startswith("means/rows/") and values.ndim > 1 else values
+        return tensors, {"form": self.form._asdict(), "features": self.features.names, "means": self.means.head}
+
+    @classmethod
+    def restored(cls, stored: dict[str, Tensor], about: dict[str, Any]) -> "RecordedInputs":
+        tensors = {name: values.float() if values.is_floating_point() else values for name, values in stored.items()}
+        return cls(
+            form=Form(**about["form"]),
+            beliefs=Rounded.from_named("beliefs", tensors).tables(),
+            claims=Rounded.from_named("claims", tensors).tables(),
+            features=Columns(tuple(about["features"]), tensors["features"]),
+            means=MeansTable.restored(about["means"], "means", tensors),
+            **{name: tensors[name] for name in _PLAIN},
+        )
+
+
+_PLAIN = RecordedInputs._fields[RecordedInputs._fields.index("global_belief") :]
 
 
 @dataclass(frozen=True)
@@ -72,10 +95,10 @@ class RoundRecord:
 
     def save(self, path: Path, reasoner: str) -> None:
         """`reasoner` is the fingerprint of the one that gave the verdicts."""
-        tensors = self.recorded._asdict() if self.recorded else {}
+        tensors, about = self.recorded.stored() if self.recorded else ({}, {})
         save_tensors(
             path,
-            {_KEYS.get(name, name): it.bfloat16() if name in _ROUNDED else it for name, it in tensors.items()},
+            tensors,
             kind="case",
             version=FORMAT_VERSION,
             belief_version=BELIEF_VERSION,
@@ -85,6 +108,7 @@ class RoundRecord:
             histories=self.histories,
             proxy=self.proxy,
             threshold=self.threshold,
+            **about,
         )
 
     @staticmethod
@@ -100,6 +124,5 @@ class RoundRecord:
         if about["reasoner"] != reasoner:
             raise ValueError(f"{path} was scored by another reasoner: pass that one as --reasoner")
         verdicts = {client: Verdict.from_plain(it) for client, it in about["verdicts"].items()}
-        floats = {name: it.float() if it.dtype == torch.bfloat16 else it for name, it in tensors.items()}
-        recorded = RecordedInputs(*(floats[_KEYS.get(it, it)] for it in RecordedInputs._fields)) if floats else None
+        recorded = RecordedInputs.restored(tensors, about) if tensors else None
         return cls(about["round"], verdicts, about["histories"], recorded, about["proxy"], about["threshold"])

@@ -1,32 +1,25 @@
-"""From a round's features to verdicts, by way of the reasoner."""
+"""From a round's features to verdicts, by way of the reasoner and the rules around it."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from fltom.belief.definition import is_forged
-from fltom.core.intention import ADMITTED, CLASSES, Intention, Verdict
-from fltom.core.rules.geometry import finite_rows
-from fltom.filter import bounds
-from fltom.filter.distances import far_buffers, far_parameters
-from fltom.filter.duplicates import duplicate_groups
+from fltom.core.intention import CLASSES, Intention, Verdict
+from fltom.filter import bounds, rules
+from fltom.filter.distances import far_buffers
+from fltom.filter.duplicates import BELIEF_TOLERANCE, duplicate_groups
 from fltom.filter.evidence import with_evidence
 from fltom.filter.features import Features
-from fltom.filter.intake import shortened
 from fltom.filter.reading import by_row, groups_of, read, recorded
 from fltom.filter.record import RoundRecord
-from fltom.filter.small_cohorts import FEWEST, StepCheck
+from fltom.filter.rules import Screening, Verdicts
+from fltom.filter.small_cohorts import StepCheck
 from fltom.reasoner.features.running import RunningMeans
 from fltom.reasoner.memory import Memory
 from fltom.reasoner.network import THRESHOLD, Reasoner, attack_odds, conclude
 
 SPLIT = 1 / 3  # of a cohort. Were as many label attackers all to agree, a few more would make them the majority
-_UNCHANGED = "it returns the parameters unchanged"
-_UNCONFIRMED = "it disagrees with the model or its only peer, and too few clients take part to tell who is right"
-_IN_A_CAMP = "it is in one of two camps, and either may be right"
 _IN_WORDS = {
     Intention.BYZANTINE: "Byzantine poisoning",
     Intention.BELIEF: "belief poisoning",
@@ -56,8 +49,6 @@ class Scorer:
         self._both_camps, self._class_names = both_camps, class_names
         self.memory, self.means, self._steps = Memory(), RunningMeans(), StepCheck()
         self._intentions = CLASSES[reasoner.classes]
-        self._byzantine = self._intentions[1]
-        self._poisoner = Intention.DATA if Intention.DATA in self._intentions else Intention.MALICIOUS
 
     def state_dict(self, clients: Iterable[str] | None = None) -> dict[str, Any]:
         """With the histories of everyone, or of these clients."""
@@ -69,153 +60,121 @@ class Scorer:
 
     @torch.no_grad()
     def score(self, round: int, found: Features, trusted: Container[str]) -> RoundRecord:
+        """Apply the rules in their order. A later rule's verdict stands over an earlier one's."""
+        steps: list[Callable[[Screening], Verdicts | None]] = [
+            rules.reject_broken,
+            rules.leave_out_unchanged,
+            self._find_copies,
+            self._ask_reasoner,
+            rules.admit_trusted,
+            rules.reject_far,
+            rules.admit_in_doubt,
+            self._name_evidence,
+            rules.leave_out_copies,
+            self._remember,
+            self._hold_back_drastic_steps,
+        ]
+        screening = self._begin(round, found, trusted)
+        with torch.autocast(found.probes.classes.device.type, enabled=False), torch.autocast("cpu", enabled=False):
+            for step in steps:
+                screening.verdicts |= step(screening) or {}
+        self.split = screening.split
+        return RoundRecord(
+            round=round,
+            verdicts={name: screening.verdicts[row] for row, name in enumerate(found.names)},
+            histories=screening.histories,
+            recorded=recorded(found, screening.read, screening.readings) if screening.read else None,
+            threshold=self.threshold,
+        )
+
+    def _begin(self, round: int, found: Features, trusted: Container[str]) -> Screening:
         self.memory.forget(round)
         self.standings = {}
-        verdicts, record = self._not_finite(found), RoundRecord(round, {}, {}, None)
-        # In a fixed order, so that not even rounding depends on who arrived first.
-        rows = sorted(set(range(len(found.names))) - set(verdicts), key=found.names.__getitem__)
-        moved, device = (found.measures.lengths > 0).tolist(), found.batch.buffers.device
-        with torch.autocast(device.type, enabled=False), torch.autocast("cpu", enabled=False):
-            # An unchanged model is no standard for the others, and gives the reasoner nothing to read.
-            if trained := [row for row in rows if moved[row]]:
-                verdicts |= {row: Verdict.left_out(_UNCHANGED) for row in rows if not moved[row]}
-                scored, record = self._reason(round, found, trained, trusted)
-                verdicts |= scored
-            else:
-                verdicts |= dict.fromkeys(rows, ADMITTED)
-            suspects = [row for row in rows if verdicts[row].reason or self._is_suspect(found.names[row])]
-            verdicts |= self._steps.revised(round, found, {row: verdicts[row] for row in rows}, suspects)
-        named = {name: verdicts[row] for row, name in enumerate(found.names)}
-        return replace(record, verdicts=named, threshold=self.threshold)
+        return Screening(
+            round=round,
+            found=found,
+            trusted={row for row, name in enumerate(found.names) if name in trusted},
+            byzantine=self._intentions[1],
+            poisoner=Intention.DATA if Intention.DATA in self._intentions else Intention.MALICIOUS,
+            admits_both_camps=self._both_camps,
+        )
 
-    def _is_suspect(self, name: str) -> bool:
-        return name in self.standings and self.standings[name].suspicion > 0
-
-    def _reason(
-        self, round: int, found: Features, rows: list[int], trusted: Container[str]
-    ) -> tuple[dict[int, Verdict], RoundRecord]:
-        """The reasoner reads one of each set of duplicates, as if it were alone. The others are left out."""
-        sets = duplicate_groups(found.batch.updates, rows, found.measures.evenly)
-        odd = self._odd_copies(found, sets, rows)
+    def _find_copies(self, screening: Screening) -> None:
+        """The reasoner reads one of each set of duplicates: one with no fault of its own, and with the best history."""
+        found, rows = screening.found, screening.open
+        if not rows:
+            return
+        if found.weights:
+            sets = duplicate_groups(found.weights.batch.updates, rows, found.weights.measures.evenly)
+        else:
+            sets = duplicate_groups(found.samples, rows, tolerance=BELIEF_TOLERANCE)
+        if found.weights and len(sets) < len(rows):
+            forged = [row for own in sets if len(own) > 1 for row in own if found.has_false_claim(row)]
+            screening.odd_copies = {row: far.text for row, far in far_buffers(found.weights.buffers, rows).items()}
+            screening.odd_copies |= dict.fromkeys(forged, "its claim is not what its weights give")
 
         def doubt(row: int) -> tuple[bool, bool, float]:
-            return row in odd, found.names[row] not in trusted, self.memory.suspicion(found.names[row], round)
+            suspicion = self.memory.suspicion(found.names[row], screening.round)
+            return row in screening.odd_copies, row not in screening.trusted, suspicion
 
-        for own in (it for it in sets if len(it) > 1):  # the one to keep has no fault of its own, and the best history
-            own.sort(key=doubt)
-        rows, readings = [it[0] for it in sets], []
-        histories = {found.names[row]: self.memory.history(found.names[row], round) for row in rows}
-        for group in groups_of(found, rows, trusted):
-            names = [found.names[row] for row in group]
-            means, pasts = (
-                self.means.begin(round, names, found.probes.classes.cpu()),
-                [self.memory.past(it, round) for it in names],
-            )
-            readings.append(read(self.reasoner, found, group, trusted, means, pasts))
-        self.means.keep(*(it.means for it in readings))
-        logits = by_row(readings, rows, [it.logits for it in readings])
-        scores, conclusions = attack_odds(logits).sigmoid().tolist(), conclude(logits, self.threshold).tolist()
-        scored = {
-            row: ADMITTED if name in trusted else _verdict(self._intentions[conclusion], score)
-            for row, name, score, conclusion in zip(rows, histories, scores, conclusions, strict=True)
-        }
-        anchored = found.labelled is not None or any(it in trusted for it in histories)
-        poisoners = float(logits.double().softmax(1)[:, self._intentions.index(self._poisoner)].mean())
-        self.split = not anchored and len(rows) > 1 and poisoners > SPLIT
-        overruled = self._overruled(found, scored, trusted) if len(rows) >= FEWEST else {}
-        scored |= self._in_doubt(found, scored, anchored) | overruled
-        for reading in readings:
-            scored |= with_evidence(self.reasoner, reading, scored, found.probes, self._class_names)
-        states = by_row(readings, rows, [it.states for it in readings])
-        record = RoundRecord(round, {}, histories, recorded(found, rows, readings))
-        lengths = self._set_standings(round, found, scored)
-        return self._remember(round, found, sets, states, scored, odd, lengths) | scored, record
+        for own in sets:
+            original, *copies = sorted(own, key=doubt) if len(own) > 1 else own
+            screening.copies[original] = copies
 
-    def _set_standings(self, round: int, found: Features, scored: dict[int, Verdict]) -> list[float]:
-        """Note what its record allows each admitted client, and return each row's length in median lengths."""
-        admitted = [row for row, verdict in scored.items() if verdict.admitted]
-        cohort = admitted or list(scored)
-        agreements = bounds.agreements(found.measures.samples, cohort)
-        for row in admitted:
-            name, verdict = found.names[row], scored[row]
-            if not verdict.reason:  # or it is admitted as nothing says whose labels are right, whatever its score
-                record = self.memory.conduct(name, round)
-                self.standings[name] = bounds.standing(
-                    verdict.score, float(agreements[row]), record, self.threshold, self._clip
-                )
-        return (found.measures.lengths / found.measures.lengths[cohort].median()).tolist()
-
-    def _overruled(self, found: Features, verdicts: dict[int, Verdict], trusted: Container[str]) -> dict[int, Verdict]:
-        """The rejections by the hard bound on length."""
-        # A majority of suspects is no standard: beside it, an honest update may be the one that is far.
-        cleared = [row for row, verdict in verdicts.items() if verdict.admitted]
-        cohort = cleared if 0 < 2 * len(cleared) <= len(verdicts) else list(verdicts)
-        far = far_parameters(found.measures.lengths, cohort) | far_buffers(found.buffers, cohort)
-        changed = {}
-        for row, verdict in verdicts.items():
-            if found.names[row] in trusted:
-                continue
-            if not verdict.flagged and row in far:
-                changed[row] = Verdict(False, self._byzantine, 1.0, "it is beyond the hard bound", (far[row],))
-            elif row in far and self.split and self._both_camps:
-                changed[row] = verdict
-        return changed
-
-    def _in_doubt(self, found: Features, verdicts: dict[int, Verdict], anchored: bool) -> dict[int, Verdict]:
-        """The suspects who are admitted, as nothing says whose labels are right. `StepCheck` has the last word."""
-        few = len(verdicts) < FEWEST
-        doubted = [self._poisoner] * ((few and not anchored) or (self.split and self._both_camps))
-        doubted += [self._byzantine] * (len(verdicts) == 1)
-        return {
-            row: Verdict(True, Intention.BENIGN, verdict.score, _UNCONFIRMED if few else _IN_A_CAMP)
-            for row, verdict in verdicts.items()
-            # A reasoner with two classes does not tell a forged claim from the rest.
-            if verdict.intention in doubted and not is_forged(found.claims[row], found.verified[row])
-        }
-
-    def _not_finite(self, found: Features) -> dict[int, Verdict]:
-        broadcast, sent = found.batch.broadcast, found.batch
-        moves = torch.where(sent.buffers == broadcast.buffers, 0, sent.buffers - broadcast.buffers)
-        verdicts = {row: Verdict.rejection(shortened(fault), self._byzantine) for row, fault in found.faults.items()}
-        sound_claims = finite_rows(found.claims.flatten(1)).tolist()
-        for row, finite in enumerate((found.measures.finite & finite_rows(moves).cpu()).tolist()):
-            if not finite:
-                verdicts[row] = Verdict.rejection("its upload is not finite", self._byzantine)
-            elif not sound_claims[row]:
-                verdicts[row] = Verdict.rejection("its claim is not finite")
-        return verdicts
-
-    def _odd_copies(self, found: Features, sets: list[list[int]], rows: list[int]) -> dict[int, str]:
-        """Duplicates share their parameters, and not their claims or buffers: by row, what is wrong with those."""
-        if not (copies := [row for own in sets if len(own) > 1 for row in own]):
+    def _ask_reasoner(self, screening: Screening) -> Verdicts:
+        found, rows, readings = screening.found, screening.read, screening.readings
+        if not rows:
             return {}
-        forged = [row for row in copies if is_forged(found.claims[row], found.verified[row])]
-        far = {row: it.text for row, it in far_buffers(found.buffers, rows).items()}
-        return far | dict.fromkeys(forged, "its claim is not what its weights give")
+        screening.histories = {found.names[row]: self.memory.history(found.names[row], screening.round) for row in rows}
+        for group in groups_of(rows, screening.trusted, found.probes.seed):
+            names = [found.names[row] for row in group]
+            means = self.means.begin(screening.round, names, found.probes.classes.cpu())
+            pasts = [self.memory.past(name, screening.round) for name in names]
+            readings.append(read(self.reasoner, group, found.observation(group, screening.trusted, means), pasts))
+        self.means.keep(*(reading.seen.means for reading in readings))
+        logits = by_row(readings, rows, [reading.logits for reading in readings])
+        poisoners = float(logits.double().softmax(1)[:, self._intentions.index(screening.poisoner)].mean())
+        screening.split = not screening.anchored and len(rows) > 1 and poisoners > SPLIT
+        scores, conclusions = attack_odds(logits).sigmoid().tolist(), conclude(logits, self.threshold).tolist()
+        return {
+            row: _verdict(self._intentions[conclusion], score)
+            for row, score, conclusion in zip(rows, scores, conclusions, strict=True)
+        }
 
-    def _remember(
-        self,
-        round: int,
-        found: Features,
-        sets: list[list[int]],
-        states: Tensor,
-        scored: dict[int, Verdict],
-        odd: dict[int, str],
-        lengths: list[float],
-    ) -> dict[int, Verdict]:
-        """Add the round to the histories, and return the verdicts on the duplicates."""
-        verdicts: dict[int, Verdict] = {}
-        for (first, *copies), state in zip(sets, states.split(1), strict=True):
-            kept = scored[first]
-            self.memory.remember(found.names[first], round, state, kept.score, lengths[first])
-            reason = f"its upload is a duplicate of that of client {found.names[first]}"
-            for row in copies:
-                # It may be the one that was copied, so it is blamed only for what it sent. A copy mends no history.
-                last = self.memory.last_score(found.names[row], round)
-                score = max(kept.score, 0.5 if last is None else last)
-                if row in odd:
-                    verdicts[row], score = Verdict.rejection(f"{reason}, and {odd[row]}", self._byzantine), 1.0
-                else:
-                    verdicts[row] = Verdict(False, kept.intention, kept.score, reason, kept.evidence)
-                self.memory.remember(found.names[row], round, state, score, lengths[row])
+    def _name_evidence(self, screening: Screening) -> Verdicts:
+        verdicts = {row: screening.verdicts[row] for row in screening.read}
+        for reading in screening.readings:
+            verdicts |= with_evidence(self.reasoner, reading, verdicts, screening.found, self._class_names)
         return verdicts
+
+    def _remember(self, screening: Screening) -> None:
+        """Note what its record allows each admitted client, and add the round to the histories."""
+        found, round, rows, verdicts = screening.found, screening.round, screening.read, screening.verdicts
+        if not rows:
+            return
+        admitted = [row for row in rows if verdicts[row].admitted]
+        self._set_standings(screening, admitted)
+        lengths = (found.lengths / found.lengths[admitted or rows].median()).tolist()
+        states = by_row(screening.readings, rows, [reading.states for reading in screening.readings])
+        for (original, copies), state in zip(screening.copies.items(), states.split(1), strict=True):
+            self.memory.remember(found.names[original], round, state, verdicts[original].score, lengths[original])
+            for row in copies:  # a copy mends no history
+                last = self.memory.last_score(found.names[row], round)
+                score = max(verdicts[row].score, 0.5 if last is None else last)
+                self.memory.remember(found.names[row], round, state, score, lengths[row])
+
+    def _set_standings(self, screening: Screening, admitted: list[int]) -> None:
+        agreements = bounds.agreements(screening.found.samples, admitted).tolist()
+        for row in admitted:
+            name, verdict = screening.found.names[row], screening.verdicts[row]
+            if not verdict.reason:  # or it is admitted as nothing says whose labels are right, whatever its score
+                record = self.memory.conduct(name, screening.round)
+                self.standings[name] = bounds.standing(
+                    verdict.score, agreements[row], record, self.threshold, self._clip
+                )
+
+    def _hold_back_drastic_steps(self, screening: Screening) -> Verdicts:
+        names, verdicts = screening.found.names, screening.verdicts
+        doubted = {name for name, standing in self.standings.items() if standing.suspicion > 0}
+        suspects = {row for row, verdict in verdicts.items() if verdict.reason or names[row] in doubted}
+        return self._steps.revised(screening.round, screening.found, verdicts, suspects)

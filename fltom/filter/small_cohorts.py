@@ -21,7 +21,7 @@ _UNCONFIRMED = "its step is drastic, and too few clients take part to confirm it
 
 
 class Outcomes:
-    """What the model would answer with one upload's weights, running statistics included."""
+    """What the model would answer with one upload's weights, running statistics included; or by its belief."""
 
     def __init__(self, found: Features) -> None:
         self.found, self.has_probabilities = found, found.probes.kind.has_probabilities
@@ -29,20 +29,24 @@ class Outcomes:
 
     @cached_property
     def _before(self) -> Tensor:
-        return self.found.probes.deployed(self.found.batch.broadcast)
+        probes, weights = self.found.probes, self.found.weights
+        return probes.deployed(weights.batch.broadcast) if weights else probes.global_belief.cpu()
 
     def harm(self, *rows: int) -> float:
         """Of these uploads' mean. Above 1 if it overturns the broadcast model's answers; infinite if it gives none."""
         if rows not in self._harm:
             try:
-                self._harm[rows] = self._compared(self.found.probes.deployed(self._mean(rows)))
+                self._harm[rows] = self._compared(self._after(rows))
             except Exception:
                 self._harm[rows] = torch.inf
         return self._harm[rows]
 
-    def _mean(self, rows: Sequence[int]) -> Weights:
-        parameters, buffers, counters = zip(*map(self.found.batch.weights, rows), strict=True)
-        return Weights(reduce(torch.add, parameters) / len(rows), reduce(torch.add, buffers) / len(rows), counters[0])
+    def _after(self, rows: Sequence[int]) -> Tensor:
+        if not self.found.weights:
+            return self._before + self.found.beliefs[list(rows), :, : self._before.shape[1]].mean(0)
+        parameters, buffers, counters = zip(*map(self.found.weights.batch.weights, rows), strict=True)
+        mean = Weights(reduce(torch.add, parameters) / len(rows), reduce(torch.add, buffers) / len(rows), counters[0])
+        return self.found.probes.deployed(mean)
 
     def _compared(self, after: Tensor) -> float:
         before = self._before
@@ -57,9 +61,12 @@ class Outcomes:
 
 
 def _step_sizes(found: Features) -> Tensor:
-    """`(rows, 4)`: how far the parameters, the variances, the other statistics and the whole numbers moved."""
-    counted = (found.batch.counters.double() - found.batch.broadcast.counters).norm(dim=1)
-    return torch.column_stack([found.measures.lengths, found.buffers, counted.cpu()])
+    """How far the parameters, the variances, the other statistics and the whole numbers moved; or the logits."""
+    if not found.weights:
+        return found.lengths[:, None]
+    batch = found.weights.batch
+    counted = (batch.counters.double() - batch.broadcast.counters).norm(dim=1)
+    return torch.column_stack([found.lengths, found.weights.buffers, counted.cpu()])
 
 
 def _first_steps(outcomes: Outcomes, rows: list[int]) -> list[int]:
@@ -84,8 +91,10 @@ class StepCheck:
         self, round: int, found: Features, verdicts: Mapping[int, Verdict], suspects: Container[int]
     ) -> dict[int, Verdict]:
         """The verdicts that change, by row."""
-        self._sizes = dict(sorted(step for step in self._sizes.items() if step[0] != round)[-HISTORY:])
         outcomes, sizes, changed = Outcomes(found), _step_sizes(found), dict[int, Verdict]()
+        # The steps of rounds with weights are no standard for a round of beliefs, nor the other way round.
+        steps = [(then, size) for then, size in self._sizes.items() if then != round and len(size) == sizes.shape[1]]
+        self._sizes = dict(sorted(steps)[-HISTORY:])
         admitted = [row for row, verdict in verdicts.items() if verdict.admitted]
         if len(admitted) < FEWEST:
             if self._sizes:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from fltom.core.intention import Evidence
 
 _SENTENCES = {
-    "length": "its update is {times} times the median length",
-    "direction": "its update has a cosine of {own:z.2f} to the others' sum, the cohort's {usual:z.2f}",
-    "likeness": "its update has a cosine of {own:z.2f} to the nearest other, the cohort's {usual:z.2f}",
+    "length": "its {step} is {times} times the median length",
+    "direction": "its {step} has a cosine of {own:z.2f} to the others' sum, the cohort's {usual:z.2f}",
+    "likeness": "its {step} has a cosine of {own:z.2f} to the nearest other, the cohort's {usual:z.2f}",
     "labels": "on class `{0}` it moves predictions to `{1}` by {own:z.{digits}f}, the cohort by {usual:z.{digits}f}",
     "outputs": "its model changes the answer on {own:.0%} of the probes, the cohort's on {usual:.0%}",
     "shift": "its model shifts an output by {own:+z.2f} of its spread, the cohort's by {usual:+z.2f}",
@@ -18,7 +18,9 @@ _SENTENCES = {
 }
 
 
-def worded(kind: str, own: float, usual: float, classes: Sequence[int] = (), names: Sequence[str] = ()) -> Evidence:
+def worded(
+    kind: str, own: float, usual: float, classes: Sequence[int] = (), names: Sequence[str] = (), step: str = "update"
+) -> Evidence:
     """
     >>> worded("length", 6.14, 1).text
     'its update is 6.1 times the median length'
@@ -28,5 +30,5 @@ def worded(kind: str, own: float, usual: float, classes: Sequence[int] = (), nam
     shown = ("none" if it < 0 else names[it] if it < len(names) else it for it in classes)
     times = f"{own:,.0f}" if 10 <= own < 1e6 else f"{own:.2g}"
     digits = next((it for it in range(2, 6) if abs(own) >= 10 ** (1 - it)), 6)
-    text = _SENTENCES[kind].format(*shown, own=own, usual=usual, times=times, digits=digits)
+    text = _SENTENCES[kind].format(*shown, own=own, usual=usual, times=times, digits=digits, step=step)
     return Evidence(kind, text, own, usual, None, tuple(classes))

@@ -20,9 +20,9 @@ def upgrade(checkpoint: dict[str, Any], source: object) -> None:
     if about["format_version"] == 1:
         if about["command"] == "federate":
             _federation_to_version_2(checkpoint)
-        elif not any(name.startswith("reasoner.comparison.") for name in checkpoint["state_dict"]):
+        else:
             raise ValueError(
-                f"{source} trained the first form of the reasoner's network, and cannot be resumed.\n"
+                f"{source} trained a reasoner of belief version 1, and cannot be resumed.\n"
                 "Start a new run from the reasoner.safetensors beside it, with --model.weights."
             )
     about["format_version"] = VERSION

@@ -1,11 +1,14 @@
 """The filter's state, from a file, a state dict or a run's checkpoint."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from fltom.core.seeds import derive, secret_seed
+
+_OF_WEIGHTS = re.compile(r"^(means/\d/\w+/)(weights|anchor|length|update|log length|direction|signs|alike|layer \d)$")
 
 
 def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
@@ -16,12 +19,13 @@ def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_2(state: dict[str, Any]) -> dict[str, Any]:
-    """Nobody has earned a longer bound yet.
+    """Nobody has earned a longer bound yet, and the running means of the weights get their prefix.
 
     The default seed was 0, which clients know, so a secret one takes its place. The challenges of the last round and
     the next may have been sent out already, and stay.
     """
     del state["held_back"]
+    state = {_OF_WEIGHTS.sub(r"\1weights: \2", key): value for key, value in state.items()}
     state |= {"lengths": torch.ones_like(state["scores"]), "announced": [], "format_version": 3}
     if state["seed"] == 0:
         rounds = (state["round"], state["round"] + 1)

@@ -1,11 +1,14 @@
 """The reasoner's four parts: belief model, communication, history and intention."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import TransformerConv, global_add_pool, global_mean_pool
 
+from fltom.core.columns import Cohorts
 from fltom.core.intention import CLASSES
-from fltom.reasoner.inputs import COLUMNS, EDGE_FEATURES, PROBE_FEATURES, ReasonerInputs
+from fltom.reasoner.inputs import EDGE_FEATURES, Inputs, ReasonerInputs
 
 HISTORY = 10  # rounds, the current one among them
 THRESHOLD = 0.5
@@ -18,16 +21,14 @@ def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
 
 
 class BeliefModel(nn.Module):
-    """Embeds each client's belief. The order of the probes does not matter."""
+    """Embeds what was measured of each client."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.probe = nn.Linear(PROBE_FEATURES, 16)
-        self.embed = _mlp(16 + len(COLUMNS), 2 * width, width)
+        self.embed = _mlp(inputs, 2 * width, width)
 
     def forward(self, inputs: ReasonerInputs) -> Tensor:
-        pooled = self.probe(inputs.probes).relu().mean(1)
-        return self.embed(torch.cat([4 * pooled, inputs.clients], -1))
+        return self.embed(inputs.clients)
 
 
 class Communication(nn.Module):
@@ -89,17 +90,21 @@ class Reasoner(nn.Module):
     `encode` gives each client a state from this round alone. `classify` reads the cohort's recent states.
     """
 
-    def __init__(self, classes: int = 5, width: int = 64) -> None:
+    def __init__(self, inputs: Inputs, classes: int = 5, width: int = 64) -> None:
         super().__init__()
         if classes not in CLASSES or width < 1:
             raise ValueError(f"a reasoner has 5 or 2 classes and a positive width, not {classes} and {width}")
-        self.classes, self.width = classes, width
+        self.inputs, self.classes, self.width = inputs, classes, width
         self.stored_fingerprint: str | None = None  # of the weights as its file holds them, if they were migrated
-        self.belief = BeliefModel(width)
+        self.belief = BeliefModel(len(inputs.names), width)
         self.communication = Communication(width)
         self.history = History(width)
         self.comparison = Comparison(width)
         self.intention = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, classes))
+
+    def prepare(self, cohorts: Sequence[Cohorts]) -> ReasonerInputs:
+        """All their rounds as one graph."""
+        return ReasonerInputs.join([ReasonerInputs.of(self.inputs(own)) for own in cohorts])
 
     def encode(self, inputs: ReasonerInputs) -> Tensor:
         return self.communication(self.belief(inputs), inputs)

@@ -11,10 +11,12 @@ from torch import Tensor
 from fltom.belief.definition import BELIEF_VERSION, check_belief_version
 from fltom.core.seeds import seeded
 from fltom.core.storage import load_tensors, save_tensors
+from fltom.migrations.channel_inputs import ChannelInputs
 from fltom.migrations.reasoning import upgrade_weights
+from fltom.reasoner.inputs import FeatureInputs
 from fltom.reasoner.network import Reasoner
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SHIPPED = ("zero-shot", "zero-shot-binary")
 RELEASES = ("7aee0fa",)  # whose shipped reasoners are kept, for the rounds' records and filter states that name them
 
@@ -40,6 +42,7 @@ def fingerprint(reasoner: Reasoner) -> str:
 
 def save_reasoner(reasoner: Reasoner, path: Path, recipe: dict[str, Any]) -> None:
     about = {"belief_version": BELIEF_VERSION, "classes": reasoner.classes, "width": reasoner.width, "recipe": recipe}
+    about["features"] = list(reasoner.inputs.features)
     save_tensors(path, reasoner.state_dict(), kind="reasoner", version=FORMAT_VERSION, **about)
 
 
@@ -48,11 +51,14 @@ def load_reasoner(name: str | Path | None) -> tuple[Reasoner, dict[str, Any]]:
     path = reasoner_path(name)
     tensors, about = load_tensors(path, kind="reasoner", version=FORMAT_VERSION)
     check_belief_version(path, about["belief_version"])
+    is_earlier = about["format_version"] < FORMAT_VERSION
+    probe_layer = [tensors.pop(f"belief.probe.{name}") for name in ("weight", "bias")] if is_earlier else []
+    inputs = ChannelInputs(*probe_layer) if is_earlier else FeatureInputs.checked(about["features"], path)
     with seeded(0):  # making a network would draw from the caller's generator
-        reasoner = Reasoner(about["classes"], about["width"])
-    if about["format_version"] < FORMAT_VERSION:
+        reasoner = Reasoner(inputs, about["classes"], about["width"])
+    if is_earlier:
         untrained = reasoner.state_dict()
-        reasoner.stored_fingerprint = _digest(tensors[name] for name in untrained if name in tensors)
+        reasoner.stored_fingerprint = _digest([*probe_layer, *(tensors[name] for name in untrained if name in tensors)])
         upgrade_weights(tensors, untrained)
     reasoner.load_state_dict(tensors)
     return reasoner.eval().requires_grad_(False), about["recipe"]

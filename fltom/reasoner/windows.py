@@ -6,8 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fltom.reasoner.corpus import Scenario
-from fltom.reasoner.inputs import ReasonerInputs, reasoner_inputs
+from fltom.reasoner.inputs import ReasonerInputs
 from fltom.reasoner.network import HISTORY
 
 
@@ -30,12 +29,10 @@ class Windows(NamedTuple):
 
     def between(self, first: int, last: int) -> "Windows":
         """These rounds, the last not among them, with no history from before."""
-        probes, clients, edges, relations, rounds = self.inputs
+        clients, edges, relations, rounds = self.inputs
         start, stop = torch.searchsorted(rounds, torch.tensor([first, last])).tolist()
         nodes, links = slice(start, stop), slice(*torch.searchsorted(edges[1], torch.tensor([start, stop])).tolist())
-        inputs = ReasonerInputs(
-            probes[nodes], clients[nodes], edges[:, links] - start, relations[links], rounds[nodes] - first
-        )
+        inputs = ReasonerInputs(clients[nodes], edges[:, links] - start, relations[links], rounds[nodes] - first)
         return Windows(inputs, (self.recent[nodes] - start).clamp_min(-1), self.truth[nodes], self.weights[nodes])
 
     @staticmethod
@@ -52,31 +49,13 @@ class Windows(NamedTuple):
         )
 
 
-def _histories(clients: Tensor) -> Tensor:
+def histories(clients: Tensor) -> Tensor:
     """For each entry, itself and the same client's earlier ones.
 
-    >>> _histories(torch.tensor([7, 8, 8, 7]))[:, :3].tolist()
+    >>> histories(torch.tensor([7, 8, 8, 7]))[:, :3].tolist()
     [[0, -1, -1], [1, -1, -1], [2, 1, -1], [3, 0, -1]]
     """
     order = clients.argsort(stable=True)
     back = order.argsort()[:, None] - torch.arange(HISTORY)
     earlier = order[back.clamp_min(0)]
     return torch.where((back >= 0) & (clients[earlier] == clients[:, None]), earlier, -1)
-
-
-def window_of(scenario: Scenario, verified: Tensor, claims: Tensor, global_beliefs: Tensor) -> Windows:
-    """All of a scenario's rounds, from its entries' beliefs and the run's global ones."""
-    rounds, cohorts = scenario.rounds.unique_consecutive(return_counts=True)
-    sizes, repeats = cohorts.unique_consecutive(return_counts=True)  # rounds of one size are prepared at once
-    tables = (it.split((sizes * repeats).tolist()) for it in (verified, claims, scenario.features.float()))
-    parts = []
-    for certainty, *own in zip(global_beliefs[rounds].split(repeats.tolist()), *tables, strict=True):
-        beliefs, claimed, features = (it.unflatten(0, (len(certainty), -1)) for it in own)
-        parts.append(reasoner_inputs(beliefs, claimed, certainty, features))
-    inputs = ReasonerInputs.join(parts)
-    # A fixed weight, and no mean over the batch, gives the same gradient however the windows are dealt out. The root
-    # keeps a cohort of 100 from counting for fifty pairs.
-    weights = scenario.costs / (50 * cohorts.repeat_interleave(cohorts).sqrt())
-    return Windows(
-        inputs._replace(edges=inputs.edges.contiguous()), _histories(scenario.clients), scenario.truth, weights
-    )

@@ -50,7 +50,6 @@ class Uploads:
         reports: See `Client.report`.
         beliefs: The verified beliefs, computed from the uploaded weights, if the defense set a challenge.
         claims: The beliefs that the clients claim, likewise.
-        changes: See `Responses.changes`; likewise.
         steps: How many steps each took.
     """
 
@@ -62,7 +61,6 @@ class Uploads:
     reports: Tensor
     beliefs: Tensor | None = None
     claims: Tensor | None = None
-    changes: Tensor | None = None
     steps: Tensor | None = None
 
     def __len__(self) -> int:
@@ -112,8 +110,8 @@ class Server:
     clients: int = 0
     class_names: Sequence[str] = ()
 
-    def probes(self, broadcast: Weights, seed: int) -> RoundProbes:
-        return RoundProbes(self.task.probe, self.replica, self.proxy, broadcast, seed)
+    def probes(self, broadcast: Weights, seed: int, *, additive: bool = False) -> RoundProbes:
+        return RoundProbes(self.task.probe, self.replica, self.proxy, broadcast, seed, additive=additive)
 
     def score(self, weights: Weights, samples: Samples) -> float:
         """The task's headline metric for these weights."""

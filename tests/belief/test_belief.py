@@ -1,50 +1,91 @@
 import copy
 
-import numpy as np
 import pytest
 import torch
+from helpers import local_step, same_belief
 from torch import nn
 
-from fltom import extract_belief
-from fltom.belief.definition import belief_from_logits
+from fltom import Belief, extract_belief
+from fltom.belief.definition import STEADY, Rounded, rounded
+from fltom.belief.probes import ClassificationProbe
 from fltom.core.layout import Layout
 from fltom.filter.batch import Batch
 
 
-def test_channels_match_the_definition_in_numpy():
-    z, g = np.random.default_rng(0).normal(size=(2, 256, 7))
-    d = z - g
-    d -= d.mean(1, keepdims=True)
-    b = d.mean(0)
-    r = d - b
-    c = g - g.mean(1, keepdims=True)
-    c -= c.mean(0)
-    e = np.exp(3 * c / c.std(ddof=1))
-    q = e / e.sum(1, keepdims=True) - 1 / 7
-    q /= np.linalg.norm(q, axis=1, keepdims=True)
-    expected = np.stack([(r * q).sum(1), np.linalg.norm(r, axis=1) / 7**0.5, r @ b / np.linalg.norm(b), q @ b], 1)
-    found = belief_from_logits(torch.tensor(z).float(), torch.tensor(g).float())
-    np.testing.assert_allclose(found, expected, atol=1e-4)
+def test_a_belief_is_the_centred_change_in_the_logits_to_half_a_level():
+    old, new, proxy = nn.Linear(5, 7), nn.Linear(5, 7), torch.randn(300, 5)
+    inputs = proxy[ClassificationProbe(old, proxy, 1).rows]
+    changes = (new(inputs) - old(inputs)).detach()
+    changes -= changes.mean(1, keepdim=True)
+    half_a_level = (changes.amax(0) - changes.amin(0)) / 255 / 2
+    assert ((extract_belief(new, old.state_dict(), proxy, 1).values - changes).abs() <= 1.1 * half_a_level).all()
 
 
-def test_a_belief_names_no_class():
-    z, g = torch.randn(2, 256, 10)
-    order = torch.randperm(10)
-    torch.testing.assert_close(belief_from_logits(z[:, order], g[:, order]), belief_from_logits(z, g))
+def test_a_large_prior_costs_the_rest_no_precision():
+    table = torch.randn(256, 4)
+    assert (rounded(table + 1000) - 1000 - table).abs().max() < 0.02
+    assert torch.equal(Rounded.of(rounded(table)).levels, Rounded.of(table).levels)
 
 
-@pytest.mark.parametrize("classes", [1, 2, 1000])
-@pytest.mark.parametrize("proxy_size", [1, 20, 300])
+def test_a_quarter_of_the_probes_is_the_same_in_every_round():
+    first, second = (ClassificationProbe(nn.Linear(1, 1), torch.zeros(5000, 1), seed).rows for seed in (1, 2))
+    assert torch.equal(first[:STEADY], second[:STEADY]) and torch.isin(first[STEADY:], second).sum() < 30
+
+
+@pytest.mark.parametrize(("classes", "shape"), [(1, (256, 2)), (15, (256, 15)), (16, (242, 16)), (1000, (115, 32))])
+@pytest.mark.parametrize("proxy_size", [1, 300])
 @pytest.mark.parametrize("case", ["trained", "unchanged", "constant", "huge"])
-def test_a_belief_is_4_kb_and_finite(classes, proxy_size, case):
+@pytest.mark.parametrize("additive", [False, True])
+def test_a_belief_is_4_kb_and_finite(classes, shape, proxy_size, case, additive):
     broadcast = nn.Linear(5, classes)
     if case == "constant":
         nn.init.zeros_(broadcast.weight)
     client = copy.deepcopy(broadcast)
     client.weight.data += {"unchanged": 0, "huge": 1e30}.get(case, 0.1) * torch.randn(classes, 5)
-    values = extract_belief(client, broadcast.state_dict(), torch.randn(proxy_size, 5), seed=1).values
-    assert values.shape == (256, 4) and values.nbytes == 4096 and values.isfinite().all()
-    assert case != "unchanged" or not values.any()
+    belief = extract_belief(client, broadcast.state_dict(), torch.randn(proxy_size, 5), seed=1, additive=additive)
+    assert belief.values.shape == shape and belief.values.isfinite().all()
+    assert case != "unchanged" or not belief.values.any()
+    back = Belief.from_bytes(content := belief.to_bytes())
+    assert len(content) == 4096 and (back.seed, back.additive, back.classes) == (1, additive, belief.classes)
+    torch.testing.assert_close(back.values, belief.values)
+
+
+@pytest.mark.parametrize(
+    ("place", "byte", "message"), [(0, 0, "not a belief"), (4, 9, "version 9"), (17, 9, "header"), (18, 0, "header")]
+)
+def test_bytes_that_are_no_belief_are_refused(place, byte, message):
+    content = bytearray(Belief(torch.rand(256, 10), 1).to_bytes())
+    content[place] = byte
+    with pytest.raises(ValueError, match=message):
+        Belief.from_bytes(bytes(content))
+
+
+def test_the_additive_belief_of_a_mean_is_the_mean_of_the_beliefs_as_the_whole_steps_is_not(world):
+    models = [
+        local_step(world.model, inputs, targets.roll(client), 30)
+        for client, (inputs, targets) in enumerate(world.shards[:4])
+    ]
+    mean = copy.deepcopy(world.model)
+    for own, *theirs in zip(mean.parameters(), *(model.parameters() for model in models), strict=True):
+        own.data = torch.stack(theirs).mean(0)
+
+    def error(additive):
+        whole, *parts = (
+            extract_belief(model, world.state, world.proxy, 1, additive=additive).values for model in (mean, *models)
+        )
+        return (whole - torch.stack(parts).mean(0)).norm() / whole.norm()
+
+    assert error(additive=True) < 0.03 and error(additive=False) > 0.1
+
+
+def test_the_additive_form_turns_reduced_precision_off_and_on_again(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    old, new, seen = nn.Linear(5, 3), nn.Linear(5, 3), []
+    new.register_forward_hook(lambda *_: seen.append(torch.backends.cuda.matmul.fp32_precision))
+    proxy = torch.randn(9, 5)
+    additive = extract_belief(new, old.state_dict(), proxy, 1, additive=True).values
+    assert seen[-2:] == ["ieee"] * 2 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    same_belief(additive, extract_belief(new, old.state_dict(), proxy, 1).values)  # the model is linear
 
 
 def test_one_logit_counts_as_zero_and_that_logit():
@@ -61,7 +102,7 @@ def test_running_statistics_and_dropout_play_no_part_and_nothing_is_changed():
     def build():
         return nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Dropout(), nn.Linear(6, 3))
 
-    old, new, proxy = build(), build(), torch.randn(50, 4)
+    old, new, proxy = build(), build(), torch.randn(100, 4)
     first = extract_belief(new, old.state_dict(), proxy, 1).values
     new[1].running_var *= 1000
     before, random = copy.deepcopy(new.state_dict()), torch.get_rng_state()

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import local_step, rejected
+from helpers import local_step, rejected, same_belief
 from torch import nn
 from torch.utils.data import DataLoader
 from torch_geometric.data import Data
@@ -125,13 +125,13 @@ def test_the_named_output_serves_the_labels_and_the_claims_too(world):
 def test_probabilities_give_the_belief_of_their_logits(world, classes, task, form):
     layers = mlp(classes)
     expected = belief(layers, logits_alone, world.proxy, task=task)
-    torch.testing.assert_close(belief(layers, form, world.proxy, task=task), expected, atol=1e-4, rtol=0)
+    same_belief(belief(layers, form, world.proxy, task=task), expected)
 
 
 def test_several_sigmoids_are_several_labels(world):
     layers = mlp(4)
     found = belief(layers, lambda _, logits: logits.sigmoid(), world.proxy)
-    torch.testing.assert_close(found, belief(layers, logits_alone, world.proxy, task="multi-label"), atol=1e-4, rtol=0)
+    same_belief(found, belief(layers, logits_alone, world.proxy, task="multi-label"))
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
@@ -139,7 +139,7 @@ def test_a_sigmoid_is_found_inside_torchscript(world):
     old, new = mlp(1), mlp(1)
     scripted = torch.jit.script(nn.Sequential(*new, nn.Sigmoid()))
     found, expected = (extract_belief(model, old.state_dict(), world.proxy, 1).values for model in (scripted, new))
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+    same_belief(found, expected)
 
 
 def test_logits_and_quantities_from_0_to_1_are_left_as_they_are(world):
@@ -148,7 +148,7 @@ def test_logits_and_quantities_from_0_to_1_are_left_as_they_are(world):
     def small(_, logits):
         return 0.5 + logits / 10
 
-    torch.testing.assert_close(
+    same_belief(
         10 * belief(layers, small, world.proxy)[:, 1],
         belief(layers, logits_alone, world.proxy)[:, 1],
         atol=1e-4,
@@ -172,7 +172,7 @@ def test_a_signals_classes_are_its_second_axis(task, channels, stride, form):
         torch.randn(40, channels, 48),
     )
     as_an_image = belief(layers, lambda _, logits: logits[:, :, None], proxy)
-    torch.testing.assert_close(belief(layers, form, proxy, task=task), as_an_image, atol=1e-5, rtol=0)
+    torch.testing.assert_close(belief(layers, form, proxy, task=task), as_an_image)
 
 
 @pytest.mark.parametrize("task", [None, "segmentation"])

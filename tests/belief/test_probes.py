@@ -4,11 +4,11 @@ import copy
 
 import pytest
 import torch
-from helpers import rejected
+from helpers import rejected, same_belief
 from torch import nn
 
 from fltom import FLToMFilter, extract_belief
-from fltom.belief.definition import belief_from_logits
+from fltom.belief.definition import STEADY, rounded
 from fltom.belief.probes import SegmentationProbe, TokensProbe, positions
 
 
@@ -34,7 +34,7 @@ def test_a_regressions_belief_has_no_unit(outputs):
     old, proxy = nn.Linear(5, outputs), torch.randn(300, 5)
     new = nudged(old)
     found = belief(in_other_units(new), in_other_units(old), proxy, task="regression")
-    torch.testing.assert_close(found, belief(new, old, proxy, task="regression"), atol=1e-4, rtol=0)
+    same_belief(found, belief(new, old, proxy, task="regression"))
 
 
 @pytest.mark.parametrize(("task", "outputs"), [("regression", 1), ("regression", 4), ("multi-label", 4)])
@@ -42,7 +42,7 @@ def test_a_shift_of_all_outputs_shows_as_it_does_not_in_a_classifier(task, outpu
     old, proxy = nn.Linear(5, outputs), torch.randn(300, 5)
     new = copy.deepcopy(old)
     new.bias.data += old(proxy).std().item()
-    assert belief(new, old, proxy, task=task)[:, 3].abs().mean() > 0.1
+    assert belief(new, old, proxy, task=task).mean(0).abs().mean() > 0.1
     assert outputs == 1 or belief(new, old, proxy).abs().max() < 1e-5
 
 
@@ -78,7 +78,13 @@ def test_a_position_is_a_probe_as_a_classifiers_input_is(model, proxy, kind, cou
     probe.read(model)
     rows, spots = probe.places()
     logits = [probe.classes_last(it(proxy).detach())[rows, *spots.long().flip(1).T] for it in (client, model)]
-    torch.testing.assert_close(belief(client, model, proxy), belief_from_logits(*logits))
+    changes = logits[0] - logits[1]
+    same_belief(belief(client, model, proxy), rounded(changes - changes.mean(1, keepdim=True)))
+    other = kind(model, proxy, 2)
+    other.read(model)
+    assert all(
+        torch.equal(own[:STEADY], theirs[:STEADY]) for own, theirs in zip(probe.places(), other.places(), strict=True)
+    )
 
 
 def test_batch_statistics_get_two_inputs_however_large_the_output(monkeypatch):

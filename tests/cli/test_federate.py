@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from fltom.cli import run
 from fltom.cli.collect import collect
 from fltom.cli.federate import Federate, split_names
-from fltom.reasoner.corpus import load_corpus
+from fltom.pretraining.corpus import load_corpus
 
 LIE = "fltom.attacks.colluding.LittleIsEnough"
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,20 +10,34 @@ from helpers import code_blocks, federate, python, same_state, summary, table
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from fltom import FLToMFilter
 from fltom.cli import fit, run
-from fltom.cli.collect import collect, record
-from fltom.cli.own_runs import recorded_run
-from fltom.cli.plan import plan_run
-from fltom.cli.plan_series import SERIES
-from fltom.datamodules.corpus import split_by_run, whole_scenario
-from fltom.reasoner.corpus import load_corpus
-from fltom.reasoner.features import place
+from fltom.cli.collect import collect
+from fltom.cli.names import ATTACK
+from fltom.cli.parser import read_config
+from fltom.pretraining import loop
+from fltom.pretraining.collecting import record
+from fltom.pretraining.corpus import load_corpus
+from fltom.pretraining.examples import whole_scenario
+from fltom.pretraining.own_runs import recorded_run
+from fltom.pretraining.prior.recipes import draw_recipe
+from fltom.pretraining.prior.settings import MIXTURE
+from fltom.reasoner.features import FEATURES
 from fltom.reasoner.network import attack_odds
-from fltom.reasoner.store import load_reasoner
+from fltom.reasoner.store import SHIPPED, load_reasoner
 
 
 def arguments(corpus, root, *more):
-    options = ["--data.corpus", corpus, "--trainer.default_root_dir", root, "--trainer.accelerator", "cpu"]
+    options = [
+        "--data.corpus",
+        corpus,
+        "--trainer.default_root_dir",
+        root,
+        "--data.held_out_every",
+        4,
+        "--trainer.accelerator",
+        "cpu",
+    ]
     quiet = ["--trainer.max_epochs", 2, "--trainer.enable_progress_bar", "false"]
     return list(map(str, ["--config", "pretrain.yaml", *options, *quiet, *more]))
 
@@ -51,9 +66,9 @@ def test_collect_resumes_and_refuses_other_settings(corpus, capsys):
 
 def test_a_corpus_holds_each_belief_once_and_true_claims_point_to_it(corpus):
     for recorded in load_corpus(corpus):
-        whole = recorded.beliefs_at(torch.arange(len(recorded.beliefs)))
-        assert len(whole.flatten(1).unique(dim=0)) == len(recorded.beliefs) < recorded.entries
-        for scenario in recorded.scenarios:
+        tables = recorded.beliefs.tables()
+        assert len(tables.flatten(1).unique(dim=0)) == len(tables) < recorded.entries
+        for scenario in recorded.scenarios if recorded.recipe["reads"] == "weights" else ():
             assert (scenario.claimed == scenario.verified)[(scenario.truth == 0) | (scenario.truth == 3)].all()
             assert (scenario.claimed != scenario.verified)[(scenario.truth == 2) | (scenario.truth == 4)].all()
 
@@ -104,26 +119,77 @@ def test_with_no_corpus_a_small_one_is_collected(monkeypatch, capsys):
     assert len(load_corpus(Path("corpus-small"))) == 4
 
 
+def recorded(setting, number=0, rounds=2, **options):
+    recipe = draw_recipe(number, seed=0, datasets=["digits"], most_rounds=rounds, settings=[setting], **options)
+    small = {"clients": min(8, recipe.data["clients"]), "clients_per_round": min(8, recipe.data["clients_per_round"])}
+    recipe = replace(recipe, data=recipe.data | small, model=recipe.model | {"central_steps": 2})
+    return record(recipe, "unused", None, ATTACK.build)
+
+
 def test_a_backdoor_is_recorded_in_the_runs_that_have_its_target():
-    recipe = plan_run(
-        1, seed=0, datasets=["digits"], rounds=1, attacks=[{"name": "dba", "target": it} for it in (0, 40)]
+    run = recorded("crowd", rounds=1, attacks=[{"name": "dba", "target": target} for target in (0, 40)])
+    assert [scenario.attack for scenario in run.scenarios].count("dba") == 1
+
+
+@pytest.mark.parametrize("setting", MIXTURE)
+def test_each_setting_gives_a_run_whose_features_its_beliefs_give_again(setting):
+    run = recorded(setting)
+    again = replace(run, computed=[]).completed()
+    for stored, computed in zip(run.scenarios, again.scenarios, strict=True):
+        torch.testing.assert_close(
+            computed.features.pick(stored.features.names), stored.features.values, equal_nan=True
+        )
+    if setting == "two camps":
+        real, swapped, *_ = run.scenarios
+        assert torch.equal(swapped.truth > 0, real.truth == 0)
+        assert swapped.trusted.any() and not swapped.truth[swapped.trusted].any()
+
+
+def test_an_unknown_setting_is_refused():
+    with pytest.raises(ValueError, match="some of ordinary"):
+        collect(settings=("other",))
+
+
+def test_the_manuals_feature_is_one_function_and_one_fit(corpus, world, uploads, request):
+    (code,) = (block for block in code_blocks("docs/pretraining.md", "python") if "@feature" in block)
+    stored = {path: path.read_bytes() for path in corpus.iterdir()}
+    request.addfinalizer(lambda: FEATURES.pop("outputs.largest_change"))
+    exec(code, {})
+    path = pretrained(corpus, "runs", "--model.weights", "zero-shot")
+    reasoner, shipped = load_reasoner(path)[0], load_reasoner(None)[0]
+    assert reasoner.inputs.features == [*shipped.inputs.features, "outputs.largest_change"]
+    assert reasoner.belief.embed[0].weight[:, reasoner.inputs.names.index("outputs.largest_change")].any()
+    guard = FLToMFilter.pretrained(world.model, world.proxy, reasoner=path)
+    guard.screen(world.state, uploads)
+    assert guard.record.recorded.features.column("outputs.largest_change").isfinite().all()
+    assert stored == {path: path.read_bytes() for path in corpus.iterdir()}
+
+
+def test_the_loop_collects_under_the_last_reasoner_and_goes_on_where_it_stopped(monkeypatch):
+    Path("small.yaml").write_text("{runs: 8, rounds: 1, settings: [few sites], workers: 1}")
+    Path("short.yaml").write_text("{model: {width: 8}, trainer: {max_epochs: 2, enable_progress_bar: false}}")
+    steps = []
+
+    def in_this_process(module, *args):
+        steps.append(module)
+        if len(steps) == 4:
+            raise KeyboardInterrupt
+        run(*(("fit", list(args)) if module == "fltom.fit" else (args[0], list(args[1:]))))
+
+    monkeypatch.setattr(loop, "_run", in_this_process)
+    arguments = ["--corpus", "small.yaml", "--training", "short.yaml"]
+    with pytest.raises((KeyboardInterrupt, SystemExit)):
+        run("weights", arguments)
+    run("weights", arguments)
+    assert steps[4:] == ["fltom", "fltom", "fltom.fit", "fltom.fit"]  # the first pass is not trained again
+    assert [own.recipe["defense"] for own in load_corpus(Path("runs/weights/corpus"))] == ["oracle"] * 4 + ["fltom"] * 4
+    (five, recipe), (two, _) = (load_reasoner(f"runs/weights/{name}.safetensors") for name in SHIPPED)
+    assert (five.classes, two.classes, recipe["training"]["runs"], recipe["settings"]["model"]["weights"]) == (
+        5,
+        2,
+        6,
+        None,
     )
-    assert [scenario.attack for scenario in record(recipe, "unused").scenarios].count("dba") == 1
-
-
-def test_further_series_leave_the_held_out_runs_as_they_are(corpus):
-    shutil.copytree(corpus, "corpus")
-    collect(runs=5, rounds=3, series=dict.fromkeys(SERIES, 1), workers=1)
-    training, held_out = split_by_run(load_corpus(Path("corpus")))
-    assert [run.recipe for run in held_out] == [load_corpus(corpus)[3].recipe]
-    own = {run.recipe.get("series"): run.scenarios for run in training}
-    assert own["targeted"][-1].attack in ("rename", "bias") and not own["diverse"][0].truth.any()
-    assert len(own["contested"][-1].clients[own["contested"][-1].truth > 0].unique()) == 1
-    real, _, swapped, *_ = own["anchored"]
-    trusted = swapped.features[:, place("trusted").start] > 0
-    assert torch.equal(swapped.truth > 0, real.truth == 0) and trusted.any() and not swapped.truth[trusted].any()
-    with pytest.raises(ValueError, match="one of contested"):
-        collect(series={"other": 1})
 
 
 @pytest.mark.parametrize(
@@ -147,8 +213,9 @@ def test_the_manuals_commands_fine_tune_the_reasoner_on_own_runs(capsys):
     assert sorted(int((it.scenarios[0].truth == 3).sum()) for it in runs) == [0, 0, 6, 6]
     # The corpus holds what the filter read, so the shipped reasoner scores it as it scored the run.
     folder = next(Path("runs/own").glob("runs/ls*/version_0"))
-    window = whole_scenario(own := recorded_run(folder), own.scenarios[0], 0)
-    scores = attack_odds(load_reasoner(None)[0](window.inputs, window.recent)).sigmoid()
+    own, reasoner = recorded_run(folder, read_config(folder / "config.yaml")), load_reasoner(None)[0]
+    window = whole_scenario(reasoner, own, own.scenarios[0])
+    scores = attack_odds(reasoner(window.inputs, window.recent)).sigmoid()
     logged = {(int(it["round"]) - 1, int(it["client"])): float(it["score"]) for it in table(folder / "verdicts.csv")}
     entries = zip(own.scenarios[0].rounds.tolist(), own.scenarios[0].clients.tolist(), strict=True)
     assert scores.tolist() == pytest.approx([logged[it] for it in entries], abs=0.02)

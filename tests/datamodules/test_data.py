@@ -17,7 +17,7 @@ import torch
 from fltom.datamodules import sources
 from fltom.datamodules.federated import FederatedData
 from fltom.datamodules.partition import partition, split_ids
-from fltom.datamodules.varied import VariedData
+from fltom.pretraining.data.varied import VariedData
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (42, 3, 32, 32), dtype=np.uint8)
 LABELS = (np.arange(42) % 10).astype(np.uint8)

@@ -78,8 +78,8 @@ def full_view(updates, order=slice(None)):
         updates, f=1, parameters=torch.randn(10, generator=generator), reports=[1] * 2 + [0] * 5, server=server
     )
     probe = server.probes(view.broadcast, 0)
-    beliefs, changes = probe.responses(range(7), lambda row: view.uploads.weights(row, view.broadcast))
-    uploads = replace(view.uploads, beliefs=beliefs, claims=beliefs, changes=changes)[torch.arange(7)[order]]
+    beliefs = probe.beliefs(range(7), lambda row: view.uploads.weights(row, view.broadcast))
+    uploads = replace(view.uploads, beliefs=beliefs, claims=beliefs)[torch.arange(7)[order]]
     return replace(view, uploads=uploads, probe=probe)
 
 

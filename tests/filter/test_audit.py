@@ -73,7 +73,7 @@ def test_a_line_holds_the_verdict_and_the_versions_and_little_else(unbroken, gua
     assert (line["score"], line["reason"], line["dropped"], line["size"]) == (verdict.score, verdict.reason, True, 200)
     assert (line["reasoner"], line["belief_version"], line["evidence"][0]["text"]) == (
         guard.fingerprint,
-        1,
+        2,
         verdict.evidence[0].text,
     )
 

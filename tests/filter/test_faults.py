@@ -93,7 +93,7 @@ def freed(tensor):
 def test_an_upload_or_a_claim_that_raises_when_it_is_read_rejects_its_client(world, uploads, spoil, monitor):
     guard = FLToMFilter.pretrained(world.model, world.proxy, monitor=monitor)
     uploads["site-0"] = spoil(uploads["site-0"])
-    claims = {"site-1": Belief(torch.ones(256, 4).as_subclass(Raising), guard.challenge())}
+    claims = {"site-1": Belief(torch.ones(256, 10).as_subclass(Raising), guard.challenge())}
     verdicts = guard.screen(world.state, uploads, beliefs=claims)
     assert blamed(verdicts) == {"site-0", "site-1"} and not verdicts["site-0"].admitted
     assert accuracy(world, guard.aggregate(world.state, uploads, verdicts)) > 0.7

@@ -35,7 +35,7 @@ def test_each_intention_is_named(world, uploads, reasoner, expected, kind):
             randomise(world, sent[site])
         own = claims.pop(site)
         if kind in (2, 3):
-            claims[site] = replace(own, values=torch.randn(256, 4))
+            claims[site] = replace(own, values=torch.randn(256, 10))
         verdicts = guard.screen(world.state, sent, beliefs=claims, round=1)
         wronged += len(rejected(verdicts) - {site})
         named.append(verdicts[site].intention)
@@ -90,7 +90,9 @@ def test_a_malformed_upload_rejects_that_client_alone(world, uploads, guard, dam
         ({"version": 0}, "belief version 0"),
         ({"seed": 5}, "another round"),
         ({"values": torch.zeros(3)}, "shape"),
-        ({"values": torch.full((256, 4), torch.nan)}, "not finite"),
+        ({"values": torch.zeros(256, 4)}, "shape (256, 4)"),
+        ({"classes": tuple(range(1, 11))}, "other classes"),
+        ({"values": torch.full((256, 10), torch.nan)}, "not finite"),
     ],
 )
 def test_a_malformed_claim_rejects_that_client_alone(world, uploads, guard, change, reason):
@@ -102,7 +104,7 @@ def test_a_malformed_claim_rejects_that_client_alone(world, uploads, guard, chan
 
 def test_a_huge_claim_spoils_nobodys_score(world, uploads, guard):
     claims = claims_of(world, guard)
-    claims["site-2"] = replace(claims["site-2"], values=torch.full((256, 4), 1e38))
+    claims["site-2"] = replace(claims["site-2"], values=torch.full((256, 10), 1e38))
     verdicts = guard.screen(world.state, uploads, beliefs=claims)
     assert rejected(verdicts) <= {"site-2"} and all(0 < verdict.score <= 1 for verdict in verdicts.values())
     assert max(verdicts, key=lambda site: verdicts[site].score) == "site-2"

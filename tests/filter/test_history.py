@@ -7,7 +7,6 @@ import torch
 from helpers import local_step, rejected
 
 from fltom import FLToMFilter
-from fltom.reasoner.features import place
 
 
 @pytest.fixture
@@ -44,7 +43,7 @@ def test_the_reasoner_is_told_who_really_reached_the_model(world, poisoned, moni
     guard = FLToMFilter.pretrained(world.model, world.proxy, monitor=monitor)
     for _ in range(2):
         guard.screen(world.state, poisoned)
-    kept_out = guard.record.recorded.features[:, place("admission").start] > 0
+    kept_out = guard.record.recorded.features.column("admission.kept_out.last") > 0
     assert kept_out.tolist() == [not monitor] + [False] * 9
 
 

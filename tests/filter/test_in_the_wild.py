@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import local_step, rejected, same_state
+from helpers import local_step, rejected, same_belief, same_state
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from torch import nn
@@ -71,7 +71,7 @@ def test_what_beliefs_cannot_see_is_rejected_in_so_many_of_ten_cohorts(world, co
         twin = copy.deepcopy(model)
         twin.load_state_dict(uploads[0])
         beliefs = [extract_belief(client, state, world.proxy, seed).values for client in (twin, clients[0])]
-        torch.testing.assert_close(*beliefs, atol=1e-4, rtol=0)
+        same_belief(*beliefs)
         guard = FLToMFilter.pretrained(model, world.proxy, seed=seed)
         verdicts = guard.screen(state, uploads)
         caught += 0 in rejected(verdicts)
@@ -109,7 +109,7 @@ def test_no_upload_or_claim_ends_the_round_or_spoils_the_result(world, federatio
     model, honest, guards = federations[data.draw(st.integers(0, 1))]
     guard, uploads, claims = guards[lenient], {}, {}
     state = {name: it.half() if half and it.is_floating_point() else it for name, it in model.state_dict().items()}
-    claim = Belief(torch.rand(256, 4), guard.challenge(1))
+    claim = Belief(torch.rand(256, 10), guard.challenge(1))
     for client, own in enumerate(copy.deepcopy(honest[:count])):
         for name in data.draw(st.sets(st.sampled_from(list(own)), max_size=2)):
             own[name] = data.draw(SPOILERS)(own[name])
@@ -120,7 +120,7 @@ def test_no_upload_or_claim_ends_the_round_or_spoils_the_result(world, federatio
                 JUNK,
                 st.binary(min_size=1, max_size=1).map(lambda byte: 4096 * byte),
                 SPOILERS.map(lambda spoil: replace(claim, values=spoil(claim.values))),
-                VALUES.map(lambda value: replace(claim, values=torch.full((256, 4), value)).to_bytes()),
+                VALUES.map(lambda value: replace(claim, values=torch.full((256, 10), value)).to_bytes()),
                 st.sampled_from([replace(claim, seed=torch.ones(2)), replace(claim, version=None)]),
             )
             if data.draw(st.booleans())
@@ -133,6 +133,11 @@ def test_no_upload_or_claim_ends_the_round_or_spoils_the_result(world, federatio
     results = [guard.aggregate(state, uploads, verdicts), *guard.sanitize(state, uploads, verdicts).values()]
     assert all(tensor.isfinite().all() for result in results for tensor in result.values())
     assert [it.dtype for it in results[0].values()] == [it.dtype for it in state.values()]
+    from_beliefs = guard.screen_beliefs(state, claims, round=1)
+    assert list(from_beliefs) == list(claims)
+    assert all(
+        0 <= verdict.score <= 1 and "screening failed" not in verdict.reason for verdict in from_beliefs.values()
+    )
     if not lenient and count < 3:
         following = copy_of(model).eval()
         following.load_state_dict(results[0])
@@ -201,7 +206,7 @@ def test_every_form_of_output_and_input_gives_the_same_belief(world, wrap):
         DataLoader(rows, batch_size=7),
         DataLoader(list(proxy.split(100)), batch_size=None),
     ):
-        torch.testing.assert_close(extract_belief(Wrapped(trained, wrap), state, form, 1).values, expected)
+        same_belief(extract_belief(Wrapped(trained, wrap), state, form, 1).values, expected)
     assert torch.equal(before, torch.get_rng_state())
 
 

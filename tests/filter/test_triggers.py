@@ -6,7 +6,6 @@ from helpers import local_step
 from torch import nn
 
 from fltom import FLToMFilter, Intention
-from fltom.reasoner.features import place
 
 COHORTS = 10
 
@@ -69,5 +68,5 @@ def test_a_majority_of_random_uploads_does_not_make_the_honest_look_like_trigger
 @pytest.mark.parametrize(("clients", "options"), [(8, {"triggers": False}), (3, {})])
 def test_the_evidence_can_be_turned_off_and_needs_a_cohort(clients, options):
     guard, verdicts = screened(*cohort(clients, 2), **options)
-    assert guard.record.recorded.features[:, place("triggers")].isnan().all()
+    assert not [name for name in guard.record.recorded.features.names if name.startswith("triggers.")]
     assert not {it.kind for verdict in verdicts.values() for it in verdict.evidence} & {"trigger", "sharing"}

@@ -11,7 +11,6 @@ from torch import nn
 
 from fltom import FLToMFilter, Intention, Verdict
 from fltom.core.intention import ADMITTED
-from fltom.reasoner.features import place
 
 
 def federate(world, shards, *, rounds, steps=None, told=False, start=0, **options):
@@ -118,7 +117,7 @@ def test_the_simulator_trusts_no_attacker_and_passes_sizes_and_steps():
     run = simulate("ls", {"name": "fltom", "trusted": 2}, malicious=0.7)
     guard, honest = run.round.defense.stages[0].guard, set(range(7)) - set(run.round.adversary.roles(1))
     assert guard.trusted == honest and run.round.view.uploads.steps.tolist() == [2] * 7
-    assert guard.record.recorded.features[:, place("sizes")].isfinite().all()
+    assert guard.record.recorded.features.pick(["sizes.claimed.samples", "sizes.claimed.steps"]).isfinite().all()
     with pytest.raises(ValueError, match="at most the 7 clients"):
         simulate("ls", {"name": "fltom", "trusted": 8})
 

@@ -6,6 +6,7 @@ functions:
     model proxy * task output reasoner threshold clip trusted labels on_split triggers seed monitor on_all_rejected
     on_error class_names max_dropped overrides_file log state_file
   fltom.FLToMFilter.screen: global_state uploads * beliefs round sizes steps weights
+  fltom.FLToMFilter.screen_beliefs: global_state beliefs round sizes * steps weights
   fltom.FLToMFilter.aggregate: global_state uploads verdicts * weights
   fltom.FLToMFilter.sanitize: global_state uploads verdicts * weights
   fltom.FLToMFilter.explain: client round
@@ -17,7 +18,8 @@ functions:
   fltom.FLToMFilter.save: path
   fltom.FLToMFilter.load: path
   fltom.FLToMFilter.load_state_dict: state
-  fltom.extract_belief: "* task output"
+  fltom.extract_belief: "* task output additive"
+  fltom.reasoner.features.feature: group
   fltom.flower.FLToMStrategy: "* names max_weight"
   fltom.flower.claims_mod: model proxy * task output
   fltom.nvflare.FLToMAggregator: model proxy options * max_weight frozen
@@ -43,7 +45,7 @@ functions:
   fltom.defenses.functional.bucketing: updates size generator
 attributes:
   fltom.FLToMFilter: state_dict threshold monitor trusted overrides split
-  fltom.Belief: to_bytes from_bytes
+  fltom.Belief: to_bytes from_bytes values
   fltom.Verdict: admitted flagged intention score reason evidence
   fltom.Evidence: kind text value cohort weight classes
   fltom.Explanation: summary verdict threshold history neighbors probes shares
@@ -67,5 +69,6 @@ flags:
   report: --metric --names --order --width
   explain: --client --round --out
   collect: --config --federations --out
-  fit: --config --data.batch_size --data.corpus --model.loss
+  fit: --config --data.batch_size --data.corpus --model.loss --model.without
+  weights: --out
   evaluate: --corpus --reasoner

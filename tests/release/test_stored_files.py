@@ -12,14 +12,18 @@ from make_fixtures import network, new_filter, sites
 from releases import RELEASES, folder_of
 from safetensors.torch import load_file
 
-from fltom import Belief, FLToMFilter
+from fltom import Belief, FLToMFilter, extract_belief
+from fltom.belief.probes import ClassificationProbe, Probe
+from fltom.belief.responses import RoundProbes
 from fltom.cli import run
 from fltom.cli.evaluate import evaluate
 from fltom.cli.federate import KINDS
 from fltom.cli.names import options_of
 from fltom.cli.parser import read_config
-from fltom.reasoner.corpus import load_corpus
-from fltom.reasoner.features import FEATURES
+from fltom.core.replica import Replica
+from fltom.core.seeds import stream
+from fltom.migrations.channel_inputs import channels_of
+from fltom.pretraining.corpus import load_corpus
 from fltom.reasoner.store import load_reasoner, successors
 
 
@@ -80,12 +84,33 @@ def test_an_audit_log_is_reported_and_explained(capsys):
     assert "on class `7` it moves predictions to `8` by 0.11" in capsys.readouterr().out
 
 
-def test_a_claim_is_true_of_its_own_upload_and_forged_for_another(model):
+def test_a_claim_opens_and_its_client_is_screened_from_its_weights_with_one_warning(model):
     guard, claim = new_filter(model, seed=7), Path("claim.bin").read_bytes()
-    assert Belief.from_bytes(claim).seed == guard.challenge(4)
-    beliefs = {"site-1": claim, "site-2": claim}
-    verdicts = guard.screen(model.state_dict(), uploads_for(model), beliefs=beliefs, round=4)
-    assert verdicts["site-1"].admitted and verdicts["site-2"].intention == "belief"
+    opened = Belief.from_bytes(claim)
+    assert (opened.seed, opened.version, opened.values.shape) == (guard.challenge(4), 1, (256, 4))
+    state, uploads = model.state_dict(), uploads_for(model)
+    with pytest.warns(RuntimeWarning, match="Upgrade the clients") as warned:
+        verdicts = [
+            guard.screen(state, uploads, beliefs={"site-1": claim, "site-2": opened}, round=4) for _ in range(2)
+        ]
+    assert len(warned) == 1 and verdicts[1] == guard.screen(state, uploads, round=4)
+    beliefs = {
+        site: extract_belief(own, state, guard._features._proxy, guard.challenge(4))
+        for site, own in sites(model).items()
+    }
+    verdict = guard.screen_beliefs(state, beliefs | {"site-1": claim}, round=4)["site-1"]
+    assert not verdict.admitted and not verdict.flagged and "version 1" in verdict.reason
+
+
+def test_the_channels_of_a_stored_claim_are_functions_of_todays_belief(model, monkeypatch):
+    stored, replica = Belief.from_bytes(Path("claim.bin").read_bytes()), Replica(model)
+    proxy = new_filter(model)._features._proxy
+    order = torch.randperm(len(proxy), generator=stream(stored.seed, "probes"))  # it had no steady probes
+    monkeypatch.setattr(ClassificationProbe, "draw", lambda self, model, _: Probe.draw(self, model, order))
+    probes = RoundProbes(ClassificationProbe, replica, proxy, replica.read(), stored.seed)
+    table = probes.beliefs([0], lambda _: replica.layout.flatten(uploads_for(model)["site-1"]))
+    channels = channels_of(table[None], probes.global_belief[None])[0, 0]
+    assert (channels - stored.values).norm() < 0.02 * stored.values.norm()
 
 
 @pytest.mark.parametrize("name", ["run", "table"])
@@ -164,7 +189,7 @@ def test_a_runs_cases_become_a_corpus():
     (scenario,) = load_corpus(Path("own-corpus"))[0].scenarios
     attackers = [row["truth"] != "benign" for row in table(Path("run/version_0/verdicts.csv"))]
     assert (scenario.truth > 0).tolist() == attackers
-    assert scenario.features.shape == (18, FEATURES) and scenario.features[:, 0].isfinite().all()
+    assert scenario.features.column("updates.length").isfinite().sum() == 18
 
 
 def test_a_sweep_is_reported():
@@ -197,16 +222,7 @@ def test_a_reasoner_scores_a_corpus_as_it_did(release):
         assert evaluate(reasoner=reasoner, corpus="corpus", split="all")["confusion"] == confusion
 
 
-@only("7186f06")
-def test_a_corpus_is_extended_and_its_training_is_resumed(capsys):
-    run("collect", ["--out", "corpus", "--runs", "4", "--rounds", "1"])
-    assert "4 runs, 0 of them new, with 188 entries" in capsys.readouterr().out
-    run("fit", ["--ckpt_path", "fit/version_0/last.ckpt", "--trainer.max_epochs", "2"])
-    assert torch.load("fit/version_1/last.ckpt")["epoch"] == 1
-
-
-@only("7aee0fa")
-def test_the_first_corpus_and_reasoner_are_trained_on_in_a_new_run(capsys):
+def test_a_corpus_and_a_reasoner_are_trained_on_in_a_new_run(release, capsys):
     with pytest.raises(SystemExit):
         run("collect", ["--out", "corpus", "--runs", "5", "--rounds", "1"])
     assert "choose another --out" in capsys.readouterr().err and len(list(Path("corpus").iterdir())) == 4
@@ -215,8 +231,9 @@ def test_the_first_corpus_and_reasoner_are_trained_on_in_a_new_run(capsys):
     assert "--model.weights" in capsys.readouterr().err
     run("fit", ["--config", "fit/version_0/config.yaml", "--model.weights", "fit/version_0/reasoner.safetensors"])
     (before, _), (after, recipe) = (load_reasoner(f"fit/version_{number}/reasoner.safetensors") for number in (0, 1))
-    assert recipe["settings"]["model"]["loss"] == "smooth-l1"
-    assert not before.comparison.merge[2].weight.any() and after.comparison.merge[2].weight.any()
+    assert release != "7aee0fa" or recipe["settings"]["model"]["loss"] == "smooth-l1"
+    assert 0 < (after.history.query.weight - before.history.query.weight).abs().max() < 0.05
+    assert {"updates.length", "claims.forgery.false"} <= set(after.inputs.features)
 
 
 @pytest.mark.filterwarnings("ignore:.*every client was rejected")
@@ -224,3 +241,6 @@ def test_a_reasoner_screens(model):
     guard = FLToMFilter.pretrained(model, torch.rand(50, 64), reasoner="fit/version_0/reasoner.safetensors")
     scores = [it.score for it in guard.screen(model.state_dict(), uploads_for(model)).values()]
     assert len(set(scores)) == 8 and all(0 < score < 1 for score in scores)
+    state, proxy = model.state_dict(), guard._features._proxy
+    beliefs = {site: extract_belief(own, state, proxy, guard.challenge()) for site, own in sites(model).items()}
+    assert all(0 < verdict.score < 1 for verdict in guard.screen_beliefs(state, beliefs).values())

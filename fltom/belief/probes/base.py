@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from fltom.belief.definition import PROBES, belief_from_logits
+from fltom.belief.definition import PROBES, STEADY
 from fltom.belief.inputs import Inputs, count, outputs_of, placed
 from fltom.belief.outputs import PLAIN, OutputReader, checked_output
 from fltom.core.seeds import stream
@@ -22,20 +22,24 @@ def uses_batch_statistics(model: nn.Module) -> bool:
 
 
 class Probe:
-    """How one kind of output becomes a belief. One is made for each round, and nothing else looks inside an output.
+    """How one kind of output is read for a belief. One is made for each round, and nothing else looks inside an output.
 
     Attributes:
         rows: Those of the proxy that the models are run on, and `inputs` what they hold.
         class_axis: That of the classes, in the task's usual shape.
         first_class: The place of the task's class 0 among the logits.
         has_probabilities: A softmax of the logits says how sure the model is.
+        steady_inputs: How many of `rows`, the first, are the same for every seed. The steady probes lie in them.
     """
 
     class_axis, first_class, has_probabilities = 1, 0, True
+    steady_inputs = STEADY
 
     def __init__(self, model: nn.Module, proxy: Inputs, seed: int, reader: OutputReader = PLAIN) -> None:
-        self.reader = reader
-        self.seed, self.rows = seed, self.draw(model, torch.randperm(count(proxy), generator=stream(seed, "probes")))
+        self.reader, self.seed = reader, seed
+        steady, others = torch.randperm(count(proxy), generator=stream("probes")).tensor_split([self.steady_inputs])
+        order = torch.cat([steady, others[torch.randperm(len(others), generator=stream(seed, "probes"))]])
+        self.rows = self.draw(model, order)
         self.inputs = placed(proxy, self.rows, model)
 
     @staticmethod
@@ -55,11 +59,8 @@ class Probe:
         return order[torch.arange(PROBES) % len(order)] if uses_batch_statistics(model) else order[:PROBES]
 
     def logits(self, answers: Tensor) -> Tensor:
+        """The first columns of the answers. Any others are of a box."""
         return answers
-
-    def beliefs(self, answers: Tensor, broadcast: Tensor) -> Tensor:
-        """Those of the models that gave these answers, beside the broadcast model's."""
-        return belief_from_logits(self.logits(answers), self.logits(broadcast))
 
     def places(self) -> tuple[Tensor, Tensor]:
         """Each probe's row of the proxy; and its coordinates there, if it is only a part of that input."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fltom.belief.definition import PROBES, with_boxes
+from fltom.belief.definition import PROBES, STEADY
 from fltom.belief.probes.base import Probe
 from fltom.core.seeds import stream
 
@@ -23,6 +23,7 @@ class DetectionProbe(Probe):
     """
 
     first_class = 1
+    steady_inputs = IMAGES * STEADY // PROBES
     _chosen: Tensor | None = None
 
     @staticmethod
@@ -48,14 +49,15 @@ class DetectionProbe(Probe):
         return F.pad(torch.cat([raw["scores"], distances], 1).mT.flatten(0, 1)[self._chosen], (1, 0))
 
     def _choose(self, scores: Tensor) -> Tensor:
-        """Half where the broadcast model is surest of an object, but few in any one image; and half at random."""
+        """The steady ones; half where the broadcast model is surest of an object, few in any image; and random ones."""
         half, (images, anchors) = PROBES // 2, scores.shape
         best, places = scores.topk(min(anchors, max(PER_IMAGE, math.ceil(half / images))))
         places = places.cpu() + anchors * torch.arange(images)[:, None]
         # By place and not by score, so that other hardware's rounding seldom changes the order.
         surest = places.flatten()[best.flatten().topk(min(half, best.numel())).indices.cpu()].sort().values
-        others = torch.randint(scores.numel(), (PROBES - len(surest),), generator=stream(self.seed, "anchors"))
-        return torch.cat([surest, others]).to(scores.device)
+        steady = torch.randint(min(images, self.steady_inputs) * anchors, (STEADY,), generator=stream("anchors"))
+        others = torch.randint(scores.numel(), (PROBES - STEADY - len(surest),), generator=stream(self.seed, "anchors"))
+        return torch.cat([steady, surest, others]).to(scores.device)
 
     def places(self) -> tuple[Tensor, Tensor]:
         assert self._chosen is not None
@@ -64,6 +66,3 @@ class DetectionProbe(Probe):
 
     def logits(self, answers: Tensor) -> Tensor:
         return answers[..., :-4]
-
-    def beliefs(self, answers: Tensor, broadcast: Tensor) -> Tensor:
-        return with_boxes(super().beliefs(answers, broadcast), (answers - broadcast)[..., -4:])

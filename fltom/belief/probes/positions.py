@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fltom.belief.definition import PROBES
+from fltom.belief.definition import PROBES, STEADY
 from fltom.belief.inputs import mapped
 from fltom.belief.outputs import checked_output
 from fltom.belief.probes.base import Probe, at_least_two, uses_batch_statistics
@@ -19,6 +19,7 @@ MOST_VALUES = 2**23  # of a model's output at a time, unless one input has more
 class PositionProbe(Probe):
     """A probe is one position of one input, drawn by the seed alone, and its answer is the logits there."""
 
+    steady_inputs = INPUTS * STEADY // PROBES
     _chosen: Tensor | None = None
 
     def classes_last(self, logits: Tensor) -> Tensor:
@@ -48,9 +49,9 @@ class PositionProbe(Probe):
         if uses_batch_statistics(model):  # which one input may not give
             self._batches = max(1, min(self._batches, inputs // 2))
         real = self._unpadded(model, positions)
-        order = (torch.rand(inputs, positions, generator=stream(self.seed, "positions")) + real).argsort(
-            descending=True
-        )
+        ranks = torch.rand(inputs, positions, generator=stream(self.seed, "positions"))
+        ranks[: self.steady_inputs].uniform_(generator=stream("positions"))
+        order = (ranks + real).argsort(descending=True)
         return order.gather(1, torch.arange(math.ceil(PROBES / inputs)) % real.sum(1, keepdim=True).long().clamp_min(1))
 
     def read(self, model: nn.Module) -> Tensor:

@@ -1,16 +1,16 @@
-"""What the features are computed from, and the few operations that they share."""
+"""What the features are computed from."""
 
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, wraps
+from typing import Any, NamedTuple, TypeVar
 
-import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from fltom.core.seeds import stream
+from fltom.belief.definition import Form
+from fltom.reasoner.features.running import Means
 
-SAMPLE = 2048  # coordinates, for the features that compare updates
+Result = TypeVar("Result")
 
 
 class Labelled(NamedTuple):
@@ -21,21 +21,16 @@ class Labelled(NamedTuple):
     truth: Tensor
 
 
-class Observation(NamedTuple):
-    """One round, on the CPU, with a row for each upload that the reasoner reads.
+class Updates(NamedTuple):
+    """What a server that holds the weights measures on them.
 
     Attributes:
-        lengths: The updates', as shares of the broadcast parameters' length.
-        towards_model: Their cosines to the broadcast parameters.
+        lengths: As shares of the broadcast parameters' length.
+        towards_model: The cosines to the broadcast parameters.
         shared: A sample of the coordinates that several clients changed in this round.
         samples: A sample of the coordinates that is the same in every round.
         weights: The broadcast parameters at those.
         buffers: `(clients, 2)`: how far the variances and the other statistics moved; 0 without any.
-        changes: `(clients, classes, probes)`: each model's logits minus the broadcast model's.
-        logits: `(classes, probes)`: the broadcast model's.
-        has_probabilities: See `Probe`.
-        sizes: `(clients, 2)`: the numbers of samples and of steps that each claims, or NaN.
-        trusted: Marks the clients who are known to be honest.
         layers: `(clients, units, inputs)` for up to three layers: a sketch of its update. None if triggers are ignored.
     """
 
@@ -45,40 +40,67 @@ class Observation(NamedTuple):
     samples: Tensor
     weights: Tensor
     buffers: Tensor
-    changes: Tensor
-    logits: Tensor
-    has_probabilities: bool
-    sizes: Tensor
-    trusted: Tensor
-    labelled: Labelled | None
     layers: Sequence[Tensor] = ()
 
 
-@lru_cache(8)
-def columns(size: int) -> Tensor:
-    """Which coordinates are sampled. Evenly spaced ones would fall on the same few inputs of each layer."""
-    if size <= SAMPLE:
-        return torch.arange(size)
-    return torch.randint(size, (SAMPLE,), generator=stream("trail")).unique()
+@dataclass(frozen=True)
+class Observation:
+    """One round, on the CPU, with a row for each client whom the reasoner reads.
+
+    Attributes:
+        beliefs: `(clients, probes, columns)`. `changes` has them in a handier form.
+        claims: Likewise. A client that makes no claim has its belief here.
+        global_belief: `(probes, classes)`.
+        means: The clients' running means.
+        trusted: Marks the clients who are known to be honest.
+        sizes: `(clients, 2)`: the numbers of samples and of steps that each claims, or NaN.
+    """
+
+    beliefs: Tensor
+    claims: Tensor
+    global_belief: Tensor
+    form: Form
+    means: Means
+    trusted: Tensor
+    sizes: Tensor | None = None
+    labelled: Labelled | None = None
+    updates: Updates | None = None
+    computed: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # by `shared`
+
+    @cached_property
+    def logits(self) -> Tensor:
+        """`(classes, probes)`: the broadcast model's."""
+        return self.global_belief.T.contiguous()
+
+    @cached_property
+    def changes(self) -> Tensor:
+        """`(clients, classes, probes)`: each model's logits minus those, centred over the classes."""
+        changes = self.beliefs[..., : len(self.logits)].mT.contiguous()
+        return changes - changes.mean(1, keepdim=True)
+
+    @cached_property
+    def prior(self) -> Tensor:
+        """`(clients, classes)`: the mean of `changes`. It follows a client's shares of the classes, honest or not."""
+        return self.changes.mean(2)
+
+    @cached_property
+    def particular(self) -> Tensor:
+        """The rest of `changes`."""
+        return self.changes - self.prior[..., None]
+
+    @property
+    def boxes(self) -> Tensor:
+        """`(clients, probes, 4)`: a detector's changes in the log distances to a box. Other models have no columns."""
+        return self.beliefs[..., len(self.logits) :]
 
 
-def unit(values: Tensor) -> Tensor:
-    return F.normalize(values, dim=-1, eps=1e-20)
+def shared(function: Callable[[Observation], Result]) -> Callable[[Observation], Result]:
+    """For a step that several features need: it is computed once for each observation."""
 
+    @wraps(function)
+    def once(seen: Observation) -> Result:
+        if function not in seen.computed:
+            seen.computed[function] = function(seen)
+        return seen.computed[function]
 
-def to_others(rows: Tensor) -> Tensor:
-    """Each row's product with the direction of the other rows' sum."""
-    return (rows * unit(rows.sum(0) - rows)).sum(-1)
-
-
-def others_max(values: Tensor) -> Tensor:
-    """For each row, the greatest of the other rows' values; 0 if there are none."""
-    if len(values) == 1:
-        return torch.zeros_like(values)
-    first, second = values.topk(2, 0).values
-    return torch.where(values == first, second, first)
-
-
-def unexplained(products: Tensor) -> Tensor:
-    """The log of the share of each unit row that no mix of the others gives, from the rows' products."""
-    return -(products + 0.01 * torch.eye(len(products))).inverse().diagonal().clamp_min(0.5).log()
+    return once

@@ -1,6 +1,6 @@
 """The running means of each client's measurements."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,11 +9,13 @@ from torch import Tensor
 
 FRESH = 0.2  # a round's share of a running mean, once it is of five rounds
 LASTING = 0.04  # its share of a mean that is to outlast a change
-MOST_ABSENT = 256  # clients whose means are kept while they are away; each takes up to 50 KB
+MOST_ABSENT = 256  # clients whose means are kept while they are away; each takes up to 70 KB
+MOST = 30.0  # that one round can give a running mean of features, so that it does not outweigh the next ten
+_WEIGHTS = "weights: "  # begins the name of each mean that is measured on the weights
 
 
 @dataclass
-class _Table:
+class MeansTable:
     """`rows` have a row for each of `clients`, the most recent first; `shared` is about the federation."""
 
     round: int = 0
@@ -22,38 +24,62 @@ class _Table:
     rows: dict[str, Tensor] = field(default_factory=dict)
     shared: dict[str, Tensor] = field(default_factory=dict)
 
+    @property
+    def head(self) -> list[Any]:
+        """All that is no tensor."""
+        return [self.round, self.age, list(self.clients)]
+
+    def tensors(self, prefix: str) -> dict[str, Tensor]:
+        rows = {f"{prefix}/rows/{name}": values for name, values in self.rows.items()}
+        return rows | {f"{prefix}/shared/{name}": value for name, value in self.shared.items()}
+
+    @classmethod
+    def restored(cls, head: list[Any], prefix: str, stored: Mapping[str, Any]) -> "MeansTable":
+        def under(start: str) -> dict[str, Tensor]:
+            return {key.removeprefix(start): values.cpu() for key, values in stored.items() if key.startswith(start)}
+
+        round, age, clients = head
+        return cls(round, age, list(clients), under(f"{prefix}/rows/"), under(f"{prefix}/shared/"))
+
+    def of_beliefs(self, clients: Container[str]) -> "MeansTable":
+        """All that the features of these clients' beliefs need."""
+        places = [place for place, client in enumerate(self.clients) if client in clients]
+        rows = {name: values[places] for name, values in self.rows.items() if places and not name.startswith(_WEIGHTS)}
+        shared = {name: value for name, value in self.shared.items() if not name.startswith(_WEIGHTS)}
+        return MeansTable(self.round, self.age, [self.clients[place] for place in places], rows, shared)
+
 
 class Means:
     """One round's clients, with what is kept of them. A value whose shape has changed starts again.
 
     Attributes:
+        earlier: The means before this round.
         age: How many rounds came before.
+        same_classes: The beliefs have the last round's classes, as those of a large vocabulary seldom do.
         counts: How many rounds each has been seen in, this one included.
         absences: How many it has just missed.
         admitted: `(clients, 2)`: whether it was admitted last time, and the running mean of that; NaN if it is new.
     """
 
-    def __init__(self, earlier: _Table, round: int, clients: list[str], classes: Tensor) -> None:
-        self._earlier, self.age, places = earlier, earlier.age, {it: at for at, it in enumerate(earlier.clients)}
-        self._new = _Table(round, earlier.age + 1, clients, shared={"classes": classes})
+    def __init__(self, earlier: MeansTable, round: int, clients: list[str], classes: Tensor) -> None:
+        self.earlier, self.age = earlier, earlier.age
+        places = {client: place for place, client in enumerate(earlier.clients)}
+        self._new = MeansTable(round, earlier.age + 1, clients, shared={"classes": classes})
         self._places = torch.tensor([places.get(client, -1) for client in clients])
-        self._same_classes = torch.equal(earlier.shared.get("classes", classes), classes)
+        self._newcomers = self._places < 0
+        self.same_classes = torch.equal(earlier.shared.get("classes", classes), classes)
         ones = torch.ones(len(clients))
         self.counts = self._new.rows["count"] = self.before("count", 0 * ones) + 1
         self.absences = (self.age - self.last("age", self.age * ones) - 1).clamp_min(0)
         self.admitted = self._new.rows["admitted"] = self.before("admitted", torch.full((len(clients), 2), torch.nan))
 
-    def __getitem__(self, name: str) -> Tensor:
-        """A mean that this round has been added to."""
-        return self._new.rows[name]
-
     def before(self, name: str, default: Tensor) -> Tensor:
         """Each client's value before this round, or its row of `default`."""
-        held = self._earlier.rows.get(name)
+        held = self.earlier.rows.get(name)
         if held is None or held.shape[1:] != default.shape[1:]:
             return default
         padded = held[self._places]
-        padded[self._places < 0] = torch.nan
+        padded[self._newcomers] = torch.nan
         return torch.where(padded.isnan(), default, padded)
 
     def now(self, name: str, values: Tensor) -> Tensor:
@@ -65,33 +91,37 @@ class Means:
         """Keep the values, and return the ones before."""
         return self.before(name, self.now(name, values))
 
-    def add(self, name: str, values: Tensor) -> Tensor:
-        """The running means, with these values. Of a large vocabulary each round has other classes, and no mean."""
-        about_classes = values.ndim == 3 or name == "prior"
-        earlier = values if about_classes and not self._same_classes else self.before(name, values)
+    def add(self, name: str, values: Tensor, *, about_classes: bool = False) -> Tensor:
+        """The running means, with these values. Those `about_classes` start again when the classes change."""
+        earlier = values if about_classes and not self.same_classes else self.before(name, values)
         shares = (1 / self.counts).clamp_min(FRESH).view(-1, *[1] * (values.ndim - 1))
         return self.now(name, earlier.lerp(values, shares))
 
+    def with_running(self, name: str, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """A feature's parts, and the running mean of each."""
+        running = self.add(name, torch.stack(list(parts.values()), 1).clamp(-MOST, MOST))
+        return {**parts, **{f"running_{part}": mean for part, mean in zip(parts, running.T, strict=True)}}
+
     def lasting(self, name: str, values: Tensor) -> Tensor:
         """Add values about classes to a mean of many more rounds, and return that mean as it was before."""
-        earlier = self.before(name, values) if self._same_classes else values
+        earlier = self.before(name, values) if self.same_classes else values
         self.now(name, earlier.lerp(values, (1 / self.counts).clamp_min(LASTING)[:, None]))
         return earlier
 
     def shared(self, name: str, value: Tensor, share: float) -> Tensor:
         """Add a value of the whole federation to its running mean, and return the mean before."""
-        held = self._earlier.shared.get(name, value)
+        held = self.earlier.shared.get(name, value)
         held = held if held.shape == value.shape else value
         self._new.shared[name] = held.lerp(value, share)
         return held
 
-    def table(self, *others: "Means") -> _Table:
+    def table(self, *others: "Means") -> MeansTable:
         """This round's clients, with those of its other groups; and the latest of those who are away."""
-        tables = [it._new for it in (*reversed(others), self)] + [self._earlier]
+        tables = [it._new for it in (*reversed(others), self)] + [self.earlier]
         new, clients, taken = self._new, dict[str, None](), []
         for table in tables:
             rows = [at for at, client in enumerate(table.clients) if client not in clients]
-            rows = rows[:MOST_ABSENT] if table is self._earlier else rows
+            rows = rows[:MOST_ABSENT] if table is self.earlier else rows
             clients |= dict.fromkeys(table.clients[at] for at in rows)
             taken += [(table, rows)] if rows else []
 
@@ -104,19 +134,21 @@ class Means:
             )
             return torch.cat(list(parts)) if len(taken) > 1 else like
 
-        return _Table(new.round, new.age, list(clients), {k: joined(k, it) for k, it in new.rows.items()}, new.shared)
+        return MeansTable(
+            new.round, new.age, list(clients), {k: joined(k, it) for k, it in new.rows.items()}, new.shared
+        )
 
 
 class RunningMeans:
     """Keeps the means before and after the latest round, so that it can be screened again."""
 
     def __init__(self) -> None:
-        self._before, self._after = _Table(), _Table()
+        self._before, self._after = MeansTable(), MeansTable()
 
     def begin(self, round: int, clients: list[str], classes: Tensor) -> Means:
         """A round that is older than the latest has no past. `classes` are those whose logits are kept."""
         latest = self._after.round if self._after.age else round - 1
-        earlier = self._after if round > latest else self._before if round == latest else _Table()
+        earlier = self._after if round > latest else self._before if round == latest else MeansTable()
         return Means(earlier, round, clients, classes)
 
     def keep(self, means: Means, *others: Means) -> None:
@@ -143,15 +175,10 @@ class RunningMeans:
             table.rows = {name: it[kept] for name, it in table.rows.items()} if kept else {}
 
     def state_dict(self) -> dict[str, Any]:
-        state: dict[str, Any] = {"means": [[it.round, it.age, list(it.clients)] for it in (self._before, self._after)]}
-        for number, table in enumerate((self._before, self._after)):
-            for part in ("rows", "shared"):
-                state |= {f"means/{number}/{part}/{name}": it for name, it in getattr(table, part).items()}
-        return state
+        heads: dict[str, Any] = {"means": [self._before.head, self._after.head]}
+        return heads | self._before.tensors("means/0") | self._after.tensors("means/1")
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        tables = [_Table(round, age, list(clients)) for round, age, clients in state["means"]]
-        for key in (key for key in state if key.startswith("means/")):
-            _, number, part, name = key.split("/")
-            getattr(tables[int(number)], part)[name] = state[key].cpu()
-        self._before, self._after = tables
+        before, after = state["means"]
+        self._before = MeansTable.restored(before, "means/0", state)
+        self._after = MeansTable.restored(after, "means/1", state)

@@ -7,28 +7,17 @@ trigger is then a direction with too much energy, or one that a few clients shar
 import torch
 from torch import Tensor
 
-from fltom.reasoner.features.observation import Observation, unit
-from fltom.reasoner.features.running import Means
-
-LAYERS = 3
-FEWEST = 4  # clients, for a median to mean something
-OWN = 12  # features of each client in a layer
-EACH = 2 * OWN + 2  # with their running means, and two of the cohort
-EXCESS, SHARING = 0, 8  # the positions of the two that a verdict's evidence quotes
-
-
-def _eigen(matrices: Tensor) -> tuple[Tensor, Tensor]:
-    """The values, rising, and the vectors. LAPACK fails to converge on the many equal values that dead units give."""
-    ramp = 1e-9 * torch.linspace(1, 2, matrices.shape[-1], dtype=torch.float64).diag()
-    values, vectors = torch.linalg.eigh(matrices.double() + ramp)
-    return values.float(), vectors.float()
+from fltom.reasoner.features.geometry import eigen, membership, nearest_tenth, unit
+from fltom.reasoner.features.observation import Observation
+from fltom.reasoner.features.registry import Parts, feature
+from fltom.reasoner.features.shares import FEWEST
 
 
 def _whitened(sketches: Tensor) -> tuple[Tensor, Tensor]:
     """Along the principal directions of the inputs, each scaled by its median energy; and what undoes that, twice."""
     rows = sketches.flatten(0, 1)
     # With about as many directions as rows, whitening would make all clients orthogonal.
-    directions = _eigen(rows.T @ rows)[1][:, -max(4, len(rows) // 3) :]
+    directions = eigen(rows.T @ rows)[1][:, -max(4, len(rows) // 3) :]
     turned = sketches @ directions
     energy = turned.square().sum(1)
     usual = (energy.median(0).values + 1e-5 * energy.mean() + 1e-20).sqrt()
@@ -57,74 +46,60 @@ def _likeness(values: Tensor) -> tuple[Tensor, Tensor]:
     return apart / spread, spread
 
 
-def _nearest(likeness: Tensor) -> tuple[Tensor, Tensor]:
-    """The values and rows of the tenth of the cohort that is most like each client."""
-    return (likeness - 1e6 * torch.eye(len(likeness))).topk(max(1, round(len(likeness) / 10)))
-
-
-def _membership(likeness: Tensor) -> Tensor:
-    """How much each client belongs to the group that is most alike."""
-    values, vectors = _eigen(likeness)
-    return vectors[:, -1] * vectors[:, -1].pow(3).sum().sign() * values[-1] / len(likeness) ** 0.5
-
-
-def _of_layer(sketches: Tensor, priors: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    """`priors` are the cosines of the classes that every two clients raise. Clients with like classes are alike."""
-    white, back = _whitened(sketches)
+def _energy(white: Tensor, back: Tensor) -> Parts:
+    """Whether a client has too much energy in one direction of the inputs, or in one unit."""
     excess, width = _excess(white.square().sum(1)), white.shape[2]
     scaled = white / (white.square().sum(1).median(1).values.sqrt()[:, None, None] + 1e-10)
     strengths = torch.linalg.eigvalsh((scaled @ scaled.mT).double()).float().clamp_min(0).add(1e-3).log() / 2
     units = scaled.square().sum(2) + 1e-6
-    (updates, first), (inputs, second) = _likeness(white), _likeness(white.mT @ white)
-    (shared, nearest), alike = _nearest(inputs), priors.relu().square().fill_diagonal_(0)
+    return {
+        "energy_excess": 2 * excess.amax(1) - 2,
+        "energy_faint": 4 * (excess[:, : width // 2 + 1].mean(1) - excess[:, -(width // 8 + 1) :].mean(1)),
+        "energy_strongest": 4 * (strengths[:, -1] - strengths[:, -1].median()),
+        "energy_gap": 8 * (strengths[:, -1] - strengths[:, -2:][:, 0]),
+        "energy_input": 2 * _excess((white @ back).square().sum(1)).amax(1) - 2,
+        "energy_unit": 2 * (units.amax(1) / units.mean(1)).log(),
+    }
+
+
+def _sharing(updates: Tensor, inputs: Tensor, prior: Tensor) -> Parts:
+    """Whether a few others are like it, in their updates or their inputs. Those with like classes always are."""
+    priors = unit(prior) @ unit(prior).T
+    (shared, nearest), alike = nearest_tenth(inputs), priors.relu().square().fill_diagonal_(0)
     slope = (updates / alike)[alike > 0.2].median().nan_to_num(0)
-    own = [
-        2 * excess.amax(1) - 2,
-        4 * (excess[:, : width // 2 + 1].mean(1) - excess[:, -(width // 8 + 1) :].mean(1)),
-        4 * (strengths[:, -1] - strengths[:, -1].median()),
-        8 * (strengths[:, -1] - strengths[:, -2:][:, 0]),
-        2 * _excess((white @ back).square().sum(1)).amax(1) - 2,
-        2 * (units.amax(1) / units.mean(1)).log(),
-        _nearest(updates)[0].mean(1) / 2,
-        _membership(updates),
-        shared.mean(1) / 2,
-        _membership(inputs),
-        _nearest(updates - slope * alike)[0].mean(1) / 2,
-        3 * priors.gather(1, nearest).mean(1),
-    ]
-    return own, [first.log() + 4, second.log() + 4]
+    return {
+        "sharing_updates": nearest_tenth(updates)[0].mean(1) / 2,
+        "sharing_updates_group": membership(updates),
+        "sharing_inputs": shared.mean(1) / 2,
+        "sharing_inputs_group": membership(inputs),
+        "sharing_beyond_classes": nearest_tenth(updates - slope * alike)[0].mean(1) / 2,
+        "sharing_classes": 3 * priors.gather(1, nearest).mean(1),
+    }
 
 
-def _drift(seen: Observation, means: Means) -> list[Tensor]:
-    """Has a client begun to raise other classes than it used to, and have others begun to raise the same?"""
-    priors = seen.changes.mean(2)
-    priors = unit(priors - priors.median(0).values)
-    change = priors - means.lasting("lasting prior", priors)
-    seasoned = (means.counts - 1).clamp_max(3) / 3
-    change = change * seasoned[:, None] / (change.norm(dim=1).median() + 0.1)
-    products = (change @ change.T).fill_diagonal_(0)
-    found = torch.stack([change.norm(dim=1), change.amax(1), _nearest(products)[0].mean(1), _membership(products)], 1)
-    found = 3 * (found - found.median(0).values)
-    return [*found.T, *means.add("drift", found).T]
+def _of_layer(seen: Observation, number: int) -> Parts | None:
+    if seen.updates is None or number >= len(seen.updates.layers) or len(seen.beliefs) < FEWEST:
+        return None
+    white, back = _whitened(seen.updates.layers[number])
+    (updates, spread_of_updates), (inputs, spread_of_inputs) = _likeness(white), _likeness(white.mT @ white)
+    own = _energy(white, back) | _sharing(updates, inputs, seen.prior)
+    cohort = {"spread_of_updates": spread_of_updates.log() + 4, "spread_of_inputs": spread_of_inputs.log() + 4}
+    return seen.means.with_running(f"weights: layer {number}", own) | cohort
 
 
-def trigger_features(seen: Observation, means: Means) -> list[Tensor]:
-    if len(seen.changes) < FEWEST or not seen.layers:
-        return []
-    raised, found = unit(seen.changes.mean(2)), list[Tensor]()
-    priors = raised @ raised.T
-    for number, sketches in enumerate(seen.layers):
-        own, shared = _of_layer(sketches, priors)
-        found += [*own, *means.add(f"layer {number}", torch.stack(own, 1).clamp(-30, 30)).T, *shared]
-    found += [torch.tensor(torch.nan)] * EACH * (LAYERS - len(seen.layers))
-    return [
-        *found,
-        3 * _nearest(priors)[0].mean(1),
-        2 * _membership(5 * priors.clone().fill_diagonal_(0)),
-        *_drift(seen, means),
-    ]
+@feature("triggers")
+def first_layer(seen: Observation) -> Parts | None:
+    """In the first layer that is trained."""
+    return _of_layer(seen, 0)
 
 
-def strongest(features: Tensor, position: int) -> Tensor:
-    """From this group's features, each client's greatest running mean at a position, over the layers."""
-    return features[:, OWN + position : LAYERS * EACH : EACH].nan_to_num(-30).amax(1)
+@feature("triggers")
+def second_layer(seen: Observation) -> Parts | None:
+    """In the second."""
+    return _of_layer(seen, 1)
+
+
+@feature("triggers")
+def late_layer(seen: Observation) -> Parts | None:
+    """In the last but one."""
+    return _of_layer(seen, 2)

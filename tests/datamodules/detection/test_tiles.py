@@ -11,8 +11,8 @@ from PIL import Image, ImageColor
 from fltom.datamodules.detection import tileset
 from fltom.datamodules.detection.tileset import TileSet
 from fltom.datamodules.detection.tiling import Tiling
-from fltom.datamodules.detection.varied import turned
 from fltom.datamodules.federated import FederatedData
+from fltom.pretraining.data.tiles import turned
 from fltom.tasks.detection.boxes import IGNORED, real
 from fltom.tasks.detection.task import Detection
 

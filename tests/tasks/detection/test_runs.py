@@ -1,14 +1,13 @@
 from pathlib import Path
 
 import pytest
-import torch
 from drawn import NAMES, put, scenes, voc_xml, write
 from helpers import exported, federate, python, same_state, simulate, summary, table
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fltom.cli import run
 from fltom.datamodules.detection.tiling import Tiling
-from fltom.reasoner.corpus import load_corpus
+from fltom.pretraining.corpus import load_corpus
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*f is lowered")
 
@@ -81,8 +80,9 @@ def test_collect_records_a_detector(capsys):
     assert "there are no weights at start.safetensors" in capsys.readouterr().err
     run("collect", list(map(str, options)))
     (recorded,) = load_corpus(Path("corpus"))
-    assert recorded.recipe["source"] == "boxes" and len(recorded.scenarios) == 7
-    assert recorded.beliefs.shape[1:] == (256, 4) and torch.isfinite(recorded.beliefs).all()
+    assert recorded.recipe["source"] == "boxes" and len(recorded.scenarios) == 5
+    tables = recorded.beliefs.tables()
+    assert tables.shape[2] == recorded.classes.shape[1] + 4 and tables.isfinite().all()
 
 
 def test_two_ranks_with_five_test_tiles_give_the_map_of_one():

@@ -112,7 +112,7 @@ def test_poison_in_the_box_branch_alone_shows_in_the_same_4_kb(network):
         for parameter in model.model[-1].cv2.parameters():
             parameter.add_(0.1 * torch.randn_like(parameter))
     claim = extract_belief(model, start, proxy, 1)
-    assert claim.values.nbytes == 4096 and claim.values[:, 1].mean() > 0.1 and (claim.values[:, [0, 2, 3]] == 0).all()
+    assert len(claim.to_bytes()) == 4096 and claim.values[:, -4:].abs().mean() > 0.02 and not claim.values[:, :-4].any()
     assert TASK.loss(model.train(), batch()).isfinite()
     assert FLToMFilter.pretrained(model, proxy).screen(start, {"site": model.state_dict()}).keys() == {"site"}
 

@@ -92,6 +92,9 @@ class GeneratedData(FederatedData):
         self.form, self.task_name, self.classes, self.width = form, task, classes, width
         self.samples, self.difficulty, self.sites, self.skewed = samples, difficulty, sites, skewed
 
+    def class_names(self) -> list[str]:
+        return []
+
     def load(self) -> tuple[Task, Samples, Samples]:
         with seeded(self.seed, "generated"):
             sizes = torch.tensor([it.size_spread or 0.0 for it in self.quirks]) * torch.randn(self.clients)

@@ -1,21 +1,43 @@
 """Who reaches the model in a corpus's run."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from fltom.core.intention import ADMITTED, Intention, Verdict
-from fltom.core.seeds import derive
+from fltom.core.seeds import derive, seeded
 from fltom.defenses.fltom import FLToM
 from fltom.filter.bounds import Standing
+from fltom.reasoner.inputs import FeatureInputs
+from fltom.reasoner.network import Reasoner
 from fltom.simulation.rounds import View
 
 
-class Exploration(FLToM):
+class Observer(FLToM):
+    """Measures all that the filter does. With no reasoner, it flags nobody."""
+
+    def __init__(self, reasoner: Reasoner | None = None, **options: Any) -> None:
+        self._network = reasoner or _idle_reasoner()
+        super().__init__(**options, **({} if reasoner else {"threshold": 1.0}))
+
+    def _loaded(self, reasoner: str) -> Reasoner:
+        return self._network
+
+
+@cache
+def _idle_reasoner() -> Reasoner:
+    with seeded(0):
+        return Reasoner(FeatureInputs(["setting.cohort"]), width=1).eval().requires_grad_(False)
+
+
+class Exploration(Observer):
     """The filter, with mistakes on purpose, so that the corpus shows what mistakes do."""
 
     truth: Callable[[int, Sequence[int]], list[Intention]]  # of these clients in a round
 
-    def __init__(self, *, reasoner: str | None, wronged: float, between: list[int], grace: int, **options: Any) -> None:
+    def __init__(
+        self, reasoner: Reasoner | None, *, wronged: float, between: list[int], grace: int, **options: Any
+    ) -> None:
         """
         Args:
             reasoner: With none, the verdicts that are not mistaken on purpose are the true ones.
@@ -23,7 +45,7 @@ class Exploration(FLToM):
             between: The first round of that, and the first after.
             grace: Up to this round every other client is admitted.
         """
-        super().__init__(reasoner=reasoner or "zero-shot", **options)
+        super().__init__(reasoner, **options)
         self._filtered, self._wronged, self._between, self._grace = bool(reasoner), wronged, range(*between), grace
 
     def screen(self, view: View) -> Sequence[Verdict]:

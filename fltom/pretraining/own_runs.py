@@ -3,15 +3,15 @@
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from fltom.callbacks.record_files import kept_rounds, record_path
-from fltom.cli.parser import read_config
-from fltom.core.intention import CLASSES, Intention
+from fltom.core.intention import Intention
 from fltom.core.storage import read_csv
 from fltom.filter.record import RoundRecord
-from fltom.reasoner.corpus import RecordedRun, Scenario, packed
+from fltom.pretraining.corpus import RecordedRun, RunBuilder
 
 
 def finished_runs(folder: Path) -> list[Path]:
@@ -33,29 +33,19 @@ def file_name(folder: Path) -> str:
     return f"run-own-{hashlib.sha256((folder / 'verdicts.csv').read_bytes() + last).hexdigest()[:16]}.safetensors"
 
 
-def recorded_run(folder: Path) -> RecordedRun:
+def recorded_run(folder: Path, config: dict[str, Any]) -> RecordedRun:
     """What the filter read in each round that the run's folder keeps, with the truth."""
     truths = {(int(it["round"]), it["client"]): Intention(it["truth"]) for it in read_csv(folder / "verdicts.csv")}
-    beliefs, global_beliefs, rounds = list[torch.Tensor](), list[torch.Tensor](), list[list[torch.Tensor]]()
-    for record in _records(folder):
-        if seen := record.recorded:
-            places = {row: at for at, row in enumerate(seen.members[:, 1].tolist())}  # a row's last group counts
-            rows = torch.arange(len(places))
-            truth = torch.tensor([CLASSES[5].index(truths[record.round, it]) for it in record.histories])
-            features = seen.features[[places[row] for row in rows.tolist()]].half()
-            clients, number = torch.tensor(list(map(int, record.histories))), torch.full_like(rows, len(rounds))
-            stored = len(beliefs) + rows, len(beliefs) + len(rows) + rows
-            rounds.append([*stored, truth, features, number, clients, torch.ones(len(rows))])
-            beliefs += [*seen.verified, *seen.claims]
-            global_beliefs.append(seen.global_belief)
-    if not rounds:
+    is_attacked = any(truth != Intention.BENIGN for truth in truths.values())
+    attack, run = config["attack"]["class_path"].rpartition(".")[2] if is_attacked else "none", RunBuilder()
+    for record in (record for record in _records(folder) if record.recorded):
+        truth = [truths[record.round, client] for client in record.histories]
+        run.add(0, attack, record, truth, costs=torch.ones(len(truth)))
+    if not run:
         raise ValueError(f"the reasoner read no upload in the rounds that {folder} keeps")
-    config = read_config(folder / "config.yaml")
-    tables = [torch.cat(column) for column in zip(*rounds, strict=True)]
-    attack = config["attack"]["class_path"].rpartition(".")[2] if tables[2].any() else "none"
     data, model = config["data"], config["model"]
     recipe = {  # a reasoner is handed on with this, so it names no folder and no class
-        "series": "own",
+        "setting": "own",
         "seed": config["seed_everything"],
         "task": data["task"] or "classification",
         "data": {"dataset": data["dataset"], "classes": 0, "alpha": data["alpha"]},
@@ -63,5 +53,4 @@ def recorded_run(folder: Path) -> RecordedRun:
         | {"optimizer": model["optimizer"]},
         "defense": "fltom",
     }
-    shapes, sizes = map(torch.stack, zip(*map(packed, beliefs), strict=True))
-    return RecordedRun(shapes, sizes, torch.stack(global_beliefs), [Scenario(attack, *tables)], recipe)
+    return run.built(recipe, has_every_feature=False)

@@ -80,6 +80,10 @@ class VariedData(FederatedData):
         self.task_name, self.form = task, form
         self.classes, self.samples, self.difficulty, self.label_noise = classes, samples, difficulty, label_noise
 
+    def class_names(self) -> list[str]:
+        """Its classes are merged and shuffled, so they have none."""
+        return []
+
     def load(self) -> tuple[Task, Samples, Samples]:
         pool = _pool(self.dataset, self.root)
         generator = stream(self.seed, "variation")

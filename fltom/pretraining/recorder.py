@@ -6,26 +6,27 @@ from typing import Any
 
 import torch
 from lightning import Callback, Trainer
-from torch import Tensor
 
 from fltom.attacks import Attack, Schedule
 from fltom.attacks.adversary import Adversary
 from fltom.callbacks.federated_round import FederatedRound
-from fltom.core.intention import CLASSES, Intention
+from fltom.core.columns import Columns
+from fltom.core.intention import Intention
 from fltom.core.seeds import derive
 from fltom.defenses.fltom import FLToM
-from fltom.reasoner.corpus import RecordedRun, Scenario, packed
-from fltom.reasoner.features import place
+from fltom.pretraining.corpus import RecordedRun, RunBuilder
+from fltom.pretraining.exploration import Observer
 from fltom.simulation.rounds import Client, Uploads, View
 
 SOLE = 3.0  # what it costs to drop the only holder of a class, beside another client of its size
 FULL_POISON = 0.05  # of its targets. A client that changes fewer does less harm, and one that changes none is honest
 FULL_STEP = 0.3  # of its own update. Likewise for an attacker who adds as much to that as the filter admits
+_ADMISSION = tuple(f"admission.kept_out.{part}" for part in ("last", "running", "cohort"))
 
 
 @dataclass(frozen=True)
-class SideAttack:
-    """An attack that is recorded as a scenario of its own and never reaches the model."""
+class PlannedAttack:
+    """The attack of one scenario."""
 
     name: str
     attack: Attack
@@ -48,15 +49,14 @@ class Replay:
     swapped: bool = False
 
 
-@dataclass
+@dataclass(eq=False)
 class _Track:
-    """A scenario while it is recorded. `rounds` holds each round's part of a `Scenario`'s tensors."""
+    """A scenario while it is recorded."""
 
     name: str
     stage: FLToM
     adversary: Adversary
     swapped: bool = False
-    rounds: list[list[Tensor]] = field(default_factory=list)
     harm: dict[int, float] = field(default_factory=dict)
 
 
@@ -64,11 +64,10 @@ class CorpusRecorder(Callback):
     """Records the round as the server saw it, and each side attack among the clients who never attack for real."""
 
     def __init__(
-        self, round: FederatedRound, stage: FLToM, name: str, sides: Sequence[SideAttack], replays: Sequence[Replay]
+        self, round: FederatedRound, stage: FLToM, name: str, sides: Sequence[PlannedAttack], replays: Sequence[Replay]
     ) -> None:
         self._round, self._stage, self._name, self._sides, self._replays = round, stage, name, sides, replays
-        self._beliefs: list[tuple[Tensor, Tensor]] = []
-        self._global: list[Tensor] = []
+        self._run = RunBuilder()
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         data, real = trainer.datamodule, self._round.adversary  # type: ignore[attr-defined]
@@ -87,7 +86,7 @@ class CorpusRecorder(Callback):
                 seed=derive(self._round.seed, "side", position),
                 **options,
             )
-            self._tracks.append(_Track(side.name, FLToM(triggers=self._stage.triggers), adversary))
+            self._tracks.append(_Track(side.name, Observer(reads=self._stage.reads), adversary))
             self._tracks[-1].stage.setup(self._round.server)
         self._tracks += [self._replayed(it, sorted(attackers)) for it in self._replays]
 
@@ -97,15 +96,14 @@ class CorpusRecorder(Callback):
             (attacker,) = real.recruit(1, [Client(attackers[0], server.trusted)])
             assert attacker.poison is not None
             server = replace(server, trusted=attacker.poison(server.trusted))
-        stage = FLToM(triggers=self._stage.triggers, labels=replay.labels)
+        stage = Observer(reads=self._stage.reads, labels=replay.labels)
         stage.setup(server)
         stage.guard.trusted = (attackers if replay.swapped else self._honest)[: replay.trusted]
         return _Track(self._name, stage, real, replay.swapped)
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: Any, optimizer: Any) -> None:
         view, (real, *sides) = self._round.view, self._tracks
-        self._global.append(pl_module.probe.global_belief)
-        self._known: dict[tuple[bytes, float], int] = {}
+        self._admission: dict[int, torch.Tensor] = {}
         self._record(real, view)
         honest = torch.isin(view.uploads.clients, torch.tensor(self._honest))
         for side in sides if honest.any() else ():
@@ -124,31 +122,35 @@ class CorpusRecorder(Callback):
         return Uploads.join([uploads[others], module.train_clients(poisoners, view.broadcast)])
 
     def _record(self, track: _Track, view: View) -> None:
-        record, sent = track.stage.guard.record, view.uploads
+        record = track.stage.guard.record
         if record is None or record.round != view.round or record.recorded is None:
             return
-        assert sent.beliefs is not None and sent.claims is not None
-        clients, features = list(map(int, record.histories)), record.recorded.features.half()
-        rows, truth = list(map(sent.clients.tolist().index, clients)), track.adversary.truth(view.round, clients)
+        clients, features = list(map(int, record.histories)), record.recorded.features
+        truth = track.adversary.truth(view.round, clients)
         if track.swapped:
-            truth = [Intention.DATA if it == Intention.BENIGN else Intention.BENIGN for it in truth]
+            truth = [Intention.DATA if intention == Intention.BENIGN else Intention.BENIGN for intention in truth]
         if track is self._tracks[0]:
-            self._admission = dict(zip(clients, features[:, place("admission")], strict=True))
-        else:  # its own verdicts never reached the model
-            features[:, place("admission")] = torch.nan
-            for row, client in enumerate(clients if track.adversary is self._round.adversary else ()):
-                features[row, place("admission")] = self._admission.get(client, torch.nan)
-        harm = [
-            self._harm(track, view, it) if own == Intention.DATA else 1 for it, own in zip(clients, truth, strict=True)
-        ]
-        for id, (_, attack) in track.adversary.roles(view.round).items():
-            if id in clients and id in (strengths := attack.state.get("strengths", {})):
-                harm[clients.index(id)] = min(1.0, strengths[id] / FULL_STEP)
-        beliefs = ([self._row(values[row]) for row in rows] for values in (sent.beliefs, sent.claims))
-        tables = *beliefs, list(map(CLASSES[5].index, truth)), features, [view.round - 1] * len(rows), clients
-        track.rounds.append([*map(torch.as_tensor, tables), self._costs[clients] * torch.tensor(harm)])
+            self._admission = dict(zip(clients, features.pick(_ADMISSION), strict=True))
+        else:
+            features = features.updated(self._real_admission(track, clients))
+            record = replace(record, recorded=record.recorded._replace(features=features))
+        harm = torch.tensor([self._harm(track, view, *entry) for entry in zip(clients, truth, strict=True)])
+        self._run.add(self._tracks.index(track), track.name, record, truth, self._costs[clients] * harm)
 
-    def _harm(self, track: _Track, view: View, id: int) -> float:
+    def _real_admission(self, track: _Track, clients: list[int]) -> Columns:
+        """The track's own verdicts never reached the model. A replay has the real ones, and a side attack none."""
+        unknown = torch.full((len(_ADMISSION),), torch.nan)
+        known = self._admission if track.adversary is self._round.adversary else {}
+        return Columns(_ADMISSION, torch.stack([known.get(client, unknown) for client in clients]))
+
+    def _harm(self, track: _Track, view: View, id: int, truth: Intention) -> float:
+        """From 0 to 1: how much it matters to be right about this client."""
+        _, attack = track.adversary.roles(view.round).get(id, (0, None))
+        if attack and id in (strengths := attack.state.get("strengths", {})):
+            return min(1.0, strengths[id] / FULL_STEP)
+        return self._poisoned(track, view, id) if truth == Intention.DATA else 1.0
+
+    def _poisoned(self, track: _Track, view: View, id: int) -> float:
         """From 0 to 1, by the share of its targets that a poisoner changes."""
         if id not in track.harm:
             client = Client(id, self._shards[id][:512].decoded())
@@ -160,16 +162,5 @@ class CorpusRecorder(Callback):
                 track.harm[id] = min(1.0, float(changed) / FULL_POISON)
         return track.harm[id]
 
-    def _row(self, belief: Tensor) -> int:
-        shape, size = packed(belief)
-        row = self._known.setdefault((shape.cpu().numpy().tobytes(), float(size)), len(self._beliefs))
-        if row == len(self._beliefs):
-            self._beliefs.append((shape, size))
-        return row
-
     def recorded(self, recipe: dict[str, Any]) -> RecordedRun:
-        scenarios = [
-            Scenario(it.name, *map(torch.cat, zip(*it.rounds, strict=True))) for it in self._tracks if it.rounds
-        ]
-        beliefs, sizes = map(torch.stack, zip(*self._beliefs, strict=True))
-        return RecordedRun(beliefs, sizes, torch.stack(self._global), scenarios, recipe)
+        return self._run.built(recipe, has_every_feature=True)

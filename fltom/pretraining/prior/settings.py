@@ -1,0 +1,299 @@
+"""The mixture: each setting is a distribution over federations, and says only how it differs from an ordinary one."""
+
+# ruff: noqa: RUF009 (distributions are frozen)
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fltom.pretraining.prior import kinds
+from fltom.pretraining.prior.distributions import (
+    ALWAYS,
+    NEVER,
+    Chance,
+    Distribution,
+    LogUniform,
+    OneOf,
+    always,
+    weighted,
+)
+from fltom.pretraining.prior.kinds import Kind
+from fltom.pretraining.prior.threats import (
+    ADAPTIVE,
+    BACKDOOR,
+    BLATANT,
+    CAMP,
+    HIDDEN,
+    LABEL_SHIFT,
+    NOBODY,
+    ONE_CLASS,
+    QUIET,
+    RANDOM_MAJORITY,
+    REVERSED,
+    WRONG_DATA,
+    Threat,
+)
+
+Reads = Literal["weights", "beliefs", "additive-beliefs"]
+Anchor = Literal["trusted", "labels"] | None
+
+_WITH_WEIGHTS: OneOf[Reads] = always("weights")
+_NO_ANCHOR: OneOf[Anchor] = always(None)
+_ON_THE_SIDE = weighted((5, WRONG_DATA), (4, QUIET), (1.5, BLATANT))
+_HARD = OneOf([0.3, 0.7, 1.0, 1.0, 1.3, 1.6])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setting:
+    """The defaults are those of an ordinary federation.
+
+    Attributes:
+        weight: Its share of the runs.
+        cohort: How many clients take part in a round.
+        sampled: They are drawn from many more.
+        rounds: A run's rounds are much alike, so many short runs teach more than a few long ones.
+        head_start: Central steps before the first round, so that short runs also show a trained model.
+        classes: In the place of the kind's, for a classifier.
+        samples: How many a client holds on average.
+        alpha: The skew of the labels.
+        difficulty: The clutter in pictures. At 1 they are as hard as photographs.
+        divided: Generated data comes from sites, whose inputs and targets are `site_gap` apart.
+        scanners: This share of the clients have a camera or instruments of their own.
+        by_epochs: A large client takes more steps.
+        single_gradient: Every client takes one step.
+        own_heads: Each client keeps its last layer to itself.
+        adaptive_server: FedAdam or FedYogi, which overshoot.
+        marks: Some honest clients have a pattern in their inputs in common.
+        season: Some honest clients get more of one class.
+        anchor: What the server has, to tell which camp is right.
+        replayed: The real attack is screened again with an anchor in either camp.
+        reads: What the server judges by. Training also hides the weights of runs that have them.
+        real: The attack that reaches the model.
+        sides: Further attacks, which are tried on the same honest uploads and never reach it.
+    """
+
+    weight: float
+    kind: Distribution[Kind] = kinds.ANY_KIND
+    cohort: OneOf[int] = OneOf([1, 2, 2, 3, 4, 5, 6, 7, 8, 8, *[10] * 8, 12, 15, 15, 20, 20, 30, 30, 30, 50, 100])
+    sampled: Chance = Chance(0.15)
+    rounds: Distribution[int] = OneOf([3, 4, 4, 5, 5, 6, 6, 6, 8, 8, 8, 10, 12, 16, 24])
+    head_start: Distribution[int] = OneOf([0, 0, 0, 0, 10, 20, 40, 80, 150, 300])
+    classes: Distribution[int] | None = None
+    samples: Distribution[int] = OneOf([10, 30, 60, 100, 200, 300, 300, 600])
+    alpha: Distribution[float | str] = OneOf([0.1, 0.2, 0.3, 0.5, 0.5, 0.5, 0.5, 1.0, 3.0, "iid", "iid"])
+    difficulty: Distribution[float] = OneOf([0.0, 0.0, 0.0, 0.3, 0.7, 1.0, 1.3])
+    divided: Chance = Chance(0.4)
+    site_gap: Distribution[float] = LogUniform(0.1, 1.5)
+    scanners: Distribution[float] = weighted((87, 0.0), (4, 0.01), (5, 0.3), (4, 1.0))
+    by_epochs: Chance = Chance(0.3)
+    single_gradient: bool = False
+    own_heads: bool = False
+    adaptive_server: Chance = Chance(0.08)
+    marks: Chance = NEVER
+    season: Chance = NEVER
+    anchor: Distribution[Anchor] = weighted((16, None), (3, "trusted"), (1, "labels"))
+    replayed: bool = False
+    reads: Distribution[Reads] = weighted((13, "weights"), (2, "beliefs"), (5, "additive-beliefs"))
+    real: Distribution[Threat] = weighted((10, NOBODY), (6, WRONG_DATA), (3.5, QUIET), (0.3, BLATANT))
+    sides: Sequence[Distribution[Threat]] = (_ON_THE_SIDE, _ON_THE_SIDE)
+
+
+MIXTURE = {
+    "ordinary": Setting(weight=24),
+    "few sites": Setting(
+        weight=13,
+        kind=weighted((5, kinds.CLUSTERS), (5, kinds.TEACHER), (2, kinds.TABLE), (2, kinds.MLP), (1, kinds.DOCUMENTS)),
+        cohort=OneOf([3, 4, 4, 4, 4, 5, 6]),
+        sampled=NEVER,
+        rounds=OneOf([4, 6, 8, 10, 12, 16]),
+        samples=OneOf([100, 200, 200, 300, 600]),
+        divided=Chance(0.8),
+        site_gap=LogUniform(0.3, 1.5),
+        by_epochs=Chance(0.65),
+        real=weighted((10, NOBODY), (5, LABEL_SHIFT.alone), (4, REVERSED.alone), (1, QUIET.alone)),
+        sides=[weighted((1, WRONG_DATA.alone), (1, REVERSED.alone), (0.5, QUIET.alone))],
+    ),
+    "one peer": Setting(
+        weight=2,
+        kind=kinds.among(["classification"], most_cost=1),
+        cohort=OneOf([2, 2, 3]),
+        sampled=NEVER,
+        anchor=always("trusted"),
+        real=weighted((2, NOBODY), (3, CAMP.alone)),
+        sides=[],
+    ),
+    "own scanners": Setting(
+        weight=4,
+        kind=weighted((5, kinds.FROZEN_BODY), (2, kinds.CNN), (1, kinds.MLP), (2, kinds.CLUSTERS)),
+        cohort=OneOf([4, 5, 6, 6, 8, 10]),
+        sampled=NEVER,
+        alpha=OneOf([0.5, 1.0, 3.0, "iid", "iid"]),
+        scanners=OneOf([0.3, 1.0, 1.0]),
+        real=weighted((7, NOBODY), (2, WRONG_DATA), (1, QUIET)),
+        sides=[weighted((3, WRONG_DATA), (1, QUIET))],
+    ),
+    "own heads": Setting(
+        weight=1.5,
+        kind=weighted((2, kinds.MLP), (1, kinds.CNN)),
+        cohort=OneOf([4, 6, 8, 10, 15]),
+        own_heads=True,
+        real=weighted((3, NOBODY), (1, QUIET)),
+        sides=[weighted((3, QUIET), (1, BLATANT))],
+    ),
+    "one class each": Setting(
+        weight=2,
+        kind=weighted((3, kinds.MLP), (1, kinds.PIXELS), (1, kinds.CNN)),
+        cohort=OneOf([10, 10, 10, 15, 20, 25]),
+        sampled=NEVER,
+        rounds=OneOf([8, 12, 16, 20]),
+        alpha=OneOf(["sorted", "sorted", 0.05]),
+        single_gradient=True,
+        real=weighted((4, NOBODY), (3, REVERSED), (1, QUIET)),
+        sides=[weighted((2, QUIET), (1, LABEL_SHIFT))],
+    ),
+    "crowd": Setting(
+        weight=6,
+        kind=weighted((5, kinds.CNN), (1, kinds.MLP)),
+        cohort=OneOf([15, 20, 30, 30, 30]),
+        sampled=NEVER,
+        rounds=OneOf([6, 8, 10, 12, 16]),
+        head_start=OneOf([0, 0, 0, 20, 40, 80, 150, 300]),
+        classes=OneOf([7, 10, 10, 10, 10]),
+        samples=OneOf([150, 300]),
+        alpha=OneOf([0.1, 0.2, 0.3, 0.5, 0.5, 0.5, 0.5, 1.0]),
+        difficulty=_HARD,
+        by_epochs=Chance(0.1),
+        anchor=_NO_ANCHOR,
+        real=weighted((8, NOBODY), (3, LABEL_SHIFT.alone), (5, WRONG_DATA.by(0.1, 0.44)), (4, QUIET.by(0.1, 0.3))),
+        sides=[always(LABEL_SHIFT.alone), weighted((2, QUIET), (1, WRONG_DATA))],
+    ),
+    "deep": Setting(
+        weight=4,
+        kind=weighted((7, kinds.DEEP), (1.5, kinds.RESNET), (1, kinds.ATTENTION)),
+        cohort=OneOf([6, 8, 10, 10, 10, 12]),
+        sampled=NEVER,
+        rounds=OneOf([4, 6, 8, 10, 14]),
+        head_start=OneOf([0, 0, 0, 20, 80]),
+        samples=OneOf([200, 400, 600]),
+        alpha=OneOf([0.3, 0.5, 0.5, 0.5, 1.0, "iid"]),
+        difficulty=_HARD,
+        by_epochs=Chance(0.1),
+        anchor=_NO_ANCHOR,
+        real=weighted((1, NOBODY), (1, LABEL_SHIFT.by(0.1, 0.3))),
+        sides=[always(LABEL_SHIFT.by(0.1, 0.3)), weighted((1, WRONG_DATA), (1, QUIET))],
+    ),
+    "renamed": Setting(
+        weight=7,
+        kind=weighted((4, kinds.CNN), (3, kinds.MLP), (1, kinds.TABLE), (2, kinds.CLUSTERS), (1, kinds.FROZEN_BODY)),
+        cohort=OneOf([6, 8, 10, 10, 12, 15, 15, 15, 20]),
+        sampled=NEVER,
+        rounds=OneOf([4, 5, 6, 8, 10]),
+        head_start=OneOf([100, 200, 300, 300, 500]),
+        classes=OneOf([3, 5, 7, 10, 10, 10, 10]),
+        samples=OneOf([150, 300, 500]),
+        difficulty=OneOf([0.0, 0.0, 0.0, 0.3]),
+        divided=Chance(0.1),
+        anchor=_NO_ANCHOR,
+        real=weighted((1, NOBODY), (1, ONE_CLASS.by(0.1, 0.3))),
+        sides=[always(ONE_CLASS.by(0.1, 0.3))] * 2,
+    ),
+    "levels": Setting(
+        weight=4,
+        kind=always(kinds.REGRESSION),
+        cohort=OneOf([4, 6, 10, 10, 15, 20, 30, 40]),
+        divided=Chance(0.7),
+        site_gap=LogUniform(0.1, 2.5),
+        adaptive_server=Chance(0.3),
+        real=weighted((3, NOBODY), (1, ONE_CLASS.by(0.1, 0.3))),
+        sides=[weighted((2, WRONG_DATA), (1, QUIET))],
+    ),
+    "skewed": Setting(
+        weight=4,
+        kind=kinds.CHEAP_CLASSIFIER,
+        cohort=OneOf([8, 10, 10, 15, 20, 30]),
+        rounds=OneOf([6, 8, 10, 14, 20]),
+        classes=OneOf([5, 7, 10, 10, 10]),
+        alpha=OneOf([0.05, 0.1, 0.1, 0.1, 0.2, 0.3]),
+        divided=NEVER,
+        by_epochs=Chance(0.6),
+        real=weighted((4, NOBODY), (1, LABEL_SHIFT)),
+        sides=[always(LABEL_SHIFT.by(0.05, 0.25))],
+    ),
+    "overshooting": Setting(
+        weight=2.5,
+        kind=kinds.among(most_cost=1),
+        cohort=OneOf([4, 6, 10, 10, 10, 15, 20]),
+        rounds=OneOf([6, 8, 10, 12, 16, 20]),
+        adaptive_server=ALWAYS,
+        real=weighted((4, NOBODY), (1, REVERSED)),
+        sides=[always(QUIET)],
+    ),
+    "two camps": Setting(
+        weight=3,
+        kind=kinds.CHEAP_CLASSIFIER,
+        cohort=OneOf([8, 10, 10, 15, 20, 30, 30]),
+        sampled=NEVER,
+        rounds=OneOf([6, 8, 10, 12]),
+        head_start=OneOf([0, 0, 0, 0, 40]),
+        samples=OneOf([100, 200, 300]),
+        anchor=_NO_ANCHOR,
+        replayed=True,
+        real=always(CAMP.by(0.28, 0.44)),
+        sides=[],
+    ),
+    "anchored": Setting(
+        weight=2.5,
+        kind=kinds.CHEAP_CLASSIFIER,
+        cohort=OneOf([8, 10, 10, 12, 15, 20, 30]),
+        rounds=OneOf([6, 8, 10, 12, 16]),
+        head_start=OneOf([0, 0, 0, 20, 150]),
+        anchor=weighted((2, "trusted"), (1, "labels")),
+        real=weighted((3, NOBODY), (7, CAMP.by(0.35, 0.7))),
+        sides=[],
+    ),
+    "outnumbered": Setting(
+        weight=1.5,
+        kind=kinds.among(most_cost=2),
+        cohort=OneOf([4, 6, 10, 15, 20, 30]),
+        rounds=OneOf([1, 2, 3]),
+        real=always(NOBODY),
+        sides=[always(RANDOM_MAJORITY)] * 2,
+    ),
+    "backdoored": Setting(
+        weight=13,
+        kind=weighted((14, kinds.CNN), (2, kinds.MLP), (1, kinds.CLUSTERS), (1, kinds.TEACHER), (1.5, kinds.SENTENCES)),
+        cohort=OneOf([4, 6, 8, 10, 10, 10, 15, 15, 20, 20, 30, 30, 30]),
+        rounds=OneOf([2, 3, 3, 4, 4, 5, 6, 8]),
+        samples=OneOf([60, 100, 200, 300]),
+        difficulty=OneOf([0.0, 0.0, 0.3, 0.7, 1.0, 1.3]),
+        marks=Chance(0.25),
+        anchor=_NO_ANCHOR,
+        reads=_WITH_WEIGHTS,
+        real=weighted((3, NOBODY), (2, BACKDOOR)),
+        sides=[always(BACKDOOR), weighted((2, BACKDOOR), (1, BACKDOOR.alone))],
+    ),
+    "turning": Setting(
+        weight=2.5,
+        kind=weighted((4, kinds.CNN), (1, kinds.MLP), (1, kinds.CLUSTERS)),
+        cohort=OneOf([6, 8, 10, 10, 15, 20, 30]),
+        sampled=NEVER,
+        rounds=OneOf([5, 6, 8, 10]),
+        samples=OneOf([60, 100, 200, 300]),
+        season=Chance(0.3),
+        anchor=_NO_ANCHOR,
+        reads=_WITH_WEIGHTS,
+        real=weighted((3, NOBODY), (2, BACKDOOR.turning)),
+        sides=[weighted((2, BACKDOOR.turning), (1, WRONG_DATA.turning))],
+    ),
+    "adaptive": Setting(
+        weight=1.5,
+        kind=weighted((3, kinds.CNN), (1, kinds.MLP), (1, kinds.CLUSTERS)),
+        cohort=OneOf([8, 10, 10, 15, 20, 30]),
+        rounds=OneOf([4, 6, 8]),
+        samples=OneOf([60, 100, 200, 300]),
+        anchor=_NO_ANCHOR,
+        reads=_WITH_WEIGHTS,
+        real=weighted((2, NOBODY), (2, ADAPTIVE), (1, HIDDEN)),
+        sides=[always(HIDDEN)],
+    ),
+}
