@@ -47,7 +47,7 @@ class Columns(NamedTuple):
         return self.pick([name])[..., 0]
 
     def rows(self, index: Tensor | slice | Sequence[int] | None) -> "Columns":
-        return Columns(self.names, self.values[index])  # type: ignore[index]
+        return Columns(self.names, self.values[index])
 
     def updated(self, other: "Columns") -> "Columns":
         """With the other's columns, added or in the place of these."""

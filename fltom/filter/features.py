@@ -165,7 +165,7 @@ class FeatureExtractor:
         additive = any(claim.additive for claim in received.claims.values())
         probes = received.probes or self._probes(received.batch.broadcast, seed, additive=additive)
         claims, unfit = tables_of(received.claims, probes, probes.unanswered(len(names)).cpu())
-        labelled = self._labelled and self._labelled.among(probes, claims.clamp(-LIMIT, LIMIT))
+        labelled = self._labelled.among(probes, claims.clamp(-LIMIT, LIMIT)) if self._labelled else None
         return Features(names, probes, claims, claims, unfit, sizes, labelled, weights=None)
 
     def _of_weights(self, names: list[str], received: Received, sizes: Tensor, seed: int) -> Features:

@@ -29,7 +29,7 @@ BuildAttack = Callable[[Any], Attack]  # from what `--attack` takes
 
 
 def _data(recipe: Recipe, root: str) -> FederatedData:
-    options = recipe.data | {"root": root, "seed": recipe.seed}
+    options: dict[str, Any] = recipe.data | {"root": root, "seed": recipe.seed}
     data: FederatedData
     if options["dataset"] == DETECTION:
         data = VariedTiles(**options | {"classes": None, "tiles": Tiling(**options["tiles"])})
@@ -68,7 +68,7 @@ def record(recipe: Recipe, root: str, reasoner: Reasoner | None, build: BuildAtt
     data, admissions = _data(recipe, root), recipe.admissions[reasoner is not None]
     real, *sides = (_planned(scenario, build) for scenario in recipe.scenarios)
     has_labels = recipe.task == "classification" and len(data.trusted_samples.targets.unique()) > 1
-    anchors = recipe.anchors | {"labels": has_labels and recipe.anchors.get("labels", False)}
+    anchors: dict[str, Any] = recipe.anchors | {"labels": has_labels and recipe.anchors.get("labels", False)}
     stage = Exploration(reasoner, reads=recipe.reads, **admissions, **anchors)
     attacked: dict[str, Any] = {"malicious": real.malicious, "schedule": real.schedule, "seed": recipe.seed}
     round = FederatedRound(attack=real.attack, defense=stage, optimizer=ServerOptimizer(**recipe.server), **attacked)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fltom.belief.definition import BELIEF_VERSION, Form, Rounded, check_belief_version
+from fltom.belief.definition import BELIEF_VERSION, Form, Rounded, check_belief_version, is_forged
 from fltom.core.columns import Columns
 from fltom.core.intention import CLASSES, Intention
 from fltom.core.storage import load_tensors, save_tensors
@@ -150,11 +150,12 @@ class RunBuilder:
         seen, count = record.recorded, len(record.histories)
         self._rounds.setdefault(record.round, record)
         last_group = {row: place for place, row in enumerate(seen.members[:, 1].tolist())}
+        claims = [claim if is_forged(claim, own) else own for claim, own in zip(seen.claims, seen.beliefs, strict=True)]
         part = Scenario(
             attack=attack,
             features=seen.features.rows([last_group[row] for row in range(count)]),
             verified=torch.tensor(list(map(self._place, seen.beliefs))),
-            claimed=torch.tensor(list(map(self._place, seen.claims))),
+            claimed=torch.tensor(list(map(self._place, claims))),
             truth=torch.tensor(list(map(CLASSES[5].index, truth))),
             rounds=torch.full((count,), list(self._rounds).index(record.round)),
             clients=torch.tensor(list(map(int, record.histories))),

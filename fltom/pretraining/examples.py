@@ -24,7 +24,7 @@ MOST_HIDDEN = 0.4  # of a window's single inputs. With all of them, the reasoner
 OF_WEIGHTS = tuple(group for group, source in GROUPS.items() if source == Source.WEIGHTS)
 ANCHORS = ("trusted", "labels")
 # How often these groups are missing together. To lean on who was admitted is to keep a mistake.
-MISSING = {
+MISSING: dict[tuple[str, ...], float] = {
     OF_WEIGHTS: 0.25,
     ("triggers",): 0.05,
     ("sizes",): 0.4,

@@ -9,7 +9,7 @@ from fltom.core.seeds import derive, seeded
 from fltom.defenses.fltom import FLToM
 from fltom.filter.bounds import Standing
 from fltom.reasoner.inputs import FeatureInputs
-from fltom.reasoner.network import Reasoner
+from fltom.reasoner.network import THRESHOLD, Reasoner
 from fltom.simulation.rounds import View
 
 
@@ -18,7 +18,7 @@ class Observer(FLToM):
 
     def __init__(self, reasoner: Reasoner | None = None, **options: Any) -> None:
         self._network = reasoner or _idle_reasoner()
-        super().__init__(**options, **({} if reasoner else {"threshold": 1.0}))
+        super().__init__(threshold=THRESHOLD if reasoner else 1.0, **options)
 
     def _loaded(self, reasoner: str) -> Reasoner:
         return self._network

@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -78,8 +79,10 @@ def test_the_additive_belief_of_a_mean_is_the_mean_of_the_beliefs_as_the_whole_s
     assert error(additive=True) < 0.03 and error(additive=False) > 0.1
 
 
-def test_the_additive_form_turns_reduced_precision_off_and_on_again(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+def test_the_additive_form_turns_reduced_precision_off_and_on_again(request):
+    matmul = torch.backends.cuda.matmul
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = "tf32"
     old, new, seen = nn.Linear(5, 3), nn.Linear(5, 3), []
     new.register_forward_hook(lambda *_: seen.append(torch.backends.cuda.matmul.fp32_precision))
     proxy = torch.randn(9, 5)

@@ -150,10 +150,7 @@ def test_logits_and_quantities_from_0_to_1_are_left_as_they_are(world):
 
     same_belief(
         10 * belief(layers, small, world.proxy)[:, 1],
-        belief(layers, logits_alone, world.proxy)[:, 1],
-        atol=1e-4,
-        rtol=0,
-    )
+        belief(layers, logits_alone, world.proxy)[:, 1])
     shares = belief(layers, lambda _, logits: logits.sigmoid(), world.proxy, task="regression")
     doubled = belief(layers, lambda _, logits: 2 * logits.sigmoid(), world.proxy, task="regression")
     assert torch.equal(shares, doubled)
@@ -172,7 +169,7 @@ def test_a_signals_classes_are_its_second_axis(task, channels, stride, form):
         torch.randn(40, channels, 48),
     )
     as_an_image = belief(layers, lambda _, logits: logits[:, :, None], proxy)
-    torch.testing.assert_close(belief(layers, form, proxy, task=task), as_an_image)
+    same_belief(belief(layers, form, proxy, task=task), as_an_image)
 
 
 @pytest.mark.parametrize("task", [None, "segmentation"])

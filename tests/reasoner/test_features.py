@@ -135,7 +135,7 @@ def test_a_reversed_step_shows_in_the_beliefs_alone():
     for round in range(1, 9):
         changes = 1.8 * (optima - logits)  # it overshoots
         changes[0] *= -1
-        features = follow(running, round, observed(torch.ones(12, 9), None, changes, logits=logits, updates=None))
+        features = follow(running, round, observed(torch.ones(12, 9), None, changes, logits=logits) | {"updates": None})
         logits = logits + changes[1:].mean(0)
     responses = features.column("belief_trail.conduct.running_response")
     assert responses[0] < -2 and (responses[1:] > 2).all()

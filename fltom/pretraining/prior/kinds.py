@@ -16,7 +16,7 @@ PERCEPTRON = "fltom.tasks.models.tabular.perceptron"
 def perceptron(random: Random) -> Network:
     """From a linear model to two hidden layers, which may be normalised, have dropout, or be frozen under LoRA."""
     widths = random.choice([[], [32], [64], [32, 32], [64, 64], [64, 64]])
-    variant = weighted(
+    variant: OneOf[dict[str, Any]] = weighted(
         (58, {}),
         (20, {"norm": "batch"}),
         (5, {"norm": "layer"}),

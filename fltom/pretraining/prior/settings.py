@@ -35,6 +35,7 @@ from fltom.pretraining.prior.threats import (
 )
 
 Reads = Literal["weights", "beliefs", "additive-beliefs"]
+Alpha = float | Literal["iid", "sorted"]
 Anchor = Literal["trusted", "labels"] | None
 
 _WITH_WEIGHTS: OneOf[Reads] = always("weights")
@@ -80,7 +81,7 @@ class Setting:
     head_start: Distribution[int] = OneOf([0, 0, 0, 0, 10, 20, 40, 80, 150, 300])
     classes: Distribution[int] | None = None
     samples: Distribution[int] = OneOf([10, 30, 60, 100, 200, 300, 300, 600])
-    alpha: Distribution[float | str] = OneOf([0.1, 0.2, 0.3, 0.5, 0.5, 0.5, 0.5, 1.0, 3.0, "iid", "iid"])
+    alpha: OneOf[Alpha] = OneOf([0.1, 0.2, 0.3, 0.5, 0.5, 0.5, 0.5, 1.0, 3.0, "iid", "iid"])
     difficulty: Distribution[float] = OneOf([0.0, 0.0, 0.0, 0.3, 0.7, 1.0, 1.3])
     divided: Chance = Chance(0.4)
     site_gap: Distribution[float] = LogUniform(0.1, 1.5)
@@ -91,9 +92,9 @@ class Setting:
     adaptive_server: Chance = Chance(0.08)
     marks: Chance = NEVER
     season: Chance = NEVER
-    anchor: Distribution[Anchor] = weighted((16, None), (3, "trusted"), (1, "labels"))
+    anchor: OneOf[Anchor] = weighted((16, None), (3, "trusted"), (1, "labels"))
     replayed: bool = False
-    reads: Distribution[Reads] = weighted((13, "weights"), (2, "beliefs"), (5, "additive-beliefs"))
+    reads: OneOf[Reads] = weighted((13, "weights"), (2, "beliefs"), (5, "additive-beliefs"))
     real: Distribution[Threat] = weighted((10, NOBODY), (6, WRONG_DATA), (3.5, QUIET), (0.3, BLATANT))
     sides: Sequence[Distribution[Threat]] = (_ON_THE_SIDE, _ON_THE_SIDE)
 

@@ -58,7 +58,7 @@ def wrong_data(random: Random, victim: Victim) -> Spec:
         return label_shift(random, victim)
     to_one = {"target": random.randrange(victim.classes), "fraction": LogUniform(0.3, 0.8)(random)}
     boxes = 3 * (victim.task == "detection")
-    return weighted(
+    attacks: OneOf[Spec] = weighted(
         (27, label_shift(random, victim)),
         (5, {"name": "lre"}),
         (4, {"name": "target-label", **to_one}),
@@ -67,7 +67,8 @@ def wrong_data(random: Random, victim: Victim) -> Spec:
         (boxes, {"name": "move-boxes", "distance": LogUniform(0.3, 0.7)(random)}),
         (boxes, {"name": "shrink-boxes", "factor": LogUniform(0.3, 0.6)(random)}),
         (boxes, {"name": "gaussian", "std": LogUniform(0.01, 0.1)(random), "only": BOX_BRANCH}),
-    )(random)
+    )
+    return attacks(random)
 
 
 def reversed_update(random: Random, victim: Victim) -> Spec:
