@@ -19,7 +19,7 @@ HELD_OUT_EVERY = 4  # runs, as in the paper
 WINDOW = 14  # rounds
 CLEAN = 2.0  # the weight of a scenario with no attacker. Half of the runs have none, but every scenario on the side has
 USUAL_SHARE = 0.2  # of attackers. Where they are fewer, each counts for more, or a lone one would never be worth a risk
-MOST_HIDDEN = 0.4  # of a window's single inputs. With all of them, the reasoner learns its runs' clients by heart
+MOST_HIDDEN = 0.5  # of a window's single inputs. With all of them, the reasoner learns its runs' clients by heart
 
 OF_WEIGHTS = tuple(group for group, source in GROUPS.items() if source == Source.WEIGHTS)
 ANCHORS = ("trusted", "labels")
