@@ -66,8 +66,9 @@ def corpus(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def world():
+def world(seed):
     """A half-trained model, and ten honest clients' next models."""
+    torch.manual_seed(seed)  # the hook above is not called for a fixture of the whole session
     inputs, targets = map(torch.tensor, load_digits(return_X_y=True))
     order = torch.randperm(len(inputs))
     inputs, targets = inputs[order].float() / 16, targets[order]

@@ -148,9 +148,7 @@ def test_logits_and_quantities_from_0_to_1_are_left_as_they_are(world):
     def small(_, logits):
         return 0.5 + logits / 10
 
-    same_belief(
-        10 * belief(layers, small, world.proxy)[:, 1],
-        belief(layers, logits_alone, world.proxy)[:, 1])
+    same_belief(10 * belief(layers, small, world.proxy)[:, 1], belief(layers, logits_alone, world.proxy)[:, 1])
     shares = belief(layers, lambda _, logits: logits.sigmoid(), world.proxy, task="regression")
     doubled = belief(layers, lambda _, logits: 2 * logits.sigmoid(), world.proxy, task="regression")
     assert torch.equal(shares, doubled)

@@ -235,7 +235,7 @@ def test_a_tensor_that_one_client_touches_now_and_then_moves_nobodys_features(wo
             uploads[0]["0.weight"] += touch * (round % 2)
             scores.append([it.score for it in guard.screen(state, uploads).values()])
             model.load_state_dict(following)
-        return torch.tensor(scores).logit(), guard.state_dict()["means/1/rows/signs"]
+        return torch.tensor(scores).logit(), guard.state_dict()["means/1/rows/weights: signs"]
 
     plain, touched = run(0), run(1e-6)
     assert plain[1].isfinite().all()

@@ -308,7 +308,7 @@ def test_a_claim_is_4096_bytes_and_loses_nothing(world):
     content = claim.to_bytes()
     back = Belief.from_bytes(content)
     assert len(content) == 4096 and back.seed == claim.seed and torch.equal(back.values, claim.values)
-    for bad, message in [(content[1:], "4096"), (bytes(4096), "not a"), (replace(claim, version=7).to_bytes(), "7")]:
+    for bad, message in [(content[1:], "4096"), (bytes(4096), "not a"), (content[:4] + b"\7" + content[5:], "7")]:
         with pytest.raises(ValueError, match=message):
             Belief.from_bytes(bad)
 
@@ -322,7 +322,7 @@ def test_clients_come_and_go_and_a_saved_filter_goes_on_alike(world, uploads, gu
     guard.screen(world.state, {client: uploads[client] for client in ids[2:]})
     guard.threshold = 0.7
     guard.save(tmp_path / "state")
-    restored, fresh = (FLToMFilter.pretrained(world.model, world.proxy, seed=seed) for seed in (3, 0))
+    restored, fresh = (FLToMFilter.pretrained(world.model, world.proxy) for _ in range(2))
     restored.load(tmp_path / "state")
     verdicts = guard.screen(world.state, uploads)
     uploads[np.int64(7)] = uploads.pop(7)

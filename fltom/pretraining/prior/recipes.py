@@ -153,7 +153,7 @@ def _scenario(random: Random, threat: Threat, victim: Victim, rounds: int, cohor
 
 
 def _given(attacks: Sequence[Any]) -> list[Threat]:
-    return [Threat(lambda random, victim, attack=attack: attack) for attack in attacks]  # type: ignore[misc]
+    return [Threat(lambda random, victim, attack=attack: attack).by(0.15, 0.35) for attack in attacks]  # type: ignore[misc]
 
 
 def _ends_in_linear_layers(network: Network) -> bool:
