@@ -18,7 +18,7 @@ from fltom.reasoner.network import Reasoner
 
 FORMAT_VERSION = 3
 SHIPPED = ("zero-shot", "zero-shot-binary")
-RELEASES = ("7aee0fa",)  # whose shipped reasoners are kept, for the rounds' records and filter states that name them
+RELEASES = ("7aee0fa", "7186f06")  # whose shipped reasoners are kept, for the records and filter states that name them
 
 
 def reasoner_path(name: str | Path | None) -> Path:
