@@ -47,7 +47,8 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The shipped weights, from nothing. Started again, it goes on where it stopped.
+# New weights, from nothing. Started again, it goes on where it stopped. Before you commit them, keep the released ones
+# as docs/architecture.md says.
 weights: install
 	$(BIN)/fltom weights --data.root $(DATA) --data.download true
 	cp runs/weights/zero-shot.safetensors runs/weights/zero-shot-binary.safetensors fltom/reasoner/weights/

@@ -1,4 +1,4 @@
-# `fltom collect`: the corpus of the shipped weights. It needs Fashion-MNIST under `root`, or --data.download true; and
+# `fltom collect`: the corpus of `fltom weights`. It needs Fashion-MNIST under `root`, or --data.download true; and
 # NWPU VHR-10 as docs/data.md describes it.
 out: corpus
 runs: 2800

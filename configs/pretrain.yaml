@@ -1,4 +1,4 @@
-# `fltom fit`: the recipe of the shipped weights. It serves a CPU, one GPU and 8 GPUs alike.
+# `fltom fit`: the recipe of `fltom weights`. It serves a CPU, one GPU and 8 GPUs alike.
 seed_everything: 0
 model:
   classes: 5

@@ -26,9 +26,9 @@ FIRST_LAYER = "belief.embed.0.weight"
 def _start_from(given: Reasoner, reasoner: Reasoner) -> None:
     """Take over the weights. An input that is new begins at zero, and with other classes the last layer is new."""
     own, theirs = reasoner.state_dict(), given.state_dict()
-    theirs[FIRST_LAYER] = (
-        Columns(tuple(given.inputs.names), theirs[FIRST_LAYER]).pick(reasoner.inputs.names).nan_to_num(0)
-    )
+    if reasoner.inputs.names != given.inputs.names:
+        by_input = Columns(tuple(given.inputs.names), theirs[FIRST_LAYER])
+        theirs[FIRST_LAYER] = by_input.pick(reasoner.inputs.names).nan_to_num(0)
     reasoner.load_state_dict(own | {name: tensor for name, tensor in theirs.items() if tensor.shape == own[name].shape})
 
 
@@ -76,7 +76,10 @@ class PretrainingModule(LightningModule):
             if not any(fnmatchcase(name, pattern) for name in names):
                 raise ValueError(f"model.without has {pattern!r}, and no feature's name matches it")
         names = [name for name in names if not any(fnmatchcase(name, pattern) for pattern in self.without)]
-        self.reasoner = Reasoner(FeatureInputs(names), self.classes, self.width)
+        inputs = self._start[0].inputs.with_features(names) if self._start else FeatureInputs(names)
+        if self.without and inputs.features != names:
+            raise ValueError("the reasoner of model.weights cannot change its features, so model.without has no effect")
+        self.reasoner = Reasoner(inputs, self.classes, self.width)
         for start in self._start:
             _start_from(start, self.reasoner)
 

@@ -1,4 +1,4 @@
-"""`fltom weights`: make a reasoner from nothing, as the shipped ones were made."""
+"""`fltom weights`: make a reasoner from nothing."""
 
 from pathlib import Path
 
@@ -46,7 +46,7 @@ def weights(
 
 
 def main(args: list[str]) -> None:
-    parser = Parser(prog="fltom weights", description="Make a reasoner from nothing, as the shipped ones were made.")
+    parser = Parser(prog="fltom weights", description="Make a reasoner from nothing.")
     parser.add_function_arguments(weights)
     # The data flags have the same names in every command.
     args = [arg.replace("--data.", "--", 1) if arg.startswith("--data.") else arg for arg in args]

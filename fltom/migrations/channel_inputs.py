@@ -5,6 +5,7 @@ features by name. Tensors are `(rounds, clients, ...)`.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -33,7 +34,7 @@ def _of_channels(count: int) -> list[str]:
 
 
 _COMPARED = _of_channels(20) + _of(_FIRST, "compared") + _of_channels(2)
-# What each input is computed from. One that today's reasoners have too has their name for it.
+# What each input is computed from.
 INPUTS = [
     *_of_channels(16 + 40),
     *_COMPARED,
@@ -57,17 +58,25 @@ class ChannelInputs:
     features, names = NAMES, INPUTS
 
     def __init__(self, probe_weight: Tensor, probe_bias: Tensor) -> None:
-        self._probe_layer = probe_weight, probe_bias
+        self.probe_layer = probe_weight, probe_bias
+
+    def with_features(self, features: Sequence[str]) -> "ChannelInputs":
+        """It cannot read others than it has."""
+        return self
 
     def __call__(self, cohorts: Cohorts) -> Graph:
         beliefs, claims, global_beliefs = cohorts[:3]
         if cohorts.belief_version > 1:
+            # It knows noise in a claim by negative lengths, which no table gives. So a length is negative where a
+            # claim goes against the verified belief.
+            opposed = (_centred(claims, -2) * _centred(beliefs, -2)).sum(-1) < 0
             beliefs, claims = channels_of(beliefs, global_beliefs), channels_of(claims, global_beliefs)
+            claims[..., 1] *= torch.where(opposed, -1, 1)
             global_beliefs = _certainty(global_beliefs)
         groups = in_groups(cohorts.features)
         first = torch.cat([groups.pop(group) for group in _FIRST_GROUPS], -1).float()
         probes, graph = _first_inputs(beliefs, claims, global_beliefs, first.nan_to_num(0))
-        pooled = 4 * F.linear(probes, *self._probe_layer).relu().mean(2)
+        pooled = 4 * F.linear(probes, *self.probe_layer).relu().mean(2)
         inputs = torch.cat([pooled, graph.clients, _later_inputs([values.float() for values in groups.values()])], -1)
         if first[..., 0].isnan().all():  # there are no weights, as in some of its training
             inputs = inputs * torch.tensor([not name.startswith("updates.") for name in INPUTS])

@@ -68,6 +68,10 @@ class Inputs(Protocol):
 
     def __call__(self, cohorts: Cohorts) -> Graph: ...
 
+    def with_features(self, features: Sequence[str]) -> "Inputs":
+        """Those of a reasoner that starts from this one, and is to read these."""
+        ...
+
 
 def _soft(values: Tensor) -> Tensor:
     return values.asinh().clamp(-4, 4)
@@ -93,6 +97,9 @@ class FeatureInputs:
         if unknown := [feature_of(name) for name in features if feature_of(name) not in FEATURES]:
             raise ValueError(f"{source} reads the feature {unknown[0]}, which is not defined here")
         return cls(features)
+
+    def with_features(self, features: Sequence[str]) -> "FeatureInputs":
+        return FeatureInputs(features)
 
     def __call__(self, cohorts: Cohorts) -> Graph:
         values = cohorts.features.pick(self.features).float()

@@ -17,8 +17,9 @@ from fltom.reasoner.inputs import FeatureInputs
 from fltom.reasoner.network import Reasoner
 
 FORMAT_VERSION = 3
+_PROBE_LAYER = ("belief.probe.weight", "belief.probe.bias")
 SHIPPED = ("zero-shot", "zero-shot-binary")
-RELEASES = ("7aee0fa", "7186f06")  # whose shipped reasoners are kept, for the records and filter states that name them
+RELEASES = ("7aee0fa",)  # whose shipped reasoners are kept, for the rounds' records and filter states that name them
 
 
 def reasoner_path(name: str | Path | None) -> Path:
@@ -42,8 +43,12 @@ def fingerprint(reasoner: Reasoner) -> str:
 
 def save_reasoner(reasoner: Reasoner, path: Path, recipe: dict[str, Any]) -> None:
     about = {"belief_version": BELIEF_VERSION, "classes": reasoner.classes, "width": reasoner.width, "recipe": recipe}
-    about["features"] = list(reasoner.inputs.features)
-    save_tensors(path, reasoner.state_dict(), kind="reasoner", version=FORMAT_VERSION, **about)
+    tensors, version = reasoner.state_dict(), FORMAT_VERSION
+    if isinstance(reasoner.inputs, ChannelInputs):  # it was trained on from one of version 2, and stays one
+        tensors, version = tensors | dict(zip(_PROBE_LAYER, reasoner.inputs.probe_layer, strict=True)), 2
+    else:
+        about["features"] = list(reasoner.inputs.features)
+    save_tensors(path, tensors, kind="reasoner", version=version, **about)
 
 
 def load_reasoner(name: str | Path | None) -> tuple[Reasoner, dict[str, Any]]:
@@ -52,7 +57,7 @@ def load_reasoner(name: str | Path | None) -> tuple[Reasoner, dict[str, Any]]:
     tensors, about = load_tensors(path, kind="reasoner", version=FORMAT_VERSION)
     check_belief_version(path, about["belief_version"])
     is_earlier = about["format_version"] < FORMAT_VERSION
-    probe_layer = [tensors.pop(f"belief.probe.{name}") for name in ("weight", "bias")] if is_earlier else []
+    probe_layer = [tensors.pop(name) for name in _PROBE_LAYER] if is_earlier else []
     inputs = ChannelInputs(*probe_layer) if is_earlier else FeatureInputs.checked(about["features"], path)
     with seeded(0):  # making a network would draw from the caller's generator
         reasoner = Reasoner(inputs, about["classes"], about["width"])

@@ -40,7 +40,8 @@ def test_own_data_gives_names_and_must_be_the_runs_own(shape, capsys):
 
 
 def test_the_oldest_rounds_make_way(monkeypatch, capsys):
-    monkeypatch.setattr(record_files, "MOST_BYTES", 200_000)
+    size = (federate("--defense", "fltom", root="measured") / "cases/2.safetensors").stat().st_size
+    monkeypatch.setattr(record_files, "MOST_BYTES", 2.5 * size)
     folder = federate("--defense", "fltom", "--trainer.max_epochs", 4)
     for client, round, message in ((0, 1, "rounds 3 to 4"), (99, 4, "did not screen client 99")):
         with pytest.raises(SystemExit):

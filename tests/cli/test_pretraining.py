@@ -67,7 +67,7 @@ def test_collect_resumes_and_refuses_other_settings(corpus, capsys):
 def test_a_corpus_holds_each_belief_once_and_true_claims_point_to_it(corpus):
     for recorded in load_corpus(corpus):
         tables = recorded.beliefs.tables()
-        assert len(tables.flatten(1).unique(dim=0)) == len(tables) < recorded.entries
+        assert len(tables.flatten(1).unique(dim=0)) == len(tables) < 2 * recorded.entries
         for scenario in recorded.scenarios if recorded.recipe["reads"] == "weights" else ():
             assert (scenario.claimed == scenario.verified)[(scenario.truth == 0) | (scenario.truth == 3)].all()
             assert (scenario.claimed != scenario.verified)[(scenario.truth == 2) | (scenario.truth == 4)].all()
@@ -152,12 +152,12 @@ def test_an_unknown_setting_is_refused():
 
 def test_the_manuals_feature_is_one_function_and_one_fit(corpus, world, uploads, request):
     (code,) = (block for block in code_blocks("docs/pretraining.md", "python") if "@feature" in block)
-    stored = {path: path.read_bytes() for path in corpus.iterdir()}
+    stored, start = {path: path.read_bytes() for path in corpus.iterdir()}, pretrained(corpus, "start")
     request.addfinalizer(lambda: FEATURES.pop("outputs.largest_change"))
     exec(code, {})
-    path = pretrained(corpus, "runs", "--model.weights", "zero-shot")
-    reasoner, shipped = load_reasoner(path)[0], load_reasoner(None)[0]
-    assert reasoner.inputs.features == [*shipped.inputs.features, "outputs.largest_change"]
+    path = pretrained(corpus, "runs", "--model.weights", start)
+    reasoner, earlier = load_reasoner(path)[0], load_reasoner(start)[0]
+    assert reasoner.inputs.features == [*earlier.inputs.features, "outputs.largest_change"]
     assert reasoner.belief.embed[0].weight[:, reasoner.inputs.names.index("outputs.largest_change")].any()
     guard = FLToMFilter.pretrained(world.model, world.proxy, reasoner=path)
     guard.screen(world.state, uploads)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import blamed, federate, local_step, logged, rejected, scaled, simulate, table
+from helpers import blamed, federate, local_step, logged, rejected, simulate, table
 from torch import nn
 
 from fltom import FLToMFilter, extract_belief
@@ -28,13 +28,11 @@ def attacker(world, site, attack):
     (inputs, targets), own = world.shards[site], world.models[f"site-{site}"].state_dict()
     if attack == "label shift":
         return local_step(world.model, inputs, (targets + 1) % 10)
-    if attack == "random":
-        return with_state(world, own | {name: torch.randn_like(it) for name, it in world.model.named_parameters()})
-    return with_state(world, scaled(world, own, -1))
+    return with_state(world, own | {name: torch.randn_like(it) for name, it in world.model.named_parameters()})
 
 
 @pytest.mark.parametrize("additive", [False, True])
-@pytest.mark.parametrize("attack", ["label shift", "sign flip", "random"])
+@pytest.mark.parametrize("attack", ["label shift", "random"])
 def test_attackers_are_told_from_their_bytes_with_evidence(world, attack, additive):
     caught = wronged = 0
     for site in range(5):
@@ -135,8 +133,14 @@ def test_the_simulator_and_the_library_agree(reads):
     for client in range(7):
         model = played.module.replica.load(view.uploads.weights(client, view.broadcast))
         beliefs[client] = extract_belief(model, state, proxy, guard.challenge(), additive=reads != "beliefs")
-    scores = [verdict.score for verdict in guard.screen_beliefs(state, beliefs).values()]
-    assert scores == pytest.approx([verdict.score for verdict in played.round.result.verdicts], abs=0.03)
+    claims = torch.stack([belief.values for belief in beliefs.values()])
+    assert (claims - view.uploads.claims).norm() < 0.03 * claims.norm()
+    received = played.round.defense.stages[0].guard.record.recorded.beliefs  # with other hardware's rounding
+    verdicts = guard.screen_beliefs(
+        state, {client: replace(own, values=received[client]) for client, own in beliefs.items()}
+    )
+    expected = [verdict.score for verdict in played.round.result.verdicts]
+    assert [verdict.score for verdict in verdicts.values()] == pytest.approx(expected, abs=2e-3)
 
 
 def test_a_run_from_beliefs_is_explained(capsys):

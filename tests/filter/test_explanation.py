@@ -44,14 +44,18 @@ def test_a_counterfactual_gives_the_odds_of_the_verdict(world, uploads, labelled
             assert odds.sigmoid().item() == pytest.approx(verdict.score, rel=1e-3)
 
 
-def test_the_top_probes_move_the_odds_more_than_random_ones(world, poisoned, guard):
-    guard.screen(world.state, poisoned)
-    counterfactual = Counterfactual(guard.reasoner, guard.record, "'site-0'")
-    probes, weights = counterfactual.weights()
-    ranks = torch.rand(21, 256)
-    ranks[0, probes[weights.topk(9).indices]] = 2
-    odds = counterfactual.odds(torch.cat([torch.zeros(1, 256).bool(), ranks >= ranks.topk(9).values[:, -1:]]))
-    assert odds[0] - odds[1] > 3 * (odds[0] - odds[2:]).abs().mean()
+def test_the_top_probes_move_the_odds_more_than_random_ones(world, uploads, guard):
+    by_top = by_random = 0
+    for site, (inputs, targets) in zip(uploads, world.shards[:5], strict=False):
+        shifted = local_step(world.model, inputs, (targets + 1) % 10).state_dict()
+        guard.screen(world.state, uploads | {site: shifted}, round=1)
+        counterfactual = Counterfactual(guard.reasoner, guard.record, repr(site))
+        probes, weights = counterfactual.weights()
+        ranks = torch.rand(7, 256)
+        ranks[0, probes[weights.topk(9).indices]] = 2
+        odds = counterfactual.odds(torch.cat([torch.zeros(1, 256).bool(), ranks >= ranks.topk(9).values[:, -1:]]))
+        by_top, by_random = by_top + odds[0] - odds[1], by_random + (odds[0] - odds[2:]).abs().mean()
+    assert by_top > 3 * by_random
 
 
 def test_a_forged_claim_gets_the_blame(world, uploads, guard):

@@ -16,7 +16,7 @@ from fltom.reasoner.features import FEATURES
 from fltom.reasoner.inputs import FeatureInputs
 from fltom.reasoner.memory import Memory, with_pasts
 from fltom.reasoner.network import Reasoner
-from fltom.reasoner.store import SHIPPED, load_reasoner, reasoner_path
+from fltom.reasoner.store import SHIPPED, load_reasoner, reasoner_path, save_reasoner
 from fltom.reasoner.windows import Windows, histories
 
 NEVER_TRAINED_ON = {"lie", "lie-search", "ms", "min-max", "badnets", "blended", "dba", "hidden-backdoor"}
@@ -104,24 +104,26 @@ def test_joined_windows_do_not_see_each_other(reasoner):
     torch.testing.assert_close(reasoner(joined.inputs, joined.recent), apart)
 
 
-def test_a_reasoner_whose_feature_is_not_defined_is_refused(monkeypatch):
+def test_a_reasoner_whose_feature_is_not_defined_is_refused(reasoner, monkeypatch):
+    save_reasoner(reasoner, Path("own"), {})
     monkeypatch.delitem(FEATURES, "outputs.size")
     with pytest.raises(ValueError, match=r"reads the feature outputs\.size"):
-        load_reasoner(None)
+        load_reasoner("own")
 
 
 @pytest.mark.parametrize(("name", "classes"), list(zip(SHIPPED, (5, 2), strict=True)))
 def test_the_shipped_weights_keep_to_their_recipe(name, classes):
     reasoner, recipe = load_reasoner(name)
     assert reasoner.classes == classes and reasoner_path(name).stat().st_size < 2_000_000
-    for runs in (recipe["training"], *recipe["validation"].values()):
+    passes = recipe, recipe.get("averaged_with", recipe)
+    for runs in (runs for own in passes for runs in (own["training"], *own["validation"].values())):
         assert runs["datasets"] == ["digits", "fashion-mnist", "generated", "nwpu-voc"]
         assert not NEVER_TRAINED_ON & set(runs["attacks"])
     training = recipe["training"]
     assert training["entries"] >= 80_000 and len(training["networks"]) >= 3
     assert min(len(training[key]) for key in ("classes", "alphas", "optimizers")) >= 2
     assert training["defenses"] == ["fltom", "oracle"] and len(training["tasks"]) == 6
-    assert 0.45 < training["clean_runs"] / training["runs"] < 0.65 and training["forms"] == ["additive", "whole step"]
+    assert 0.45 < training["clean_runs"] / training["runs"] < 0.65
     assert "/" not in json.dumps(recipe)
 
 

@@ -233,7 +233,7 @@ def test_a_corpus_and_a_reasoner_are_trained_on_in_a_new_run(release, capsys):
     (before, _), (after, recipe) = (load_reasoner(f"fit/version_{number}/reasoner.safetensors") for number in (0, 1))
     assert release != "7aee0fa" or recipe["settings"]["model"]["loss"] == "smooth-l1"
     assert 0 < (after.history.query.weight - before.history.query.weight).abs().max() < 0.05
-    assert {"updates.length", "claims.forgery.false"} <= set(after.inputs.features)
+    assert after.inputs.names == before.inputs.names
 
 
 @pytest.mark.filterwarnings("ignore:.*every client was rejected")
