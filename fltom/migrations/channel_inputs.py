@@ -68,10 +68,11 @@ class ChannelInputs:
         beliefs, claims, global_beliefs = cohorts[:3]
         if cohorts.belief_version > 1:
             # It knows noise in a claim by negative lengths, which no table gives. So a length is negative where a
-            # claim goes against the verified belief.
-            opposed = (_centred(claims, -2) * _centred(beliefs, -2)).sum(-1) < 0
+            # claim does not go with the verified belief.
+            agreement = (_centred(claims, -2) * _centred(beliefs, -2)).sum(-1)
+            opposed = (agreement <= 0) & (claims != beliefs).any(-1) & beliefs.any(-1)
             beliefs, claims = channels_of(beliefs, global_beliefs), channels_of(claims, global_beliefs)
-            claims[..., 1] *= torch.where(opposed, -1, 1)
+            claims[..., 1] = torch.where(opposed, -claims[..., 1] - beliefs[..., 1], claims[..., 1])
             global_beliefs = _certainty(global_beliefs)
         groups = in_groups(cohorts.features)
         first = torch.cat([groups.pop(group) for group in _FIRST_GROUPS], -1).float()

@@ -32,7 +32,8 @@ def _data(recipe: Recipe, root: str) -> FederatedData:
     options: dict[str, Any] = recipe.data | {"root": root, "seed": recipe.seed}
     data: FederatedData
     if options["dataset"] == DETECTION:
-        data = VariedTiles(**options | {"classes": None, "tiles": Tiling(**options["tiles"])})
+        options.update(classes=None, tiles=Tiling(**options["tiles"]))
+        data = VariedTiles(**options)
     else:
         kind = GeneratedData if options["dataset"] == GENERATED else VariedData
         data = kind(**options, quirks=[Quirk(**quirk) for quirk in recipe.quirks])

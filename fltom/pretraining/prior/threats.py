@@ -58,7 +58,7 @@ def wrong_data(random: Random, victim: Victim) -> Spec:
         return label_shift(random, victim)
     to_one = {"target": random.randrange(victim.classes), "fraction": LogUniform(0.3, 0.8)(random)}
     boxes = 3 * (victim.task == "detection")
-    attacks: OneOf[Spec] = weighted(
+    attacks: list[tuple[float, Spec]] = [
         (27, label_shift(random, victim)),
         (5, {"name": "lre"}),
         (4, {"name": "target-label", **to_one}),
@@ -67,12 +67,14 @@ def wrong_data(random: Random, victim: Victim) -> Spec:
         (boxes, {"name": "move-boxes", "distance": LogUniform(0.3, 0.7)(random)}),
         (boxes, {"name": "shrink-boxes", "factor": LogUniform(0.3, 0.6)(random)}),
         (boxes, {"name": "gaussian", "std": LogUniform(0.01, 0.1)(random), "only": BOX_BRANCH}),
-    )
-    return attacks(random)
+    ]
+    return weighted(*attacks)(random)
 
 
 def reversed_update(random: Random, victim: Victim) -> Spec:
-    return weighted((2, {"name": "sign-flip"}), (1, {"name": "scale", "factor": -LogUniform(0.7, 15)(random)}))(random)
+    scaled: Spec = {"name": "scale", "factor": -LogUniform(0.7, 15)(random)}
+    flipped: Spec = {"name": "sign-flip"}
+    return weighted((2, flipped), (1, scaled))(random)
 
 
 def quiet_weights(random: Random, victim: Victim) -> Spec:
