@@ -13,7 +13,7 @@ from tqdm import tqdm
 from fltom.attacks import Mixed
 from fltom.cli.errors import describe
 from fltom.cli.names import ATTACK
-from fltom.cli.parser import Parser, read_config, with_config_paths
+from fltom.cli.parser import Parser, read_config, with_config_paths, without_data_prefix
 from fltom.cli.workers import cores, in_parallel
 from fltom.core import checks
 from fltom.datamodules.federated import DETECTION, FederatedData
@@ -110,7 +110,7 @@ def collect(
         runs: How many runs it is to hold, beside the detector's.
         rounds: The most rounds that each has.
         datasets: The data sets whose pre-training splits the tasks on images are cut from.
-        settings: The parts of the prior to draw from, by the names in docs/method.md. By default, all.
+        settings: The parts of the prior to draw from, by the names in docs/pretraining.md. By default, all.
         detection: Further runs, which train a detector.
         attacks: More attacks to record in every run, each written as for --attack.
         federations: Take the finished runs of `federate` in this folder, such as a sweep's, and simulate none.
@@ -160,8 +160,6 @@ def main(args: list[str]) -> None:
     parser = Parser(prog="fltom collect", description="Simulate runs, and store their beliefs as a corpus.")
     parser.add_argument("-c", "--config", action="config", help="A YAML file of these options.")
     parser.add_function_arguments(collect)
-    # The data flags have the same names in every command.
-    args = [arg.replace("--data.", "--", 1) if arg.startswith("--data.") else arg for arg in args]
-    options = parser.instantiate(parser.parse_args(with_config_paths(args))).as_dict()
+    options = parser.instantiate(parser.parse_args(with_config_paths(without_data_prefix(args)))).as_dict()
     options.pop("config", None)
     collect(**options)

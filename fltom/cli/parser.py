@@ -101,6 +101,11 @@ def as_argument(flag: str, value: str | None) -> list[str]:
     return [flag] if value is None else [f"{flag}={value}"] if flag.startswith("--") else [flag, value]
 
 
+def without_data_prefix(args: list[str]) -> list[str]:
+    """The data flags have the same names in every command, also in one that has no `data` section."""
+    return [arg.replace("--data.", "--", 1) if arg.startswith("--data.") else arg for arg in args]
+
+
 def with_config_paths(args: list[str]) -> list[str]:
     """The arguments, with each config file found and read."""
     return [

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fltom.cli.parser import Parser, find_config, read_yaml
+from fltom.cli.parser import Parser, find_config, read_yaml, without_data_prefix
 from fltom.pretraining.loop import Loop
 
 
@@ -48,6 +48,4 @@ def weights(
 def main(args: list[str]) -> None:
     parser = Parser(prog="fltom weights", description="Make a reasoner from nothing.")
     parser.add_function_arguments(weights)
-    # The data flags have the same names in every command.
-    args = [arg.replace("--data.", "--", 1) if arg.startswith("--data.") else arg for arg in args]
-    weights(**parser.parse_args(args).as_dict())
+    weights(**parser.parse_args(without_data_prefix(args)).as_dict())

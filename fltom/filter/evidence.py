@@ -153,7 +153,7 @@ def _ranked(
             # A longer update moves the answers further, whatever it learned.
             odd /= max(1, float(measured["length"][at])) if kind in ("labels", "outputs") else 1
             if weight > 0 and odd > 0:
-                piece = worded(kind, own, theirs, [classes[it] for it in reversed(pair)], names, found.step)
+                piece = worded(kind, own, theirs, [classes[place] for place in reversed(pair)], names, found.step)
                 pieces.append((weight * odd, piece._replace(weight=weight)))
         yield reading.rows[at], [piece for _, piece in sorted(pieces, key=lambda it: -it[0])]
 

@@ -218,7 +218,7 @@ def summarise(runs: Sequence[RecordedRun]) -> dict[str, Any]:
         "tasks": sorted({run.recipe["task"] for run in runs}),
         "classes": sorted({run.recipe["data"]["classes"] for run in runs}),
         "alphas": sorted({str(run.recipe["data"]["alpha"]) for run in runs}),
-        "networks": sorted({it if isinstance(it, str) else it["class_path"] for it in networks}),
+        "networks": sorted({name if isinstance(name, str) else name["class_path"] for name in networks}),
         "optimizers": sorted({run.recipe["model"]["optimizer"] for run in runs}),
         "forms": sorted({"additive" if run.form.additive else "whole step" for run in runs}),
         "defenses": sorted({run.recipe["defense"] for run in runs}),

@@ -28,7 +28,8 @@ def attacker(world, site, attack):
     (inputs, targets), own = world.shards[site], world.models[f"site-{site}"].state_dict()
     if attack == "label shift":
         return local_step(world.model, inputs, (targets + 1) % 10)
-    return with_state(world, own | {name: torch.randn_like(it) for name, it in world.model.named_parameters()})
+    noise = {name: torch.randn_like(parameter) for name, parameter in world.model.named_parameters()}
+    return with_state(world, own | noise)
 
 
 @pytest.mark.parametrize("additive", [False, True])

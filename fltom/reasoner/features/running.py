@@ -117,7 +117,7 @@ class Means:
 
     def table(self, *others: "Means") -> MeansTable:
         """This round's clients, with those of its other groups; and the latest of those who are away."""
-        tables = [it._new for it in (*reversed(others), self)] + [self.earlier]
+        tables = [group._new for group in (*reversed(others), self)] + [self.earlier]
         new, clients, taken = self._new, dict[str, None](), []
         for table in tables:
             rows = [at for at, client in enumerate(table.clients) if client not in clients]
@@ -134,9 +134,8 @@ class Means:
             )
             return torch.cat(list(parts)) if len(taken) > 1 else like
 
-        return MeansTable(
-            new.round, new.age, list(clients), {k: joined(k, it) for k, it in new.rows.items()}, new.shared
-        )
+        by_name = {name: joined(name, values) for name, values in new.rows.items()}
+        return MeansTable(new.round, new.age, list(clients), by_name, new.shared)
 
 
 class RunningMeans:
