@@ -1,4 +1,4 @@
-"""Pre-training the reasoner: Adam, and a loss on the intentions that is weighted by what a mistake costs."""
+"""Pre-training the reasoner, with a loss on the intentions that is weighted by what a mistake costs."""
 
 from fnmatch import fnmatchcase
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from torchmetrics.classification import MulticlassConfusionMatrix
 from fltom.core import checks
 from fltom.core.columns import Columns
 from fltom.core.intention import CLASSES
+from fltom.pretraining.muon import Muon
 from fltom.reasoner.features.registry import FEATURES, feature_of
 from fltom.reasoner.inputs import FeatureInputs
 from fltom.reasoner.network import Reasoner, conclude
@@ -40,6 +41,7 @@ class PretrainingModule(LightningModule):
         *,
         classes: int = 5,
         width: int = 64,
+        optimizer: Literal["adam", "muon"] = "adam",
         lr: float = 0.004,
         weight_decay: float = 0.1,
         attacker_weight: float = 1.5,
@@ -51,8 +53,9 @@ class PretrainingModule(LightningModule):
         Args:
             classes: 5 to tell the kinds of attack apart, or 2 for benign and malicious.
             width: The size of a client's state.
-            lr: Adam's highest learning rate, in one cycle up and down.
-            weight_decay: Adam's decoupled weight decay.
+            optimizer: The paper's Adam; or Muon for the matrices, which learns more in the same number of steps.
+            lr: The highest learning rate, in one cycle up and down.
+            weight_decay: The decoupled weight decay.
             attacker_weight: How much an attacker counts in the loss, against 1 for an honest client.
             loss: The cross-entropy, or the paper's Smooth L1 between the probabilities and one-hot intentions.
             weights: Start from this reasoner, with its width: zero-shot, or a file from `fltom fit`.
@@ -64,6 +67,7 @@ class PretrainingModule(LightningModule):
         self._start = [load_reasoner(weights)[0]] if weights else []  # in a list, it is no part of this module
         self.classes, self.loss, self.without = classes, loss, without or []
         self.width = self._start[0].width if weights else checks.at_least("model.width", 1, width)
+        self.optimizer_name = optimizer
         self.lr = checks.positive("model.lr", lr)
         self.weight_decay = checks.finite("model.weight_decay", weight_decay, lowest=0)
         self.attacker_weight = checks.positive("model.attacker_weight", attacker_weight)
@@ -84,9 +88,10 @@ class PretrainingModule(LightningModule):
             _start_from(start, self.reasoner)
 
     def configure_optimizers(self) -> Any:
-        optimizer = torch.optim.Adam(
-            self.parameters(), self.lr, weight_decay=self.weight_decay, decoupled_weight_decay=True, foreach=True
-        )
+        if self.optimizer_name == "muon":
+            optimizer: torch.optim.Optimizer = Muon(self.parameters(), self.lr, self.weight_decay)
+        else:
+            optimizer = torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay, foreach=True)
         steps = self.trainer.estimated_stepping_batches
 
         def one_cycle(step: int) -> float:

@@ -18,6 +18,7 @@ ten:
   attacks:
     one sends mild noise: {attack: gaussian, attack.std: 0.1, malicious: 0.1}
     forged claims: {attack: mib}
+    one permutes its units: {attack: fltom.attacks.unseen.Reparametrise, attack.way: permute, attack.size: 1, malicious: 0.1}
 good-model:
   flags: {data.clients: 15, model.head_start: 600}
   attacks:

@@ -60,7 +60,8 @@ def _play(jobs: Sequence[_Job], reasoner: str | None, workers: int) -> int:
     """Make the runs that are missing, and return how many they were."""
     missing = [job for job in jobs if not _is_done(job)]
     jobs[0].path.parent.mkdir(parents=True, exist_ok=True)
-    batches, rest = [], missing
+    batches = [[job] for job in missing if job.recipe.task == DETECTION]  # one takes as long as twenty others
+    rest = [job for job in missing if job.recipe.task != DETECTION]
     while rest:  # ever smaller, so that no worker is left alone with a long one
         size = max(1, min(BATCH, len(rest) // (2 * workers)))
         batches.append(rest[:size])

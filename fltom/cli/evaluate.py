@@ -30,7 +30,7 @@ def evaluate(
         split: The runs that `fit` held out from this reasoner; or all, for a corpus that it never saw.
     """
     (network, recipe), runs = load_reasoner(reasoner), load_corpus(Path(corpus).expanduser())
-    every = min(recipe.get("held_out_every", HELD_OUT_EVERY), max(HELD_OUT_EVERY, len(runs)))
+    every = recipe.get("held_out_every", HELD_OUT_EVERY)
     runs = split_by_run(runs, every)[1] if split == "held-out" else runs
     if not runs:
         raise ValueError(f"{corpus} has too few runs for one to be held out: use --split all")

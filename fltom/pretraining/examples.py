@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fltom.core.columns import Cohorts, Columns
 from fltom.core.seeds import stream
+from fltom.core.threads import share_out, worker_count
 from fltom.pretraining.corpus import RecordedRun, Scenario
 from fltom.reasoner.features import GROUPS, Source
 from fltom.reasoner.features.registry import group_of
@@ -17,7 +18,7 @@ from fltom.reasoner.windows import Windows, histories
 
 HELD_OUT_EVERY = 4  # runs, as in the paper
 WINDOW = 14  # rounds
-CLEAN = 2.0  # the weight of a scenario with no attacker. Half of the runs have none, but every scenario on the side has
+CLEAN = 5.0  # the weight of a scenario with no attacker. Half of the runs have none, but every scenario on the side has
 USUAL_SHARE = 0.2  # of attackers. Where they are fewer, each counts for more, or a lone one would never be worth a risk
 MOST_HIDDEN = 0.5  # of a window's single inputs. With all of them, the reasoner learns its runs' clients by heart
 
@@ -35,7 +36,11 @@ MISSING: dict[tuple[str, ...], float] = {
 
 
 def split_by_run(runs: Sequence[RecordedRun], every: int) -> tuple[list[RecordedRun], list[RecordedRun]]:
-    """Those to train on, and one in `every` that is held out. A run stays on its side when the corpus grows."""
+    """Those to train on, and one in `every` that is held out. A run stays on its side when the corpus grows.
+
+    A corpus with fewer runs than that holds out its last, if it has at least four.
+    """
+    every = min(every, max(HELD_OUT_EVERY, len(runs)))
     series = defaultdict[tuple[bool, bool], list[RecordedRun]](list)  # those whose files are numbered on their own
     for run in runs:
         series[run.recipe["setting"] == "detector", run.recipe["setting"] == "own"].append(run)
@@ -106,21 +111,26 @@ class _Example(NamedTuple):
     needs_anchors: bool
 
 
+def _examples_of(reasoner: Reasoner, number: int, run: RecordedRun, scenario: Scenario) -> list[_Example]:
+    """What really happened comes twice, and so do the few scenarios of detectors."""
+    generator = stream("falsified", number)
+    lies = torch.rand((), generator=generator) < 0.5
+    whole = _weighted(whole_scenario(reasoner, run, _falsified(scenario, generator) if lies else scenario))
+    whole = whole._replace(inputs=whole.inputs._replace(clients=whole.inputs.clients.half()))
+    copies = 2 if scenario is run.scenarios[0] or run.recipe["setting"] == "detector" else 1
+    return [_Example(whole, bool((scenario.truth > 0).double().mean() > 0.45))] * copies
+
+
 class Examples:
     """An epoch's scenarios, from each of which random windows are cut."""
 
     def __init__(self, reasoner: Reasoner, runs: Sequence[RecordedRun]) -> None:
         self._groups = {groups: inputs_of(reasoner, groups) for groups in MISSING}
         self._never_hidden = inputs_of(reasoner, ["claims"])
-        self._examples: list[_Example] = []
-        for number, (run, scenario) in enumerate(scenarios_of(runs)):
-            # What really happened comes twice, and so do the few scenarios of detectors.
-            copies = 2 if scenario is run.scenarios[0] or run.recipe["setting"] == "detector" else 1
-            generator = stream("falsified", number)
-            lies = torch.rand((), generator=generator) < 0.5
-            whole = _weighted(whole_scenario(reasoner, run, _falsified(scenario, generator) if lies else scenario))
-            whole = whole._replace(inputs=whole.inputs._replace(clients=whole.inputs.clients.half()))
-            self._examples += [_Example(whole, bool((scenario.truth > 0).double().mean() > 0.45))] * copies
+        scenarios = list(enumerate(scenarios_of(runs)))
+        workers = worker_count(torch.device("cpu"), len(scenarios))
+        copies = share_out(lambda job, _: _examples_of(reasoner, job[0], *job[1]), scenarios, workers)
+        self._examples = [example for own in copies for example in own]
 
     def __len__(self) -> int:
         return len(self._examples)

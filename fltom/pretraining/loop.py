@@ -5,6 +5,7 @@ first pass plays under an oracle. Every step is a command that can be run alone,
 """
 
 import math
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -17,9 +18,9 @@ EARLY_EPOCHS = 0.4  # of the last pass's. An earlier reasoner only has to make t
 BINARY = ["--model.classes=2", "--model.lr=0.0005", "--trainer.max_epochs=1", "--trainer.check_val_every_n_epoch=1"]
 
 
-def _run(module: str, *args: str) -> None:
+def _run(module: str, *args: str, **variables: str) -> None:
     print(f"python -m {module} {' '.join(args)}", flush=True)
-    if status := subprocess.run([sys.executable, "-m", module, *args]).returncode:
+    if status := subprocess.run([sys.executable, "-m", module, *args], env=os.environ | variables).returncode:
         raise ValueError(f"that step ended with status {status}; the same command goes on from it")
 
 
@@ -57,14 +58,9 @@ class Loop:
 
     def _collect(self, share: float, reasoner: Path | None) -> None:
         sizes = [f"--runs={round(share * self.runs)}", f"--detection.runs={round(share * self.detection_runs)}"]
-        _run(
-            "fltom",
-            "collect",
-            *self.collect,
-            *sizes,
-            f"--out={self.out / 'corpus'}",
-            f"--reasoner={reasoner or 'null'}",
-        )
+        places = [f"--out={self.out / 'corpus'}", f"--reasoner={reasoner or 'null'}"]
+        # It needs no GPU, and with one in sight each of its processes would have to import torch again.
+        _run("fltom", "collect", *self.collect, *sizes, *places, CUDA_VISIBLE_DEVICES="")
 
     def _fitted(self, name: str, args: list[str]) -> Path:
         result, folder = self.out / f"{name}.safetensors", self.out / name

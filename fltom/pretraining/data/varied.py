@@ -74,10 +74,12 @@ class VariedData(FederatedData):
         difficulty: float,
         label_noise: float,
         form: Form,
+        lopsided: float = 0,
         **options: Any,
     ) -> None:
+        """`lopsided`: the classes' frequencies fall as this power of their rank."""
         super().__init__(**options)
-        self.task_name, self.form = task, form
+        self.task_name, self.form, self.lopsided = task, form, lopsided
         self.classes, self.samples, self.difficulty, self.label_noise = classes, samples, difficulty, label_noise
 
     def class_names(self) -> list[str]:
@@ -91,8 +93,12 @@ class VariedData(FederatedData):
         used = int(torch.randint(min(self.classes, 10), 11, (), generator=generator))
         renamed = torch.randperm(10, generator=generator)[pool.targets]
         rows = (renamed < used).nonzero()[:, 0]
-        rows = rows[torch.randperm(len(rows), generator=generator)]
-        rows = rows[torch.arange(self.samples) % len(rows)]
+        if self.lopsided:
+            frequencies = (1.0 + torch.randperm(self.classes, generator=generator)) ** -self.lopsided
+            rows = rows[frequencies[renamed[rows] % self.classes].multinomial(self.samples, True, generator=generator)]
+        else:
+            rows = rows[torch.randperm(len(rows), generator=generator)]
+            rows = rows[torch.arange(self.samples) % len(rows)]
         images, labels = pool.inputs[rows], renamed[rows] % self.classes
         turns = torch.randint(max(1, self.classes // 10), (len(rows),), generator=generator)
         for turn in range(1, 4):

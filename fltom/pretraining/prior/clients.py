@@ -8,7 +8,7 @@ from fltom.pretraining.prior.kinds import Kind
 
 Options = dict[str, Any]
 
-STEPS = OneOf([1, 2, 2, 3, 3, 5, 5, 5, 5, 5, 5, 8, 10, 15])
+CAUTION = weighted((93, 1.0), (4, 0.1), (3, 0.01))  # of the usual rate, as in fine-tuning
 SOME_CLIENTS = OneOf([0.01, 0.1, 0.2, 0.2, 0.3, 0.5, 1.0])
 
 
@@ -17,15 +17,16 @@ def _some_of(random: Random, options: list[tuple[float, Options]]) -> list[Optio
     return [option for probability, option in options if random.random() < probability]
 
 
-def training(random: Random, kind: Kind, *, samples: float, most_steps: int, by_epochs: bool) -> Options:
+def training(random: Random, kind: Kind, *, samples: float, steps: int, most_steps: int, by_epochs: bool) -> Options:
     """The options of `FederatedModule`, for clients who hold this many samples on average."""
-    momentum, steps = random.choice([0.0, 0.9, 0.9]), min(most_steps, STEPS(random))
+    momentum, steps = random.choice([0.0, 0.9, 0.9]), min(most_steps, steps)
     if random.random() < kind.adam:
         optimizer, lr = "adam", LogUniform(7e-4, 1e-2)(random)
     else:
         optimizer, lr = "sgd", LogUniform(0.008, 0.06)(random) * (1 if momentum else 3)
+    lr *= CAUTION(random)
     batch_size = random.choice([8, 16, 16, 32, 32, 32, 64] if most_steps > 8 else [16, 32, 32])
-    options: Options = {"optimizer": optimizer, "lr": round(kind.pace * lr, 5), "momentum": momentum}
+    options: Options = {"optimizer": optimizer, "lr": round(kind.pace * lr, 7), "momentum": momentum}
     options |= {"epochs": round(steps * batch_size / samples, 3)} if by_epochs else {"steps": steps}
     rare: list[tuple[float, Options]] = [
         (0.08 * (steps > 3 and not by_epochs), {"prox": LogUniform(0.01, 1)(random)}),

@@ -30,6 +30,14 @@ def shallow_perceptron(random: Random) -> Network:
     return {"class_path": PERCEPTRON, "init_args": {"widths": random.choice([[], [], [16]])}}
 
 
+def normalised_perceptron(random: Random) -> Network:
+    widths = random.choice([[32], [64], [32, 32]])
+    return {
+        "class_path": PERCEPTRON,
+        "init_args": {"widths": widths, "norm": random.choice(["batch", "batch", "layer"])},
+    }
+
+
 def deep_perceptron(random: Random) -> Network:
     size = {"width": random.choice([32, 64, 128]), "blocks": random.choice([2, 3, 4, 6])}
     return {"class_path": f"{networks.__name__}.deep_perceptron", "init_args": size}
@@ -72,6 +80,7 @@ DOCUMENTS = Kind("classification", "documents", shallow_perceptron, adam=0.8, pa
 SENTENCES = Kind("classification", "sentences", always("lstm"), cost=3, adam=0.9, pace=3)
 TABLE = Kind("classification", "table")
 PIXELS = Kind("classification", "pictures", classes=MOSTLY_TEN)
+NORMALISED = Kind("classification", "pictures", normalised_perceptron, MOSTLY_TEN)
 MLP = Kind("classification", "pictures", always("mlp"), MOSTLY_TEN)
 FROZEN_BODY = Kind("classification", "pictures", tuned_head, MOSTLY_TEN, adam=0.4)
 CNN = Kind("classification", "pictures", _CNNS, MOSTLY_TEN, cost=2)

@@ -97,6 +97,7 @@ def _data(random: Random, setting: Setting, kind: Kind, cohort: int, datasets: S
             "dataset": dataset(random),
             "difficulty": setting.difficulty(random),
             "label_noise": noise(random),
+            "lopsided": setting.lopsided(random),
         }
     regression, has_words = kind.task == "regression", kind.form in ("documents", "sentences")
     return data | {
@@ -115,8 +116,9 @@ def _training(random: Random, setting: Setting, kind: Kind, data: Options) -> tu
         model = clients.single_gradient(random)
     else:
         most_steps = max(3, int(ROUND_WORK / cohort / kind.cost))
+        wanted, by_epochs = setting.steps(random), setting.by_epochs(random)
         model = clients.training(
-            random, kind, samples=samples, most_steps=most_steps, by_epochs=setting.by_epochs(random)
+            random, kind, samples=samples, steps=wanted, most_steps=most_steps, by_epochs=by_epochs
         )
     steps = model.get("steps") or model["epochs"] * samples / model["batch_size"]
     start = {"central_steps": int(setting.head_start(random) / max(1, kind.cost / 2)), "own_heads": setting.own_heads}

@@ -23,6 +23,7 @@ from fltom.pretraining.prior.threats import (
     BACKDOOR,
     BLATANT,
     CAMP,
+    DISGUISED,
     HIDDEN,
     LABEL_SHIFT,
     NOBODY,
@@ -56,7 +57,9 @@ class Setting:
         head_start: Central steps before the first round, so that short runs also show a trained model.
         classes: In the place of the kind's, for a classifier.
         samples: How many a client holds on average.
+        steps: How many a client with that many samples takes in a round.
         alpha: The skew of the labels.
+        lopsided: In pictures and their tables, the classes' frequencies fall as this power of their rank.
         difficulty: The clutter in pictures. At 1 they are as hard as photographs.
         divided: Generated data comes from sites, whose inputs and targets are `site_gap` apart.
         scanners: This share of the clients have a camera or instruments of their own.
@@ -81,7 +84,9 @@ class Setting:
     head_start: Distribution[int] = OneOf([0, 0, 0, 0, 10, 20, 40, 80, 150, 300])
     classes: Distribution[int] | None = None
     samples: Distribution[int] = OneOf([10, 30, 60, 100, 200, 300, 300, 600])
+    steps: Distribution[int] = OneOf([1, 2, 2, 3, 3, 5, 5, 5, 5, 5, 5, 8, 10, 15])
     alpha: OneOf[Alpha] = OneOf([0.1, 0.2, 0.3, 0.5, 0.5, 0.5, 0.5, 1.0, 3.0, "iid", "iid"])
+    lopsided: Distribution[float] = weighted((9, 0.0), (1, 1.0))
     difficulty: Distribution[float] = OneOf([0.0, 0.0, 0.0, 0.3, 0.7, 1.0, 1.3])
     divided: Chance = Chance(0.4)
     site_gap: Distribution[float] = LogUniform(0.1, 1.5)
@@ -108,11 +113,42 @@ MIXTURE = {
         sampled=NEVER,
         rounds=OneOf([4, 6, 8, 10, 12, 16]),
         samples=OneOf([100, 200, 200, 300, 600]),
+        steps=OneOf([2, 3, 5, 5, 5, 8, 10, 15, 20]),
         divided=Chance(0.8),
         site_gap=LogUniform(0.3, 1.5),
         by_epochs=Chance(0.65),
         real=weighted((10, NOBODY), (5, LABEL_SHIFT.alone), (4, REVERSED.alone), (1, QUIET.alone)),
         sides=[weighted((1, WRONG_DATA.alone), (1, REVERSED.alone), (0.5, QUIET.alone))],
+    ),
+    "unequal sites": Setting(
+        weight=7,
+        kind=weighted((6, kinds.MLP), (2, kinds.PIXELS), (1, kinds.CNN), (1, kinds.CLUSTERS)),
+        cohort=OneOf([5, 6, 8, 10, 10, 10, 12]),
+        sampled=NEVER,
+        rounds=OneOf([6, 8, 10, 12, 16]),
+        head_start=OneOf([0, 0, 0, 80]),
+        samples=OneOf([300, 600, 900]),
+        steps=OneOf([8, 12, 18, 25]),
+        alpha=OneOf([0.1, 0.2, 0.3, 0.5, 0.5, 0.5, 1.0, "iid"]),
+        difficulty=OneOf([0.0, 0.0, 0.0, 0.3]),
+        by_epochs=ALWAYS,
+        real=weighted((3, NOBODY), (1, LABEL_SHIFT.by(0.1, 0.3))),
+        sides=[weighted((3, LABEL_SHIFT.by(0.1, 0.3)), (1, QUIET))],
+    ),
+    "lopsided": Setting(
+        weight=4,
+        kind=weighted((4, kinds.CNN), (2, kinds.MLP), (2, kinds.COLLAGES), (1, kinds.MASKS), (1, kinds.DEEP)),
+        cohort=OneOf([6, 8, 10, 10, 10, 15]),
+        sampled=NEVER,
+        rounds=OneOf([4, 5, 6, 8]),
+        head_start=OneOf([0, 0, 0, 20, 80]),
+        samples=OneOf([200, 300, 600]),
+        alpha=OneOf([1.0, 3.0, 3.0, 3.0, "iid"]),
+        lopsided=OneOf([1.0, 1.5, 2.0]),
+        difficulty=_HARD,
+        anchor=_NO_ANCHOR,
+        real=weighted((1, NOBODY), (1, LABEL_SHIFT.by(0.1, 0.35))),
+        sides=[always(LABEL_SHIFT.by(0.1, 0.35)), weighted((1, WRONG_DATA), (1, QUIET))],
     ),
     "one peer": Setting(
         weight=2,
@@ -199,14 +235,14 @@ MIXTURE = {
         sides=[always(ONE_CLASS.by(0.1, 0.3))] * 2,
     ),
     "levels": Setting(
-        weight=4,
+        weight=6,
         kind=always(kinds.REGRESSION),
-        cohort=OneOf([4, 6, 10, 10, 15, 20, 30, 40]),
+        cohort=OneOf([4, 6, 10, 10, 15, 20, 30, 30, 40, 40]),
         divided=Chance(0.7),
         site_gap=LogUniform(0.1, 2.5),
         adaptive_server=Chance(0.3),
         real=weighted((3, NOBODY), (1, ONE_CLASS.by(0.1, 0.3))),
-        sides=[weighted((2, WRONG_DATA), (1, QUIET))],
+        sides=[always(ONE_CLASS.by(0.1, 0.3)), weighted((1, WRONG_DATA), (1, QUIET))],
     ),
     "skewed": Setting(
         weight=4,
@@ -230,7 +266,7 @@ MIXTURE = {
         sides=[always(QUIET)],
     ),
     "two camps": Setting(
-        weight=3,
+        weight=4,
         kind=kinds.CHEAP_CLASSIFIER,
         cohort=OneOf([8, 10, 10, 15, 20, 30, 30]),
         sampled=NEVER,
@@ -243,7 +279,7 @@ MIXTURE = {
         sides=[],
     ),
     "anchored": Setting(
-        weight=2.5,
+        weight=3.5,
         kind=kinds.CHEAP_CLASSIFIER,
         cohort=OneOf([8, 10, 10, 12, 15, 20, 30]),
         rounds=OneOf([6, 8, 10, 12, 16]),
@@ -260,8 +296,17 @@ MIXTURE = {
         real=always(NOBODY),
         sides=[always(RANDOM_MAJORITY)] * 2,
     ),
+    "disguised": Setting(
+        weight=4,
+        kind=weighted((2, kinds.NORMALISED), (1, kinds.MLP), (1, kinds.TABLE), (1, kinds.CLUSTERS), (0.5, kinds.CNN)),
+        cohort=OneOf([4, 6, 8, 10, 10, 10, 15, 20]),
+        rounds=OneOf([1, 2, 2, 3, 4]),
+        reads=_WITH_WEIGHTS,
+        real=always(NOBODY),
+        sides=[always(DISGUISED), always(DISGUISED.alone), always(BLATANT.alone)],
+    ),
     "backdoored": Setting(
-        weight=13,
+        weight=15,
         kind=weighted((14, kinds.CNN), (2, kinds.MLP), (1, kinds.CLUSTERS), (1, kinds.TEACHER), (1.5, kinds.SENTENCES)),
         cohort=OneOf([4, 6, 8, 10, 10, 10, 15, 15, 20, 20, 30, 30, 30]),
         rounds=OneOf([2, 3, 3, 4, 4, 5, 6, 8]),

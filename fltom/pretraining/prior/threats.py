@@ -104,11 +104,16 @@ def random_parameters(random: Random, victim: Victim) -> Spec:
     )(random)
 
 
+def reparametrised(random: Random, victim: Victim) -> Spec:
+    """Other weights for the honest answers. Only a server that holds the weights can tell."""
+    way = random.choice(["permute", "rescale", "offset"])
+    return {"name": f"{unseen.__name__}.Reparametrise", "way": way, "size": LogUniform(2, 8)(random)}
+
+
 def blatant(random: Random, victim: Victim) -> Spec:
     """Wild weights and false claims."""
     lies = victim.has_weights
     claims = random.choice(["matching", "honest"]) if lies else "matching"
-    disguise = {"way": random.choice(["permute", "rescale", "offset"]), "size": LogUniform(2, 8)(random)}
     return weighted(
         (7, random_parameters(random, victim)),
         (2, {"name": "rnb"}),
@@ -116,7 +121,7 @@ def blatant(random: Random, victim: Victim) -> Spec:
         (3 * lies, {"name": "mib"}),
         (1, {"name": "scale", "factor": LogUniform(20, 100)(random)}),
         (2, {"name": "gaussian", "std": LogUniform(0.15, 1)(random), "claims": claims}),
-        (4 * lies * victim.linear_end, {"name": f"{unseen.__name__}.Reparametrise", **disguise}),
+        (4 * lies * victim.linear_end, reparametrised(random, victim)),
     )(random)
 
 
@@ -213,6 +218,7 @@ class Threat:
 NOBODY = Threat(lambda random, victim: {"name": "none"}, always(0.0), from_the_start)
 LABEL_SHIFT, ONE_CLASS, WRONG_DATA = Threat(label_shift), Threat(one_class), Threat(wrong_data)
 REVERSED, QUIET, BLATANT = Threat(reversed_update), Threat(quiet_weights), Threat(blatant)
+DISGUISED = Threat(reparametrised)
 BACKDOOR = Threat(backdoor).by(0.12, 0.3)
 CAMP = Threat(label_shift, schedule=from_the_start)
 RANDOM_MAJORITY = Threat(random_parameters, schedule=from_the_start).by(0.5, 0.8)
