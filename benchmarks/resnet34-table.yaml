@@ -1,10 +1,13 @@
-# `make resnet34-table`: the paper's CIFAR-10 experiment on a GPU, for its 200 rounds.
+# `make resnet34-table`: the paper's model on a GPU, with the first 14,000 training and 2,000 test images of CIFAR-10.
 grid:
-  config: paper/cifar10.yaml
-  seed_everything: 301
-  trainer.check_val_every_n_epoch: 20
-  trainer.enable_checkpointing: false
-  attack: [none, {name: lie, noise: 0.5}]
-  defense: [fedavg, oracle, fltom]
-exclude:
-  - {attack: none, defense: oracle}  # it is `fedavg`
+  - &base
+    config: paper/cifar10.yaml
+    seed_everything: 202
+    data.dataset: classification
+    data.root: data/cifar10-part.npz
+    trainer.max_epochs: 40
+    trainer.check_val_every_n_epoch: 10
+    trainer.enable_checkpointing: false
+    attack: [none, ls]
+    defense: [fedavg, fltom]
+  - {<<: *base, attack: [{name: lie, noise: 0.5}, badnets], defense: [fedavg, fltom, oracle]}

@@ -85,8 +85,7 @@ class FederatedModule(LightningModule):
             epochs: Passes over its data in the place of `steps`, so that a large client takes more steps.
             batch_size: How many samples a step takes.
             augment: Vary the training images.
-            execution: How clients are trained: one by one (plain), in threads, batched by torch.func, or with each step
-                replayed as a CUDA graph.
+            execution: How clients are trained: one by one (plain), in threads, or batched by torch.func.
             seed: Decides the first weights and the clients' batches.
         """
         super().__init__()

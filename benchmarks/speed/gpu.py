@@ -16,8 +16,6 @@ from fltom.cli.federate import Federate
 from fltom.defenses import functional
 from fltom.tasks.samples import Samples
 
-WAYS = ("plain", "batched", "graph")
-
 
 def now() -> float:
     torch.cuda.synchronize()
@@ -63,12 +61,11 @@ def bare(network: str, shards: list[Samples]) -> float:
 
 quiet_libraries()
 print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
-print("| A round | Bare loop |", *(f"FedAvg, `{way}` |" for way in WAYS), "FLToM |")
-print("|---" * (len(WAYS) + 3) + "|")
+print("| A round | Bare loop | FedAvg, `plain` | FedAvg, `batched` | FLToM |\n|---|---|---|---|---|")
 for network in ("mlp", "small-cnn", "cifar-resnet18"):
-    defended, shards = ours(network, "fltom")
-    times = [bare(network, shards), *(ours(network, "fedavg", way)[0] for way in WAYS), defended]
-    print(f"| `{network}` |", *(f"{time:.3f} s ({time / times[0]:.2f} x) |" for time in times), flush=True)
+    (plain, shards), (batched, _) = (ours(network, "fedavg", way) for way in ("plain", "batched"))
+    times = [bare(network, shards), plain, batched, ours(network, "fltom")[0]]
+    print(f"| `{network}` |", *(f"{it:.3f} s ({it / times[0]:.2f} x) |" for it in times), flush=True)
 
 updates = torch.randn(30, 5_000_000, device="cuda")
 rules = {

@@ -10,14 +10,13 @@ from torch import nn
 from fltom.core.layout import Weights
 from fltom.core.replica import Replica
 from fltom.core.seeds import draws, seeded
-from fltom.simulation.graphs import CapturedGradients, has_known_layers
-from fltom.simulation.optimizers import Moments, trainable
+from fltom.simulation.optimizers import Moments
 from fltom.simulation.rounds import Client
 from fltom.simulation.training import LocalTraining
 from fltom.tasks.base import Task
 from fltom.tasks.samples import Samples
 
-Execution = Literal["auto", "plain", "threads", "batched", "graph"]
+Execution = Literal["auto", "plain", "threads", "batched"]
 
 SMALL = {"cpu": 100_000, "cuda": 1_000_000}  # parameters; a larger model keeps the device busy with one client
 GROUP = {"cpu": 1_000_000, "cuda": 30_000_000}  # parameters in one batch of clients; a CPU's must fit its cache
@@ -46,7 +45,6 @@ class CohortTraining:
         self._training, self._task, self._replica, self._unbatched = training, task, replica, unbatched
         self._size = sum(parameter.numel() for parameter in replica.model.parameters())
         self._example = list(replace(training, steps=1, epochs=None, batch_size=2).batches(task, example, 0))
-        self._captured = CapturedGradients(task, replica)
         if execution == "auto":
             execution = next(way for way in self._preferred() if self._obstacle(way) is None)
         elif obstacle := self._obstacle(execution):
@@ -58,10 +56,7 @@ class CohortTraining:
         convolves = any(isinstance(module, nn.modules.conv._ConvNd) for module in self._replica.model.modules())
         device = self._replica.device.type
         batched = self._size <= SMALL.get(device, 0) and not (convolves and device == "cpu")
-        ways: list[Execution] = ["batched"] if batched else []
-        if has_known_layers(self._replica.model):
-            ways.append("graph")
-        return [*ways, "threads", "plain"]
+        return ["batched", "threads", "plain"] if batched else ["threads", "plain"]
 
     def _obstacle(self, way: Execution) -> str | None:
         replica = self._replica
@@ -71,12 +66,6 @@ class CohortTraining:
                     return "it is for a CPU"
                 if draws(lambda: self._task.loss(replica.model.train(), self._example[0])):
                     return "the model draws random numbers, as dropout does, and threads share one generator"
-            if way == "graph":
-                if replica.device.type != "cuda":
-                    return "it is for a GPU"
-                if self._task.has_boxes:
-                    return "a detector's loss differs in shape from step to step"
-                return self._captured.obstacle(self._example[0])
             if way == "batched":
                 if self._unbatched:
                     return self._unbatched
@@ -117,10 +106,6 @@ class CohortTraining:
             batches = [training.batches(task, clients[row].data, seeds[row], clients[row].poison) for row in rows]
             if self.execution == "batched":
                 trained = training.fit_batched(task, replica, starts, batches)
-            elif self.execution == "graph":
-                parameters = trainable(replica.load(starts[0]).parameters())
-                training.follow(parameters, map(self._captured, batches[0]), moments.get(clients[rows[0]].id))
-                trained = [replica.read()]
             else:
                 trained = [training.fit(task, replica, starts[0], batches[0], moments.get(clients[rows[0]].id))]
             for row, weights in zip(rows, trained, strict=True):
@@ -130,7 +115,7 @@ class CohortTraining:
         busy = [row for row, client in enumerate(clients) if not client.idle or self.execution == "batched"]
         for row in set(range(len(clients))) - set(busy):
             store(row, broadcast)
-        if self.execution in ("plain", "graph"):
+        if self.execution == "plain":
             for row in busy:
                 with seeded(seeds[row], device=self._replica.device):
                     train(self._replica, [row])

@@ -1,6 +1,6 @@
 """The clients' optimizers, as torch's functions: for a small model, their classes cost a tenth of a step."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,14 +21,6 @@ def _laid_out_like(parameter: Tensor, other: Tensor) -> Tensor:
     """A fused optimizer walks through both in memory order."""
     alike = other.stride() == parameter.stride() and other.device == parameter.device
     return other if alike else torch.empty_like(parameter).copy_(other)
-
-
-def trainable(parameters: Iterable[Tensor]) -> list[Tensor]:
-    return [parameter for parameter in parameters if parameter.requires_grad]
-
-
-def gradients_of(loss: Tensor, trained: Sequence[Tensor]) -> Sequence[Tensor]:
-    return torch.autograd.grad(loss, trained, materialize_grads=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,25 +44,32 @@ class Descent:
 
     def descend(self, parameters: Iterable[Tensor], losses: Iterator[Tensor], moments: Moments | None = None) -> None:
         """A step for each loss. The optimizer goes on from `moments`, and leaves its state there."""
-        trained = trainable(parameters)
-        with torch.enable_grad():
-            self.follow(trained, (gradients_of(loss, trained) for loss in losses), moments)
-
-    def follow(self, trained: list[Tensor], steps: Iterator[Sequence[Tensor]], moments: Moments | None = None) -> None:
-        """`descend` for a caller who has each step's gradients."""
+        trained = [parameter for parameter in parameters if parameter.requires_grad]
         first, second, counts = self._state(trained, moments or [])
-        start = [parameter.detach().clone() for parameter in trained] if self.prox else []
+        start = [it.detach().clone() for it in trained] if self.prox else []
         shared: dict[str, Any] = {"lr": self.lr, "weight_decay": self.weight_decay, "maximize": False, "fused": True}
-        for found in steps:
-            with torch.no_grad():
-                gradients = list(map(_laid_out_like, trained, self._regularised(found, trained, start)))
-                if self.optimizer == "sgd":
-                    sgd(trained, gradients, first, momentum=self.momentum, dampening=0.0, nesterov=False, **shared)
-                else:
-                    options = ADAM | shared | {"decoupled_weight_decay": self.optimizer == "adamw"}
-                    adam(trained, gradients, first, second, [], counts, **options)
+        with torch.enable_grad():
+            for loss in losses:
+                found = torch.autograd.grad(loss, trained, materialize_grads=True)
+                with torch.no_grad():
+                    gradients = list(map(_laid_out_like, trained, self._regularised(found, trained, start)))
+                    if self.optimizer == "sgd":
+                        sgd(trained, gradients, first, momentum=self.momentum, dampening=0.0, nesterov=False, **shared)
+                    else:
+                        decoupled = self.optimizer == "adamw"
+                        adam(
+                            trained,
+                            gradients,
+                            first,
+                            second,
+                            [],
+                            counts,
+                            decoupled_weight_decay=decoupled,
+                            **ADAM,
+                            **shared,
+                        )
         if moments is not None:
-            moments[:] = [moment.cpu() for moment in (*first, *second, *counts) if moment is not None]
+            moments[:] = [it.cpu() for it in (*first, *second, *counts) if it is not None]
 
     def _state(self, trained: list[Tensor], kept: Moments) -> tuple[list[Any], list[Tensor], list[Tensor]]:
         size = len(trained)

@@ -26,7 +26,7 @@ def test_every_way_agrees_with_the_plain_one(network, optimizer, accelerator):
         return simulate("badnets", "fltom+fedknn", model=model, trainer=trainer)
 
     plain = run("plain")
-    for other in map(run, ["batched", "threads"] if accelerator == "cpu" else ["batched", "graph"]):
+    for other in map(run, ["batched", "threads"] if accelerator == "cpu" else ["batched"]):
         same_state(other.state, plain.state, atol=1e-5 if accelerator == "cpu" else 1e-3)
         torch.testing.assert_close(other.records.verdicts, plain.records.verdicts, atol=2e-3, rtol=0)
 
@@ -58,11 +58,6 @@ def test_the_way_follows_the_model_and_dropout_stays_repeatable(monkeypatch):
     same_state(runs[2].state, runs[3].state)
     with pytest.raises(ValueError, match="draws random numbers"):
         simulate(model={"network": "dropout", "execution": "threads"})
-
-
-def test_a_graph_needs_a_gpu():
-    with pytest.raises(ValueError, match="cannot be graph: it is for a GPU"):
-        simulate(model={"execution": "graph"})
 
 
 def test_threads_give_one_result_and_are_given_back():
