@@ -7,7 +7,7 @@ PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-seeds test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field bounds suite backdoors leaderboard tables backdoor-checks real-table karimireddy-table flamby-table resnet34-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
+.PHONY: install demo test test-seeds test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field bounds suite secure secure-flower backdoors leaderboard tables backdoor-checks real-table karimireddy-table flamby-table resnet34-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
 
 install: $(INSTALLED)
 
@@ -99,6 +99,16 @@ data/suite/levels.npz: | install
 # It needs Fashion-MNIST in ./data. FLAGS="--reasoner mine.safetensors" tries another reasoner.
 suite: data/suite/levels.npz | install
 	PYTHONPATH=benchmarks $(BIN)/python -m suite $(FLAGS)
+
+# It needs MNIST and CIFAR-10 in ./data.
+secure: data/field/fortunes.npz | install
+	$(BIN)/fltom sweep benchmarks/$@/sweep.yaml --out runs/$@
+	$(BIN)/python benchmarks/$@/table.py runs/$@ | tee benchmarks/$@/result.md
+	$(BIN)/python benchmarks/$@/privacy.py | tee benchmarks/$@/privacy.md
+
+secure-flower: install
+	for flags in absent scale "scale --unwrapped"; do echo "$$flags"; \
+		$(ISOLATED) $(BIN)/python examples/flower/deploy.py --secure --sites 12 --kill-in 2 --attack $$flags || exit; done
 
 data/backdoors/words.npz: | install
 	PYTHONPATH=examples $(BIN)/python benchmarks/backdoors/prepare.py

@@ -22,6 +22,7 @@ from fltom.defenses import Chain, Defense, Mixer
 from fltom.defenses.averaging import Oracle
 from fltom.defenses.base import admitted_rows
 from fltom.simulation.rounds import SCORED_ROUNDS, Client, RoundResult, Server, View
+from fltom.simulation.secure_sums import behind_secure_aggregation
 from fltom.simulation.server_optimizer import ServerOptimizer
 
 CLAIM_NOISE = 1e-3  # honest claims come from other hardware
@@ -138,7 +139,7 @@ class FederatedRound(Callback):
             assert decision.verdicts is not None
             sent, kept = self.view.uploads, admitted_rows(decision.verdicts)
             update = self.optimizer.step(decision.update, round) if kept.any() else decision.update
-            _step(pl_module, update, self.defense.merge_buffers(view, kept))
+            _step(pl_module, update, decision.buffers or self.defense.merge_buffers(view, kept))
         seconds = {"attack": attacked - began, "defense": time.perf_counter() - attacked + self._preparing}
         self.result = RoundResult(round, sent, decision.verdicts, truth, pl_module.seconds | seconds)
 
@@ -155,7 +156,8 @@ class FederatedRound(Callback):
         if view.uploads.claims is None:
             return view
         claims = with_rounding_noise(view.uploads.claims, CLAIM_NOISE, stream(self.seed, "claims", view.round))
-        return replace(view, uploads=replace(view.uploads, claims=claims))
+        view = replace(view, uploads=replace(view.uploads, claims=claims))
+        return behind_secure_aggregation(view) if self.defense.secure else view
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -41,6 +41,20 @@ def test_screening_from_beliefs(world, guard):
     assert names["verdicts"].keys() == world.models.keys() and len(names["admitted"]) >= 9
 
 
+def test_secure_aggregation(world, guard, uploads):
+    def secure_mean(group, sizes):
+        return {name: sum(uploads[site][name] for site in group) / len(group) for name in world.state}
+
+    own_loop, flower = code_blocks("docs/secure.md", "python")
+    given = {"local_models": world.models, "global_state": world.state, "proxy": world.proxy}
+    given |= {"secure_mean": secure_mean, "sizes": dict.fromkeys(uploads, 100)}
+    ran(own_loop, guard=guard, extract_belief=extract_belief, **given)
+    assert [verdict.admitted for verdict in guard.group_verdicts.values()] == [True, True]
+    client_app = pytest.importorskip("flwr.clientapp").ClientApp
+    names = ran(flower, model=world.model, proxy=world.proxy, ClientApp=client_app, client_fn=lambda context: None)
+    assert isinstance(names["workflow"].fit_workflow.guard, FLToMFilter)
+
+
 def test_flower(world):
     client_app = pytest.importorskip("flwr.clientapp").ClientApp
     code = "\n".join(code_blocks("docs/flower.md", "python") + code_blocks("README.md", "py"))

@@ -64,6 +64,10 @@ def write_report(results: dict[str, list[float]], page: Path) -> None:
             ["One client's claim", f"{typical['claim'] * 1e3:.0f} ms"],
             ["1,000 clients, 100 a round, 100 rounds", f"{typical['crowd/peak'] / 1e9:.2f} GB at the peak"],
             ["The same, in the ten rounds up to 20, 60 and 100", f"{crowd} GB"],
+            *(
+                [f"1,000 clients in groups of four: `{call}`", f"{typical[f'groups/{call}']:.2f} s"]
+                for call in ("screen_beliefs", "aggregate_groups")
+            ),
             ["ResNet-34, 30 clients", f"{typical['resnet34/peak'] / 1e9:.2f} GB at the peak"],
             *([f"`{it.removeprefix('start/')}`", f"{typical[it]:.2f} s"] for it in typical if it.startswith("start/")),
         ),

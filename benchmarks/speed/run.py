@@ -1,7 +1,7 @@
 """Runs the contenders in turns, and writes `results/speed.md`. Linux only.
 
 Usage: run.py PEER_PYTHON DATA [PART ...], where PEER_PYTHON has `peers.txt` installed and DATA holds CIFAR-10.
-The parts are rounds, start, rules, screening, crowd and resnet34. Those that are left out keep their stored results.
+The parts are rounds, start, rules, screening, groups, crowd and resnet34. The others keep their stored results.
 """
 
 import json
@@ -62,6 +62,8 @@ def main(peer_python: str, data_root: str, parts: list[str], folder: Path) -> No
         take_turn(own if library == "ours" else peer, "rules.py", library)
     for case in ("memory", "files", "30", "300", "3000") if "screening" in parts else ():
         take_turn(own, "screening.py", case)
+    if "groups" in parts:
+        take_turn(own, "groups.py")
     for name in sorted({"crowd", "resnet34"}.intersection(parts)):
         take_turn(own, "scale.py", name)
     stored = HERE.parent / "results/speed.json"
@@ -75,6 +77,6 @@ if __name__ == "__main__":
         main(
             sys.argv[1],
             sys.argv[2],
-            sys.argv[3:] or ["rounds", "start", "rules", "screening", "crowd", "resnet34"],
+            sys.argv[3:] or ["rounds", "start", "rules", "screening", "groups", "crowd", "resnet34"],
             Path(scratch),
         )

@@ -74,12 +74,15 @@ def deploy(options: argparse.Namespace, folder: Path, running: ExitStack) -> Non
     nodes = []
     for site, own in enumerate(ports):
         attack = options.attack if site >= options.sites - ATTACKERS else "none"
+        if options.secure and attack != "none" and site == options.sites - 1:
+            attack = "lie"
         config = f"folder='{folder}' site={site} attack='{attack}'"
         flags = ["--insecure", "--superlink", f"127.0.0.1:{port}", "--port", own, "--node-config", config]
         nodes.append(start("flower-supernode", *flags, home=folder / f"node-{site}"))
     config = f"folder='{folder}' nodes={sites} rounds={options.rounds} timeout={options.timeout}"
     config += f" defend={json.dumps(not options.unwrapped)}"
-    run = start("flwr", "run", Path(__file__).parent, "here", "--stream", "-c", config, output=subprocess.PIPE)
+    app = Path(__file__).parent.with_name("flower_secure" if options.secure else "flower")
+    run = start("flwr", "run", app, "here", "--stream", "-c", config, output=subprocess.PIPE)
     for line in run.stdout:
         print(line, end="", file=sys.stderr, flush=True)
         if f"[ROUND {options.kill_in}/" in line:
@@ -94,6 +97,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--attack", choices=["none", "shift", "scale", "absent"], default="scale", help="of two sites")
     parser.add_argument("--unwrapped", action="store_true", help="plain FedAvg, without FLToM")
+    parser.add_argument("--secure", action="store_true", help="the app of flower_secure, where one attacker lies")
     parser.add_argument("--sites", type=int, default=7)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--timeout", type=int, default=60, help="seconds to wait for a round's replies")

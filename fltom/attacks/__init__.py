@@ -16,6 +16,7 @@ from fltom.attacks.colluding import (
     SearchedLittleIsEnough,
 )
 from fltom.attacks.labels import LabelShift, RandomLabels, RenameClass, TargetLabel
+from fltom.attacks.lying import BlindSpot, CancellingLies, Liar
 from fltom.attacks.mixed import Mixed
 from fltom.attacks.schedule import Schedule
 from fltom.attacks.shaped import TRIGGERS, Cerberus, Neurotoxin, ThreeDFed
@@ -60,6 +61,9 @@ ATTACKS: dict[str, type[Attack]] = {
     "+rn": RandomBlend,
     "+mi": MimicBlend,
     "+km": KMeansBlend,
+    "liar": Liar,
+    "cancelling-lies": CancellingLies,
+    "blind-spot": BlindSpot,
 }
 
 __all__ = ["ATTACKS", "Attack", "Attacker", "Backdoor", "Cohort", "Mixed", "Schedule"]

@@ -170,6 +170,7 @@ def _craft(
         trial=lambda updates: attempt(updates).update,
         admits=admits,
         attackers=attackers,
+        probe=view.probe,
     )
     crafted = attack.craft(cohort)
     if not isinstance(crafted, Tensor) or crafted.shape not in (cohort.own.shape, cohort.own.shape[1:]):

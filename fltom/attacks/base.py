@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fltom.belief.responses import RoundProbes
 from fltom.core.intention import Intention
 from fltom.core.layout import Weights
 from fltom.core.seeds import derive
@@ -50,6 +51,7 @@ class Cohort:
         trial: The step that the defense would take if the attackers sent these updates. It changes no state.
         admits: Which of the attackers it would admit, likewise.
         attackers: For each row of `own`, who it is and the samples that it holds.
+        probe: The round's probes, if the defense asks for claims.
     """
 
     round: int
@@ -67,6 +69,7 @@ class Cohort:
     trial: Callable[[Tensor], Tensor]
     admits: Callable[[Tensor], Tensor]
     attackers: Sequence[tuple[Attacker, Samples]] = ()
+    probe: RoundProbes | None = None
 
     @property
     def parameters(self) -> Tensor:

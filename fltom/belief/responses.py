@@ -12,7 +12,7 @@ from fltom.belief.definition import LIMIT, MOST_CLASSES, PROBES, Belief, Form, p
 from fltom.belief.inputs import Inputs
 from fltom.belief.outputs import PLAIN, OutputReader
 from fltom.belief.probes import Probe
-from fltom.core.layout import Weights
+from fltom.core.layout import State, Weights
 from fltom.core.replica import Replica
 from fltom.core.seeds import draws, seeded
 
@@ -98,6 +98,16 @@ class RoundProbes:
         if self.form.additive:
             changes = (changes / SHORT_STEP).clamp(-LIMIT, LIMIT)
         return rounded(self._centred(changes))
+
+    def flattened(self, state: State) -> Weights:
+        """A state dict as `beliefs` takes it."""
+        return self._replica.layout.flatten(state, self._replica.device)
+
+    def differentiable(self) -> Tensor:
+        """The broadcast model's table, as a function of the replica's parameters until others are loaded."""
+        model = self._replica.load(self._weights).eval()
+        with _batch_statistics(model), seeded(self.seed, device=self._replica.device):
+            return self._centred(self._cells(self.kind.read(model).float()))
 
     def _shortened(self, weights: Weights) -> Weights:
         return self._weights._replace(parameters=self._weights.parameters.lerp(weights.parameters, SHORT_STEP))

@@ -27,12 +27,14 @@ class Defense(Stateful, ABC):
         needs_finite: Uploads that are not finite are rejected before it sees them.
         remembers_models: It keeps a vector of the model's size for each client, which the memory check counts.
         additive: The beliefs that its `challenge` asks for have the additive form.
+        secure: It sits behind secure aggregation, so its view holds no client's weights.
     """
 
     needs_clients = False
     needs_finite = True
     remembers_models = False
     additive = False
+    secure = False
 
     @abstractmethod
     def decide(self, view: View) -> Decision:

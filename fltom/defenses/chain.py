@@ -34,6 +34,9 @@ class Chain(Defense):
         if not self.stages:
             raise ValueError("a chain needs at least one defense")
         self.additive = any(stage.additive for stage in self.stages)
+        self.secure = any(stage.secure for stage in self.stages)
+        if self.secure and len(self.stages) > 1:
+            raise ValueError("behind secure aggregation no stage sees an update, so there can be no chain")
         mixer = None
         for stage, following in pairwise(self.stages):
             name, next_name = type(stage).__name__, type(following).__name__

@@ -21,7 +21,7 @@ from fltom.filter.policy import OnSplit
 from fltom.reasoner.network import Reasoner
 from fltom.reasoner.store import load_reasoner
 from fltom.simulation.quirks import attack_order
-from fltom.simulation.rounds import Server, Uploads, View
+from fltom.simulation.rounds import Decision, Server, Uploads, View
 
 
 class FLToM(Filter):
@@ -34,6 +34,7 @@ class FLToM(Filter):
         *,
         reasoner: str = "zero-shot",
         reads: Literal["weights", "beliefs", "additive-beliefs"] = "weights",
+        groups: int | None = None,
         clip: float = 2.0,
         claims: bool = True,
         threshold: float = 0.5,
@@ -47,6 +48,7 @@ class FLToM(Filter):
         Args:
             reasoner: zero-shot (five intentions), zero-shot-binary, or a file from `fltom fit`.
             reads: Judge each client by its weights and its belief, or by its claimed belief alone, in either form.
+            groups: Sit behind secure aggregation: read additive beliefs, and get the means of groups of this size.
             clip: An update is shortened to this many times the median length, or the length that its client has earned.
             claims: Read the clients' claims. Without them it has the verified and the global belief.
             threshold: A client whose score is higher is rejected.
@@ -57,6 +59,11 @@ class FLToM(Filter):
             on_split: Of two camps that label differently, with no anchor, side with the majority or admit both.
         """
         network = self._loaded(reasoner)  # a bad file is refused before the run begins
+        if groups is not None:
+            if reads == "beliefs":
+                raise ValueError("defense.groups needs additive beliefs, so defense.reads cannot be beliefs")
+            reads, self.secure, self.needs_finite = "additive-beliefs", True, False
+        self.groups = 0 if groups is None else checks.at_least("defense.groups", 2, groups)
         if reads != "weights" and not claims:
             raise ValueError(f"defense.claims cannot be false, as defense.reads is {reads}")
         self.reads, self.reads_weights, self.additive = reads, reads == "weights", reads == "additive-beliefs"
@@ -80,6 +87,8 @@ class FLToM(Filter):
         model, task = server.replica.model, server.task.name
         options: dict[str, Any] = self._options | {"seed": server.seed, "class_names": server.class_names}
         self.guard = FLToMFilter.pretrained(model, proxy, task=task, labels=labels, **options)
+        if self.groups > server.clients:
+            raise ValueError(f"defense.groups must be at most the {server.clients} clients, not {self.groups}")
         if self.trusted > server.clients:
             raise ValueError(f"defense.trusted must be at most the {server.clients} clients, not {self.trusted}")
         self.guard.trusted = attack_order(server.clients, server.seed)[::-1][: self.trusted]
@@ -89,7 +98,7 @@ class FLToM(Filter):
 
     def screen(self, view: View) -> Sequence[Verdict]:
         sent, layout = view.uploads, view.server.replica.layout
-        assert view.probe and sent.beliefs is not None and sent.claims is not None
+        assert view.probe and sent.claims is not None
         clients, state = sent.clients.tolist(), layout.views(view.broadcast)
         claims = AnsweredClaims(clients, sent.claims.cpu(), view.probe)
         options: dict[str, Any] = {"round": view.round}
@@ -98,9 +107,26 @@ class FLToM(Filter):
                 options[name] = dict(zip(clients, counts.tolist(), strict=True))
         if not self.reads_weights:
             return list(self.guard.screen_beliefs(state, claims, **options).values())
+        assert sent.beliefs is not None
         batch = Batch(layout, view.broadcast, sent.updates, sent.buffers, sent.counters)
         uploads = FlatUploads(clients, batch, view.probe, sent.beliefs)
         return list(self.guard.screen(state, uploads, beliefs=claims if self.claims else None, **options).values())
+
+    def decide(self, view: View) -> Decision:
+        if view.secure_means is None:
+            return super().decide(view)
+        layout, clients = view.server.replica.layout, view.uploads.clients.tolist()
+        verdicts = dict(zip(clients, self.screen(view), strict=True))
+        groups = self.guard.groups(verdicts, self.groups)
+        means = dict(zip(groups, map(layout.views, view.secure_means(groups)), strict=True))
+        weights = dict(zip(clients, view.uploads.samples.tolist(), strict=True))
+        result = layout.flatten(self.guard.aggregate_groups(layout.views(view.broadcast), means, weights))
+        of_groups = {client: verdict for group, verdict in self.guard.group_verdicts.items() for client in group}
+        for client, verdict in verdicts.items():
+            of_group = of_groups.get(client, Verdict.left_out("too few clients are admitted for a group"))
+            if verdict.admitted and not of_group.admitted:
+                verdicts[client] = replace(of_group, score=verdict.score)
+        return Decision(result.parameters - view.broadcast.parameters, list(verdicts.values()), buffers=result)
 
     def standings(self, clients: Sequence[int]) -> list[Standing]:
         return self.guard.standings(clients)

@@ -1,5 +1,6 @@
 """A round's admitted uploads, on their way into the next model or to another aggregator."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
@@ -49,6 +50,20 @@ class Admitted:
         ]
         lengths = torch.cat(list(self._batch.blocks(lambda updates, _: norms(updates).cpu())))
         return terms(lengths, shares(list(self.uploads), weights), standings, clip)
+
+    def next_state(
+        self, weights: Mapping[Any, float] | None, standings: Sequence[Standing] | None, clip: float
+    ) -> dict[str, Tensor]:
+        """The bounded mean, or without `standings` the plain one. With no upload it is a copy of the global state."""
+        if self.uploads:
+            if standings is None:
+                state = self.plain_mean(weights)
+            else:
+                state = self.bounded_mean(self.terms(weights, standings, clip))
+            if is_finite(state, self._global):
+                return state
+            warnings.warn("the aggregate overflows its dtype, so the model is kept as it is", RuntimeWarning, 3)
+        return {name: tensor.detach().clone() for name, tensor in self._global.items()}
 
     def plain_mean(self, weights: Mapping[Any, float] | None) -> dict[str, Tensor]:
         """As FedAvg has it."""

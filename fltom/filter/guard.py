@@ -14,18 +14,20 @@ from torch import Tensor, nn
 from fltom.belief.definition import BELIEF_VERSION, Belief
 from fltom.belief.inputs import Proxy
 from fltom.core import checks
-from fltom.core.intention import Verdict
+from fltom.core.intention import ADMITTED, Verdict
 from fltom.core.layout import State
 from fltom.core.seeds import derive, secret_seed
 from fltom.core.storage import digest
 from fltom.filter import saving, state_file
 from fltom.filter.admitted import Admitted, is_finite
 from fltom.filter.aggregation import shares
+from fltom.filter.audit import Entry
 from fltom.filter.bounds import Standing
 from fltom.filter.controls import Controls, Override
 from fltom.filter.explanation import Explanation, explain, explain_logged
 from fltom.filter.features import FeatureExtractor
 from fltom.filter.files import Files
+from fltom.filter.groups import Commitments, GroupRecord, JudgedMeans
 from fltom.filter.intake import Received, name_of, read_sizes, receive, receive_beliefs
 from fltom.filter.labels import Labels
 from fltom.filter.outcomes import Outcome, outcomes_of
@@ -56,7 +58,7 @@ class FLToMFilter:
         self._features, self._scorer, self._policy, self._controls = features, scorer, policy, controls
         self._clip = clip
         self._fixed = features.description()
-        self._files = Files()
+        self._files, self._groups = Files(), GroupRecord()
         self.reasoner, self.fingerprint = scorer.reasoner, fingerprint(scorer.reasoner)
         self.means = scorer.means
 
@@ -72,6 +74,9 @@ class FLToMFilter:
         self._ids: dict[str, Hashable] = {}  # by name
         self._weights: Mapping[Any, float] | None = None
         self._overruled: dict[str, str] = {}  # by name: what admitted those whom the filter itself would not
+        self._committed: Commitments | None = None
+        self._logged: dict[str, Entry] = {}
+        self.group_verdicts: dict[tuple[Any, ...], Verdict] = {}
 
     @classmethod
     def pretrained(
@@ -216,6 +221,7 @@ class FLToMFilter:
             raise ValueError(f"the filter has no history of client {name_of(client)}")
         self._scorer.memory.drop(name)
         self.means.forget(name)
+        self._groups.forget(name)
         self._controls.forgotten[str(client)] = self._round + 1
         self._keep()
 
@@ -320,6 +326,7 @@ class FLToMFilter:
         """Gives the round's number. If the caller gets no verdicts, that round is still to be played."""
         self._files.claim()
         before, self.record = (self._round, self._broadcast), None
+        self._committed, self.group_verdicts = None, {}
         try:
             yield self._round + 1 if round is None else round
         except BaseException:
@@ -368,10 +375,14 @@ class FLToMFilter:
         try:
             found = self._features.extract(global_state, received, counts, self.challenge(round))
             record = self._scorer.score(round, found, set(map(name_of, self._controls.trusted_among(names))))
+            self._committed = Commitments.of(found)
         except Exception as caught:
             failed = Verdict.left_out(f"screening failed: {caught}")
             record, error = RoundRecord(round, {names[client]: failed for client in received.clients}, {}, None), caught
         record.verdicts.update({names[client]: verdict for client, verdict in received.refused.items()})
+        if received.formed is None:  # a server that holds the weights can check a claim itself
+            liars = self._groups.named(round, self._controls.trusted_among(names))
+            record.verdicts.update({name: liars[name] for name in liars.keys() & record.verdicts.keys()})
         if self.split:
             self._policy.report_split(round, len(record.histories))
         self.record, self._ids = record, {name: client for client, name in names.items()}
@@ -396,12 +407,12 @@ class FLToMFilter:
         settings = {"threshold": self.threshold, "monitor": self.monitor, "split": self.split}
         versions = {"reasoner": self.fingerprint, "belief_version": BELIEF_VERSION}
         claimed = read_sizes(list(outcomes), sizes)[:, 0].nan_to_num(0).tolist()
-        lines = {}
+        self._logged = {}
         for (client, outcome), size in zip(outcomes.items(), claimed, strict=True):
             since = self._controls.forgotten.get(str(client))
             own = {"history_from": since, "size": size or None, "weight": share[client]}
-            lines[str(client)] = outcome.plain() | own | settings | versions
-        self._files.log.add(round, lines)
+            self._logged[str(client)] = outcome.plain() | own | settings | versions
+        self._files.log.add(round, self._logged)
 
     def explain(self, client: Hashable, round: int | None = None) -> Explanation:
         """Why a client got its verdict: in the round that was last screened, or in any that the audit log holds."""
@@ -428,16 +439,79 @@ class FLToMFilter:
         If nobody is admitted, it is a copy of `global_state`. By default the `weights` are those that `screen` got.
         """
         admitted = Admitted(self._features.replica.model, global_state, uploads, verdicts)
-        if admitted.uploads:
-            weights = self._weights if weights is None else weights
-            if self.monitor:
-                state = admitted.plain_mean(weights)
-            else:
-                state = admitted.bounded_mean(admitted.terms(weights, self.standings(admitted.uploads), self._clip))
-            if is_finite(state, global_state):
-                return state
-            warnings.warn("the aggregate overflows its dtype, so the model is kept as it is", RuntimeWarning, 2)
-        return {name: tensor.detach().clone() for name, tensor in global_state.items()}
+        weights = self._weights if weights is None else weights
+        return admitted.next_state(weights, None if self.monitor else self.standings(admitted.uploads), self._clip)
+
+    def groups(self, verdicts: Mapping[Id, Verdict], size: int = 4) -> list[tuple[Id, ...]]:
+        """The admitted clients in secret random groups of at least `size`, each of which is to be summed once.
+
+        A round is dealt once, also across a restart: another call gives the same groups, but for any with a member who
+        is no longer admitted. With fewer than `size` admitted clients there are none.
+
+        Args:
+            verdicts: Those of `screen_beliefs`, on additive beliefs.
+        """
+        checks.at_least("size", 2, size)
+        ids = {name_of(client): client for client, verdict in verdicts.items() if verdict.admitted}
+        round = self._round_of_beliefs(any_admitted=bool(ids))
+        if strangers := ids.keys() - self._ids.keys():
+            raise ValueError(f"client {min(strangers)} was not screened in round {round}")
+        trusted = self._controls.trusted_among(verdicts)
+        dealt = self._groups.deal(round, ids, size, derive(self._seed, "deal", round), trusted)
+        self._keep()
+        if ids and not dealt:
+            warnings.warn(f"the {len(ids)} admitted clients make no group of {size}", RuntimeWarning, stacklevel=2)
+        return [tuple(ids[name] for name in group) for group in dealt]
+
+    def _round_of_beliefs(self, *, any_admitted: bool) -> int:
+        if not self.record or (any_admitted and not self._committed):
+            raise ValueError("groups follow `screen_beliefs`, on the beliefs of `extract_belief(..., additive=True)`")
+        return self.record.round
+
+    def aggregate_groups(
+        self,
+        global_state: State,
+        means: Mapping[tuple[Id, ...], Upload],
+        weights: Mapping[Id, float] | None = None,
+    ) -> dict[str, Tensor]:
+        """The next global state, from those groups whose means fit their members' beliefs. See `group_verdicts`.
+
+        Args:
+            means: Each group's mean state dict, by its tuple. Leave out a group that was not summed. One that was
+                summed without a member who dropped out goes by the tuple of the others.
+            weights: Each client's weight in its group's mean. By default they are those that `screen_beliefs` got.
+        """
+        model, round = self._features.replica.model, self._round_of_beliefs(any_admitted=bool(means))
+        self._groups.check_dealt(round, means)
+        if not (means and self._committed):
+            return Admitted(model, global_state, {}, {}).next_state(None, None, self._clip)
+        if round == self._round and _digest(global_state) != self._broadcast:
+            raise ValueError("the global state is not the one that `screen_beliefs` got")
+        weights = self._weights if weights is None else weights
+        judged = JudgedMeans(model, global_state, means, weights, self._committed)
+        self._note_groups(round, judged)
+        kept = {
+            group: state for group, state in judged.states.items() if self.monitor or judged.verdicts[group].admitted
+        }
+        totals = {group: sum(weights[client] for client in group) if weights else len(group) for group in kept}
+        admitted = Admitted(model, global_state, kept, dict.fromkeys(kept, ADMITTED))
+        standings = [Standing(max(own.earned for own in self.standings(group))) for group in admitted.uploads]
+        return admitted.next_state(totals, None if self.monitor else standings, self._clip)
+
+    def _note_groups(self, round: int, judged: JudgedMeans) -> None:
+        self.group_verdicts = judged.verdicts
+        self._groups.note(round, judged.failed)
+        left_out = {group: verdict for group, verdict in judged.verdicts.items() if not verdict.admitted}
+        if len(left_out) == len(judged.verdicts):
+            _log.warning(f"round {round}: every group fails. If that goes on, check that `weights` are the sums' own")
+        if self._files.log and left_out:
+            lines = {}
+            for group, verdict in left_out.items():
+                outcome = {"admitted": self.monitor, "dropped": True, "group": list(map(str, group))}
+                outcome |= {"reason": verdict.reason, "evidence": verdict.plain()["evidence"]}
+                lines |= {str(client): self._logged[str(client)] | outcome for client in group}
+            self._files.log.add(round, lines)
+        self._keep()
 
     def sanitize(
         self,
@@ -482,7 +556,7 @@ class FLToMFilter:
             "threshold": self.threshold,
             "options": self._options(),
         }
-        return own | self._controls.state_dict() | self._scorer.state_dict(clients)
+        return own | self._controls.state_dict() | self._groups.state_dict() | self._scorer.state_dict(clients)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a state. What this filter was given stands, and it warns of the options that were others then."""
@@ -493,6 +567,7 @@ class FLToMFilter:
         state = saving.checked(stored, self.reasoner, self.fingerprint, self._options()) | self._given
         self._scorer.load_state_dict(state)
         self._controls.load_state_dict(state)
+        self._groups.load_state_dict(state)
         self._seed, self._scorer.threshold = state["seed"], state["threshold"]
         self._announced = {} if "seed" in self._given else dict(state["announced"])
         self._round, self._broadcast, self.record = state["round"], state["broadcast"], None

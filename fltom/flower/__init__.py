@@ -1,4 +1,4 @@
-"""FLToM for Flower: a strategy that wraps any other, and a client mod that attaches claims."""
+"""FLToM for Flower: a strategy that wraps any other, a workflow for secure aggregation, and a client mod for each."""
 
 from importlib import import_module
 from importlib.util import find_spec
@@ -9,13 +9,16 @@ if find_spec("flwr") is None:
 
 if TYPE_CHECKING:
     from fltom.flower.mod import claims_mod
+    from fltom.flower.secure_client import secure_mod
+    from fltom.flower.secure_workflow import SecureGroupsWorkflow
     from fltom.flower.strategy import FLToMStrategy
 
-__all__ = ["FLToMStrategy", "claims_mod"]
+__all__ = ["FLToMStrategy", "SecureGroupsWorkflow", "claims_mod", "secure_mod"]
+_MODULES = dict(zip(__all__, ["strategy", "secure_workflow", "mod", "secure_client"], strict=True))
 
 
 def __getattr__(name: str) -> Any:
     # A client starts a process for each message, and should not wait for the reasoner's libraries.
     if name not in __all__:
         raise AttributeError(f"module 'fltom.flower' has no attribute {name!r}")
-    return getattr(import_module("fltom.flower.mod" if name == "claims_mod" else "fltom.flower.strategy"), name)
+    return getattr(import_module(f"fltom.flower.{_MODULES[name]}"), name)

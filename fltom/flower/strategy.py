@@ -21,15 +21,14 @@ from fltom.filter.guard import FLToMFilter
 from fltom.filter.uploads import Unreadable, described
 from fltom.flower.metrics import evened
 from fltom.flower.replies import MessageReply, Reply, ResultReply, are_one_sum, as_parameters, as_record
-from fltom.flower.wire import CHALLENGE, Keys
+from fltom.flower.wire import CHALLENGE, STEPS, Keys
 from fltom.flower.wrapped import Wrapped, checked_result
 
-STEPS = "num-steps"  # the metric in which a client may say how many it took
-
 _SECURE_AGGREGATION = (
-    "FLToM must see each client's update, and secure aggregation shows it only their mean. To screen, run "
-    "DefaultWorkflow() with no fit_workflow, and take secaggplus_mod or secagg_mod off the clients. To keep the "
-    "updates secret, use the strategy without FLToMStrategy"
+    "FLToMStrategy must see each client's update, and secure aggregation shows it only their mean. To keep the updates "
+    "secret, use the strategy without it, fltom.flower.SecureGroupsWorkflow as the fit_workflow, and "
+    "fltom.flower.secure_mod on the clients. Or run DefaultWorkflow() with no fit_workflow, and take secaggplus_mod "
+    "or secagg_mod off the clients"
 )
 
 

@@ -11,6 +11,10 @@ from fltom.core.layout import State
 from fltom.filter.peft_keys import PROMPT, peft_names
 
 CHALLENGE, CLAIM = "fltom-challenge", "fltom-claim"
+COMMIT = "fltom-commit"  # the challenge, where the update is to stay secret
+MOST_WEIGHT = "fltom-most-weight"  # that any member of a group has in its sum
+KEPT_UPDATE = "fltom-update"  # in a node's own state, from its commitment to its group's sum
+STEPS = "num-steps"  # the metric in which a client may say how many it took
 
 
 def _by_name(model: nn.Module, keys: Collection[str]) -> dict[str, str]:

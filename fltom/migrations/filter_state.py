@@ -27,6 +27,7 @@ def _from_version_2(state: dict[str, Any]) -> dict[str, Any]:
     del state["held_back"]
     state = {_OF_WEIGHTS.sub(r"\1weights: \2", key): value for key, value in state.items()}
     state |= {"lengths": torch.ones_like(state["scores"]), "announced": [], "format_version": 3}
+    state["groups"] = {"round": 0, "dealt": [], "results": []}
     if state["seed"] == 0:
         rounds = (state["round"], state["round"] + 1)
         state["announced"] = [[round, derive(0, "challenge", round)] for round in rounds]

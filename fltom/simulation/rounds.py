@@ -129,6 +129,7 @@ class View:
         round: Counted from 1.
         f: How many attackers a rule should allow for, unless it has its own `f`.
         probe: The round's probes, if the defense set a challenge.
+        secure_means: Behind secure aggregation, where `uploads` hold no weights: gives the means of groups of clients.
     """
 
     round: int
@@ -137,6 +138,7 @@ class View:
     f: int
     server: Server
     probe: RoundProbes | None = None
+    secure_means: Callable[[Sequence[Sequence[int]]], list[Weights]] | None = None
 
     @property
     def updates(self) -> Tensor:
@@ -154,10 +156,12 @@ class Decision:
     Attributes:
         update: What to add to the broadcast parameters.
         verdicts: One for each upload. Without them, everyone counts as admitted.
+        buffers: The next buffers and counters, if `Defense.merge_buffers` is not to be asked for them.
     """
 
     update: Tensor
     verdicts: Sequence[Verdict] | None = None
+    buffers: Weights | None = None
 
 
 @dataclass(frozen=True)

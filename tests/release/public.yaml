@@ -8,6 +8,8 @@ functions:
   fltom.FLToMFilter.screen: global_state uploads * beliefs round sizes steps weights
   fltom.FLToMFilter.screen_beliefs: global_state beliefs round sizes * steps weights
   fltom.FLToMFilter.aggregate: global_state uploads verdicts * weights
+  fltom.FLToMFilter.groups: verdicts size
+  fltom.FLToMFilter.aggregate_groups: global_state means weights
   fltom.FLToMFilter.sanitize: global_state uploads verdicts * weights
   fltom.FLToMFilter.explain: client round
   fltom.FLToMFilter.override: client choice
@@ -22,6 +24,8 @@ functions:
   fltom.reasoner.features.feature: group
   fltom.flower.FLToMStrategy: "* names max_weight"
   fltom.flower.claims_mod: model proxy * task output
+  fltom.flower.SecureGroupsWorkflow: model proxy * size timeout names max_weight
+  fltom.flower.secure_mod: model proxy
   fltom.nvflare.FLToMAggregator: model proxy options * max_weight frozen
   fltom.attacks.Attack.poison: batch attacker
   fltom.attacks.Attack.craft: cohort

@@ -1,0 +1,1 @@
+"""Digits under Flower, with FLToM behind SecAgg+."""

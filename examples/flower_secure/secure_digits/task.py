@@ -1,0 +1,1 @@
+../../flower/guarded_digits/task.py

@@ -1,0 +1,186 @@
+"""The filter's part in secure aggregation: it keeps a round's claims, deals its groups, and judges their means."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fltom.belief.responses import RoundProbes
+from fltom.core.intention import ADMITTED, Evidence, Intention, Verdict
+from fltom.core.layout import State, frozen_parameters
+from fltom.core.rules.geometry import norms
+from fltom.filter.admitted import is_finite
+from fltom.filter.aggregation import shares
+from fltom.filter.distances import buffer_moves, far_buffers
+from fltom.filter.features import Features
+from fltom.filter.intake import name_of, shortened
+from fltom.filter.uploads import UploadReader
+from fltom.secure import checks, liars
+from fltom.secure.dealing import dealt
+from fltom.secure.liars import Case, Result
+
+Group = tuple[Hashable, ...]
+
+
+class Commitments(NamedTuple):
+    """What the clients of a round claimed, by name, before they knew their groups."""
+
+    probes: RoundProbes
+    claims: dict[str, Tensor]
+
+    @classmethod
+    def of(cls, found: Features) -> "Commitments | None":
+        """None, unless the round was screened from additive beliefs alone."""
+        if found.weights or not found.probes.form.additive:
+            return None
+        usable = [
+            row for row, claim in enumerate(found.claims) if row not in found.unfit_claims and claim.isfinite().all()
+        ]
+        return cls(found.probes, {found.names[row]: found.claims[row] for row in usable})
+
+
+class GroupRecord:
+    """The groups of the latest round that had any, and the recent groups' results."""
+
+    def __init__(self) -> None:
+        self._round, self._dealt, self._results = 0, list[tuple[str, ...]](), list[Result]()
+
+    def _cases(self, round: int, trusted: Collection[Hashable]) -> dict[str, Case]:
+        return liars.cases([result for result in self._results if result.round < round], set(map(name_of, trusted)))
+
+    def named(self, round: int, trusted: Collection[Hashable]) -> dict[str, Verdict]:
+        """The verdicts on those whom the earlier rounds show to be liars."""
+        cases = self._cases(round, trusted)
+        if not any(case.is_named for case in cases.values()):
+            return {}
+        others = [case for case in cases.values() if not case.is_named]
+        usual = float(torch.tensor([case.failures / case.groups for case in others] or [0.0]).median())
+        return {name: _liars_verdict(case, usual) for name, case in cases.items() if case.is_named}
+
+    def deal(
+        self, round: int, names: Collection[str], size: int, seed: int, trusted: Collection[Hashable]
+    ) -> list[tuple[str, ...]]:
+        """A round is dealt once. Two deals would give sums whose difference is one client's update."""
+        if round < self._round:
+            raise ValueError(f"round {self._round} has been dealt, so the groups of round {round} are no longer known")
+        if round > self._round or not self._dealt:
+            cases = self._cases(round, trusted)
+            probabilities = {name: cases.get(name, Case()).probability for name in names}
+            self._round, self._dealt = round, dealt(probabilities, size, seed)
+        if any(len(group) < size for group in self._dealt):
+            raise ValueError(f"round {round} has been dealt into groups of fewer than {size}, and is dealt only once")
+        return [group for group in self._dealt if all(name in names for name in group)]
+
+    def check_dealt(self, round: int, groups: Collection[Any]) -> None:
+        """Each must be one of the round's, or what is left of one."""
+        homes = {name: home for home in self._dealt for name in home} if round == self._round else {}
+        summed = set[object]()
+        for group in groups:
+            names = list(map(name_of, group)) if isinstance(group, tuple) else []
+            own = {homes.get(name) for name in names}
+            if len(own) != 1 or None in own or len(set(names)) < max(2, len(names)):
+                raise ValueError(f"{group!r} is not one of the tuples that `groups` gave for round {round}")
+            if own <= summed:
+                raise ValueError(f"the group of {group[0]!r} was summed twice, which can give away an update")
+            summed |= own
+
+    def note(self, round: int, failed: Mapping[Group, bool]) -> None:
+        """In the place of any earlier results of that round."""
+        new = [Result(round, tuple(map(name_of, group)), own) for group, own in failed.items()]
+        self._results = liars.recent([result for result in self._results if result.round != round] + sorted(new))
+
+    def forget(self, name: str) -> None:
+        self._results = liars.without(self._results, name)
+
+    def state_dict(self) -> dict[str, Any]:
+        results = [[round, list(members), failed] for round, members, failed in self._results]
+        return {"groups": {"round": self._round, "dealt": list(map(list, self._dealt)), "results": results}}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        stored = state["groups"]
+        self._round, self._dealt = stored["round"], list(map(tuple, stored["dealt"]))
+        self._results = [Result(round, tuple(members), failed) for round, members, failed in stored["results"]]
+
+
+def _liars_verdict(case: Case, usual: float) -> Verdict:
+    text = f"{case.failures} of its last {case.groups} groups failed, {case.proofs} with every other member cleared"
+    evidence = Evidence("groups", text, case.failures / case.groups, usual)
+    return Verdict(False, Intention.BLEND, case.probability, f"it does not send what it claims: {text}", (evidence,))
+
+
+class JudgedMeans:
+    """A round's group means, each with its verdict. The model is run once for each.
+
+    Attributes:
+        states: The means that can be averaged.
+        verdicts: None blames anybody, since any one member can make a group fail.
+        failed: Of each group that was put to the test, whether it failed.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        global_state: State,
+        means: Mapping[Group, Any],
+        weights: Mapping[Any, float] | None,
+        committed: Commitments,
+    ) -> None:
+        self._reader, self._global = UploadReader(model, global_state), global_state
+        self._weights, self._committed = weights, committed
+        # Summing rounds a frozen tensor, and no belief vouches for it.
+        self._frozen = {name: global_state[name] for name in frozen_parameters(model) if name in global_state}
+        self.states: dict[Group, State] = {}
+        self.verdicts = {group: self._read(group, mean) for group, mean in means.items()}
+        # An operator may have admitted a client that has no usable claim.
+        tested = [group for group in self.states if all(name_of(client) in committed.claims for client in group)]
+        self.verdicts |= self._misfits(tested)
+        self.verdicts |= self._far([group for group in tested if self.verdicts[group].admitted])
+        self.failed = {
+            group: not verdict.admitted for group, verdict in self.verdicts.items() if group in tested or verdict.reason
+        }
+
+    def _read(self, group: Group, mean: Any) -> Verdict:
+        if isinstance(upload := self._reader.read(mean), str):
+            return Verdict.left_out(shortened(upload.replace("its upload", "its group's mean", 1)))
+        if not is_finite(state := self._reader.whole(upload), self._global):
+            return Verdict.left_out("its group's mean is not finite")
+        self.states[group] = state | self._frozen
+        return ADMITTED
+
+    def _claims(self, group: Group) -> tuple[Tensor, Tensor]:
+        """The members' claims, and their shares of the mean."""
+        return torch.stack([self._committed.claims[name_of(client)] for client in group]), shares(group, self._weights)
+
+    def _misfits(self, groups: Sequence[Group]) -> dict[Group, Verdict]:
+        if not groups:
+            return {}
+        probes, claims = self._committed
+        beliefs, faults = probes.beliefs_or_faults(len(groups), lambda row: probes.flattened(self.states[groups[row]]))
+        usual_length = float(norms(torch.stack(list(claims.values())).flatten(1)).median())
+        found = {}
+        for row, group in enumerate(groups):
+            misfit = checks.misfit(beliefs[row].cpu(), *self._claims(group), usual_length, probes.global_belief.cpu())
+            if row in faults or not misfit <= checks.TOLERANCE:
+                text = f"its group's mean is {misfit:.2f} of a belief away from what the members claimed"
+                found[group] = _left_out(Evidence("claim", text, misfit, checks.TOLERANCE))
+        return found
+
+    def _far(self, groups: Sequence[Group]) -> dict[Group, Verdict]:
+        """What the probes cannot see: a long update that changes none of their answers, and the buffers."""
+        if not groups:
+            return {}
+        batch = self._reader.flatten([self.states[group] for group in groups])
+        updates = torch.cat(list(batch.blocks(lambda rows, _: norms(rows).cpu())))
+        beliefs = torch.stack([norms(claims.flatten(1)).double() @ own for claims, own in map(self._claims, groups)])
+        far = {
+            row: Evidence("length", f"its group's mean is {times:.1f} times as long as its beliefs explain", times, 1.0)
+            for row, times in checks.unseen_lengths(updates, beliefs).items()
+        }
+        for row, evidence in far_buffers(buffer_moves(batch), range(len(groups))).items():
+            far[row] = evidence._replace(text=evidence.text.replace("its", "its group's", 1))
+        return {groups[row]: _left_out(evidence) for row, evidence in far.items()}
+
+
+def _left_out(evidence: Evidence) -> Verdict:
+    return Verdict(False, Intention.BENIGN, 0.0, evidence.text, (evidence,))

@@ -1,0 +1,1 @@
+"""Groups for secure aggregation: dealing them, checking their means, and finding who lied."""

@@ -1,0 +1,52 @@
+"""Whether a group's mean is what its members' beliefs promised.
+
+An additive belief is linear in the update, so the belief of a mean is the mean of the beliefs.
+"""
+
+import torch
+from torch import Tensor
+
+TOLERANCE = 0.25  # of `misfit`. Honest groups differ by the bend of a hundredth of a step, and by rounding to 8 bits
+LONGEST_CLAIM = 3  # median lengths that count towards the tolerance, so that a long claim buys no room for a lie
+FLOAT_NOISE = 1e-3  # of the global belief's length: float32's rounding, which the additive form multiplies by 100
+UNSEEN = 2.5  # times the usual length, both by itself and for its beliefs, from which a mean holds what no probe shows
+
+
+def misfit(found: Tensor, claims: Tensor, shares: Tensor, usual_length: float, global_belief: Tensor) -> float:
+    """How far the belief of a group's mean is from its members' claims.
+
+    The unit is the root of the sum of squares of the members' parts, since their errors are independent. So one of four
+    equal members who sends the reverse of what it claims gives 1.
+
+    Args:
+        found: The belief of the mean.
+        claims: One for each member, and `shares` their weights, which add up to 1.
+        usual_length: That of the round's median claim.
+
+    >>> claims = torch.eye(4)[:, None]
+    >>> reversed_first = (claims[1:].sum(0) - claims[0]) / 4
+    >>> misfit(reversed_first, claims, torch.full((4,), 0.25), 1.0, torch.zeros(1))
+    1.0
+    """
+    parts = claims.flatten(1).double() * shares[:, None]
+    lengths = torch.minimum(parts.norm(dim=1), LONGEST_CLAIM * usual_length * shares)
+    unit = lengths.norm() + FLOAT_NOISE * global_belief.double().norm()
+    return float((found.flatten().double() - parts.sum(0)).norm() / unit.clamp_min(1e-30))
+
+
+def unseen_lengths(updates: Tensor, beliefs: Tensor) -> dict[int, float]:
+    """By row, the means that are far longer than the others, and than their beliefs explain: how much longer.
+
+    A group with a large site has a long mean too, but that site's belief is as long.
+
+    Args:
+        updates: The length of each group's mean update.
+        beliefs: The weighted mean of the lengths of its members' claims.
+
+    >>> unseen_lengths(torch.tensor([1.0, 1.0, 8.0, 8.0]), torch.tensor([1.0, 1.0, 8.0, 1.0]))
+    {3: 8.0}
+    """
+    for_its_beliefs = updates / beliefs
+    # With a fifth of the clients attacking, most groups of four have one. So the median would be no standard.
+    excess = torch.minimum(*(lengths / lengths.nanquantile(0.25) for lengths in (updates, for_its_beliefs)))
+    return {row: float(excess[row]) for row in (excess > UNSEEN).nonzero()[:, 0].tolist()}
