@@ -27,7 +27,8 @@ from fltom.filter.controls import Controls, Override
 from fltom.filter.explanation import Explanation, explain, explain_logged
 from fltom.filter.features import FeatureExtractor
 from fltom.filter.files import Files
-from fltom.filter.groups import Commitments, GroupRecord, JudgedMeans
+from fltom.filter.group_means import Commitments, JudgedMeans
+from fltom.filter.group_record import GroupRecord
 from fltom.filter.intake import Received, name_of, read_sizes, receive, receive_beliefs
 from fltom.filter.labels import Labels
 from fltom.filter.outcomes import Outcome, outcomes_of
@@ -501,16 +502,10 @@ class FLToMFilter:
     def _note_groups(self, round: int, judged: JudgedMeans) -> None:
         self.group_verdicts = judged.verdicts
         self._groups.note(round, judged.failed)
-        left_out = {group: verdict for group, verdict in judged.verdicts.items() if not verdict.admitted}
-        if len(left_out) == len(judged.verdicts):
+        if not any(verdict.admitted for verdict in judged.verdicts.values()):
             _log.warning(f"round {round}: every group fails. If that goes on, check that `weights` are the sums' own")
-        if self._files.log and left_out:
-            lines = {}
-            for group, verdict in left_out.items():
-                outcome = {"admitted": self.monitor, "dropped": True, "group": list(map(str, group))}
-                outcome |= {"reason": verdict.reason, "evidence": verdict.plain()["evidence"]}
-                lines |= {str(client): self._logged[str(client)] | outcome for client in group}
-            self._files.log.add(round, lines)
+        if self._files.log and (changes := judged.log_changes(monitor=self.monitor)):
+            self._files.log.add(round, {client: self._logged[client] | own for client, own in changes.items()})
         self._keep()
 
     def sanitize(
