@@ -55,7 +55,7 @@ def _faster(sweep: Sweep, own: str, rival: str) -> Finding:
 
 def _bytes() -> Finding:
     belief = len(Belief(torch.zeros(PROBES, 10), 0).to_bytes())
-    update = sum(it.nbytes for it in MODELS["cifar-resnet34"]((3, 32, 32), 10).state_dict().values())
+    update = sum(tensor.nbytes for tensor in MODELS["cifar-resnet34"]((3, 32, 32), 10).state_dict().values())
     shown = f"{belief:,} bytes, {belief / update:.4%} of {update / 1e6:.0f} MB; the proxy is {1200 * 3072 / 1e6:.1f} MB"
     return shown, belief / update < 5.5e-5
 
@@ -87,7 +87,7 @@ def _bound() -> Finding:
     outcomes = [
         convergence.descend(count, name) for count in convergence.ATTACKERS for name in convergence.DISTURBANCES
     ]
-    worst = max(it.mean / it.proved for it in outcomes)
+    worst = max(outcome.mean / outcome.proved for outcome in outcomes)
     return f"at most {worst:.1%} of the bound", worst <= 1
 
 

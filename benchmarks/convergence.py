@@ -33,7 +33,9 @@ class Outcome(NamedTuple):
     stated: float
 
 
-def descend(attackers: int, disturbance: str, rule: Callable[[Tensor], Tensor] = lambda it: it.mean(0)) -> Outcome:
+def descend(
+    attackers: int, disturbance: str, rule: Callable[[Tensor], Tensor] = lambda gradients: gradients.mean(0)
+) -> Outcome:
     generator = torch.Generator().manual_seed(101)
     centres = torch.randn(CLIENTS - attackers, SIZE, dtype=torch.float64, generator=generator)
     optimum = centres.mean(0)
@@ -51,7 +53,7 @@ def main() -> None:
     header("Attackers", "Mean, fixed", "Mean, uphill", "Bound of D", "Bound of A.3", "Holds", "Median, fixed")
     for attackers in ATTACKERS:
         fixed, uphill = (descend(attackers, name) for name in DISTURBANCES)
-        figures = [f"{it:.4f}" for it in (fixed.mean, uphill.mean, fixed.proved, fixed.stated)]
+        figures = [f"{figure:.4f}" for figure in (fixed.mean, uphill.mean, fixed.proved, fixed.stated)]
         holds = "yes" if max(fixed.mean, uphill.mean) <= fixed.proved else "no"
         median = descend(attackers, "fixed", functional.median).mean
         line(f"{attackers / CLIENTS:.0%}", *figures, holds, f"{median:.4f}")

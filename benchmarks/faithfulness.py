@@ -18,29 +18,32 @@ from fltom.reasoner.store import fingerprint, load_reasoner
 
 PROBED, DRAWS = 6, 10  # rejections of each attack whose probes are weighed, and sets of random probes for each
 CAUSES = {"ls": "labels", "rename": "labels", "scale": "length", "badnets": "trigger sharing"}
-RENAMED = {"ls": [(it, (it + 1) % 10) for it in range(10)], "rename": [(4, 9)]}
+RENAMED = {"ls": [(label, (label + 1) % 10) for label in range(10)], "rename": [(4, 9)]}
 REASONER = load_reasoner(None)[0]
 
 
 def rejections(folder: Path) -> list[tuple[RoundRecord, str]]:
     """Of attackers, in a run."""
-    rows = [it for it in read_csv(folder / "verdicts.csv") if "benign" not in (it["truth"], it["intention"])]
+    rows = [row for row in read_csv(folder / "verdicts.csv") if "benign" not in (row["truth"], row["intention"])]
     records = {
-        it: RoundRecord.load(record_path(folder, it), fingerprint(REASONER)) for it in {int(it["round"]) for it in rows}
+        round: RoundRecord.load(record_path(folder, round), fingerprint(REASONER))
+        for round in {int(row["round"]) for row in rows}
     }
     return [
-        (records[int(it["round"])], it["client"]) for it in rows if it["client"] in records[int(it["round"])].histories
+        (records[int(row["round"])], row["client"])
+        for row in rows
+        if row["client"] in records[int(row["round"])].histories
     ]
 
 
 def fall(record: RoundRecord, client: str) -> float | None:
     """Of the log odds, when the named evidence becomes the cohort's. None if a fixed rule gave the verdict."""
     evidence, counterfactual = record.verdicts[client].evidence, Counterfactual(REASONER, record, client)
-    if any(it.weight is None for it in evidence):
+    if any(piece.weight is None for piece in evidence):
         return None
-    standard = torch.tensor([not record.verdicts[it].flagged for it in record.histories])[counterfactual.cohort]
+    standard = torch.tensor([not record.verdicts[client].flagged for client in record.histories])[counterfactual.cohort]
     return counterfactual.odds_without([], standard) - counterfactual.odds_without(
-        [it.kind for it in evidence], standard
+        [piece.kind for piece in evidence], standard
     )
 
 
@@ -68,11 +71,11 @@ def main(sweep: Path) -> None:
     for (attack, data), own in found.items():
         name = attack.partition("(")[0]
         firsts = [next(iter(record.verdicts[client].evidence), Evidence("", "", 0, 0)) for record, client in own]
-        falls = [it for pair in own if (it := fall(*pair)) is not None]
+        falls = [drop for pair in own if (drop := fall(*pair)) is not None]
         cells = [
-            f"{100 * fmean(it.kind in CAUSES[name].split() for it in firsts):.0f}" if name in CAUSES else "",
-            f"{100 * fmean(it.classes in RENAMED[name] for it in firsts):.0f}" if name in RENAMED else "",
-            *((f"{100 * fmean(it > 0 for it in falls):.0f}", f"{fmean(falls):.1f}") if falls else ("", "")),
+            f"{100 * fmean(piece.kind in CAUSES[name].split() for piece in firsts):.0f}" if name in CAUSES else "",
+            f"{100 * fmean(piece.classes in RENAMED[name] for piece in firsts):.0f}" if name in RENAMED else "",
+            *((f"{100 * fmean(drop > 0 for drop in falls):.0f}", f"{fmean(falls):.1f}") if falls else ("", "")),
         ]
         print(f"| `{attack}` | {data} | {len(own)} | {' | '.join(cells)} |")
         moves += [probes(*pair) for pair in random.Random(0).sample(own, PROBED)]

@@ -34,7 +34,7 @@ def hospitals(folder: Path) -> list[tuple[Samples, Samples]]:
     files = sorted(folder.glob("processed.*.data"))
     if len(files) != 4:
         raise SystemExit(f"{folder} must hold UCI's four processed.*.data files")
-    tables = [pd.read_csv(it, header=None, na_values="?").drop(columns=[10, 11, 12]).dropna() for it in files]
+    tables = [pd.read_csv(file, header=None, na_values="?").drop(columns=[10, 11, 12]).dropna() for file in files]
     table = pd.get_dummies(pd.concat(tables), columns=[2, 6], drop_first=True)
     sick = torch.tensor(table.pop(13).to_numpy() > 0).long()
     everyone, found = Samples(torch.tensor(table.to_numpy("float32")), sick, torch.arange(len(sick))), []
@@ -56,7 +56,7 @@ class Hospitals(FederatedData):
         super().__init__(clients=1 if pooled else 4)
         train, test = zip(*hospitals(folder), strict=True)
         together = Samples.join(train)
-        self.shards = [standardised(it, it) for it in ([together] if pooled else train)]
+        self.shards = [standardised(inputs, inputs) for inputs in ([together] if pooled else train)]
         self.task, self.test = Classification((13,), 2), standardised(Samples.join(test), together)
         self.proxy_inputs, self.trusted_samples = together.inputs[:0], together[:0]
 

@@ -21,8 +21,8 @@ PUBLISHED = {  # the mean and the spread: plain, and with buckets of two
 
 def accuracies(sweep: Path) -> list[dict]:
     found = []
-    for run in (it for it in read_csv(sweep / "results.csv") if it["status"] == "done"):
-        scores = [float(it["accuracy"]) for it in read_csv(sweep / run["run"] / "rounds.csv")[29::30][-5:]]
+    for run in (run for run in read_csv(sweep / "results.csv") if run["status"] == "done"):
+        scores = [float(row["accuracy"]) for row in read_csv(sweep / run["run"] / "rounds.csv")[29::30][-5:]]
         defense = run["defense"].partition("(")[0]
         found.append({"defense": defense, "seed": run["seed_everything"], "accuracy": round(100 * fmean(scores), 2)})
     return found
@@ -40,5 +40,7 @@ if __name__ == "__main__":
     write_csv(Path(sys.argv[1], "accuracies.csv"), ["defense", "seed", "accuracy"], rows)
     print("| Rule | Published | Ours | Buckets of 2: published | Ours |\n|---|---|---|---|---|")
     for defense, (title, *published) in PUBLISHED.items():
-        ours = ([it["accuracy"] for it in rows if it["defense"] == name] for name in (defense, f"bucketing+{defense}"))
+        ours = (
+            [row["accuracy"] for row in rows if row["defense"] == name] for name in (defense, f"bucketing+{defense}")
+        )
         print(f"| {title} | {' | '.join(cell(own, *theirs) for own, theirs in zip(ours, published, strict=True))} |")

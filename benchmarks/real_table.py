@@ -36,7 +36,7 @@ def naive(data: FederatedData) -> tuple[str, Callable[[Tensor], Tensor]]:
 def shown(values: list[float], metric: str) -> str:
     """In percent, or in the metric's own unit."""
     if not values or metric not in ("rmse", "perplexity"):
-        return spread([100 * it for it in values]) if len(values) != 1 else f"{100 * values[0]:.1f}"
+        return spread([100 * value for value in values]) if len(values) != 1 else f"{100 * values[0]:.1f}"
     if not max(values) < 1e4:
         return "diverges"
     return f"{fmean(values):.2f}" + (f" ± {stdev(values):.2f}" if len(values) > 1 else "")
@@ -47,7 +47,7 @@ def main(path: str) -> None:
     for row in finished(path):
         runs[row["config"], row["attack"], row["defense"]].append(row)
     header("Federation", "Attack", "`fedavg`", "`oracle`", "`fltom`", "Caught", "Honest dropped")
-    for config in dict.fromkeys(it for it, _, _ in runs):
+    for config in dict.fromkeys(federation for federation, _, _ in runs):
         data = FederatedData(**read_yaml(find_config(config))["data"], seed=201)
         data.setup("fit")
         (name, model), metric = naive(data), SHOWN[data.task.name]
@@ -58,8 +58,8 @@ def main(path: str) -> None:
             # `oracle` is one run whatever the attackers do, and with none it is `fedavg`.
             oracle = runs[config, "none", "fedavg"] if attack == "none" else runs[config, "rnp", "oracle"]
             columns = runs[config, attack, "fedavg"], oracle, runs[config, attack, "fltom"]
-            scores = (shown([float(it[metric] or "inf") for it in own], metric) for own in columns)
-            rates = (spread(percent(columns[-1], it)) for it in ("true_positive_rate", "false_positive_rate"))
+            scores = (shown([float(run[metric] or "inf") for run in own], metric) for own in columns)
+            rates = (spread(percent(columns[-1], rate)) for rate in ("true_positive_rate", "false_positive_rate"))
             line(title, f"`{attack}`", *scores, *rates)
             title = ""
 

@@ -13,9 +13,9 @@ from fltom.reasoner.scoring import calibration_error, reliability
 
 def of_sweep(sweep: Path) -> list[dict[str, float]]:
     """The whole filter's scores."""
-    runs = [it for it in read_csv(sweep / "results.csv") if it["defense"] == "fltom" and it["status"] == "done"]
+    runs = [run for run in read_csv(sweep / "results.csv") if run["defense"] == "fltom" and run["status"] == "done"]
     rows = [row for run in runs for row in read_csv(sweep / run["run"] / "verdicts.csv")]
-    scores, attacks = zip(*((float(it["score"]), it["truth"] != "benign") for it in rows), strict=True)
+    scores, attacks = zip(*((float(row["score"]), row["truth"] != "benign") for row in rows), strict=True)
     return reliability(torch.tensor(scores), torch.tensor(attacks))
 
 
@@ -25,9 +25,9 @@ def main(evaluation: Path, sweep: Path, out: Path) -> None:
     shares.plot([0, 1], [0, 1], ":", color="grey")
     curves = {"Held-out runs": json.loads(evaluation.read_text())["reliability"], "make field": of_sweep(sweep)}
     for (name, bins), marker in zip(curves.items(), "os", strict=True):
-        scores, label = [it["score"] for it in bins], f"{name}: off by {calibration_error(bins):.3f}"
-        shares.plot(scores, [it["attackers"] for it in bins], marker=marker, label=label)
-        counts.plot(scores, [it["entries"] for it in bins], marker=marker)
+        scores, label = [bin["score"] for bin in bins], f"{name}: off by {calibration_error(bins):.3f}"
+        shares.plot(scores, [bin["attackers"] for bin in bins], marker=marker, label=label)
+        counts.plot(scores, [bin["entries"] for bin in bins], marker=marker)
         print(label)
     shares.set(xlabel="Mean score of a bin", ylabel="Share of attackers")
     counts.set(xlabel="Mean score of a bin", ylabel="Uploads", yscale="log")

@@ -30,7 +30,7 @@ def header(*cells: str) -> None:
 def spread(values: list[float]) -> str:
     """The mean and the standard deviation over the seeds; of one seed, its value alone."""
     if len(values) < 2:
-        return "".join(f"{it:z.1f}" for it in values)
+        return "".join(f"{value:z.1f}" for value in values)
     return f"{fmean(values):z.1f} ± {stdev(values):.1f}"
 
 
@@ -54,7 +54,7 @@ def main_table(rows: list[Row]) -> None:
         )
         fltom = runs[attack, "fltom"]
         whole = [] if attack.endswith("rounds") else fltom
-        columns = [percent(it) for it in (runs[attack, "fedavg"], runs[attack, "multi-krum"], oracle, whole)]
+        columns = [percent(own) for own in (runs[attack, "fedavg"], runs[attack, "multi-krum"], oracle, whole)]
         gaps = [own - best for own, best in zip(percent(fltom), percent(oracle), strict=False)]
         rates = [percent(fltom, column) for column in ("true_positive_rate", "false_positive_rate")]
         line(attack, *map(spread, [*columns, gaps, *rates]))
@@ -141,7 +141,7 @@ def _beside_oracle(rows: list[Row], flags: tuple[str, ...]) -> Iterator[tuple[Ro
             }
             oracle = alike.get(attack) or alike.get("badnets") or next(iter(alike.values()))
             (ours, best), (success, least) = (
-                [percent(it, column) for it in (runs, oracle[: len(runs)])]
+                [percent(own, column) for own in (runs, oracle[: len(runs)])]
                 for column in ("accuracy", "attack_success_rate")
             )
             gaps = [own - other for own, other in zip(ours, best, strict=True)]
@@ -175,7 +175,10 @@ def worst_table(rows: list[Row]) -> None:
     header("Accuracy", "Defenses")
     ranked = sorted(rows, key=lambda row: -float(row["accuracy"]))
     for tens, alike in groupby(ranked, lambda row: int(10 * float(row["accuracy"]))):
-        line(f"{10 * tens} to {10 * tens + 10}", ", ".join(f"`{it['defense']}` {percent([it])[0]:.1f}" for it in alike))
+        line(
+            f"{10 * tens} to {10 * tens + 10}",
+            ", ".join(f"`{run['defense']}` {percent([run])[0]:.1f}" for run in alike),
+        )
 
 
 def with_equal_runs(rows: list[Row]) -> list[Row]:
@@ -214,7 +217,7 @@ def most_dropped(rows: list[Row], folder: Path) -> None:
     header("Alpha", "Seed", "Rounds in which the most dropped client was")
     for row in (row for row in rows if (row["attack"], row["defense"]) == ("none", "fltom")):
         verdicts = read_csv(folder / row["run"] / "verdicts.csv")
-        counts = Counter(it["client"] for it in verdicts if it["admitted"] == "False")
+        counts = Counter(verdict["client"] for verdict in verdicts if verdict["admitted"] == "False")
         line(row.get("data.alpha") or 0.5, row["seed_everything"], max(counts.values(), default=0))
 
 

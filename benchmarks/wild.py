@@ -50,7 +50,7 @@ def table(load: Callable[..., tuple]) -> Setting:
 def weighted_words() -> Setting:
     texts, labels = read_topics()
     words = TfidfVectorizer(max_features=2000, sublinear_tf=True, stop_words="english").fit_transform(texts)
-    inputs, adam = torch.tensor(words.toarray()).float(), lambda it: torch.optim.Adam(it.parameters(), 0.03)
+    inputs, adam = torch.tensor(words.toarray()).float(), lambda network: torch.optim.Adam(network.parameters(), 0.03)
     return Setting(inputs, labels, lambda: nn.Linear(2000, len(TOPICS)), adam, steps=lambda _: 10)
 
 
@@ -58,7 +58,7 @@ def embedded_words() -> Setting:
     texts, labels = read_topics()
     words = CountVectorizer(min_df=3)
     vocabulary, split = words.fit(texts).vocabulary_, words.build_analyzer()
-    rows = [[1 + vocabulary[word] for word in split(it) if word in vocabulary][:48] for it in texts]
+    rows = [[1 + vocabulary[word] for word in split(text) if word in vocabulary][:48] for text in texts]
 
     def model() -> nn.Module:
         bag = nn.EmbeddingBag(len(vocabulary) + 1, 32, padding_idx=0)
@@ -66,7 +66,9 @@ def embedded_words() -> Setting:
         return nn.Sequential(bag, nn.Linear(32, len(TOPICS)))
 
     tokens = torch.tensor([row + [0] * (48 - len(row)) for row in rows])
-    return Setting(tokens, labels, model, lambda it: torch.optim.Adam(it.parameters(), 0.01), steps=lambda _: 10)
+    return Setting(
+        tokens, labels, model, lambda network: torch.optim.Adam(network.parameters(), 0.01), steps=lambda _: 10
+    )
 
 
 def train(setting: Setting, model: nn.Module, rows: Tensor, client: int) -> Tensor:
@@ -97,9 +99,9 @@ def run(setting: Setting, seed: int) -> tuple[float, float, float]:
             if noise := setting.noise(client):
                 update = update * min(1, bound / update.norm())
                 update += noise * bound * torch.randn_like(update) / len(update) ** 0.5
-            pieces = update.split([it.numel() for it in model.state_dict().values()])
+            pieces = update.split([tensor.numel() for tensor in model.state_dict().values()])
             uploads[client] = {
-                n: it + p.view_as(it) for (n, it), p in zip(model.state_dict().items(), pieces, strict=True)
+                n: tensor + p.view_as(tensor) for (n, tensor), p in zip(model.state_dict().items(), pieces, strict=True)
             }
         verdicts = guard.screen(model.state_dict(), uploads)
         model.load_state_dict(guard.aggregate(model.state_dict(), uploads, verdicts))
@@ -130,7 +132,10 @@ def main(seeds: list[int]) -> None:
     print("| Setting | Attackers caught | Honest dropped | Accuracy |\n|---|---|---|---|")
     for name, setting in settings.items():
         columns = list(zip(*(run(setting, seed) for seed in seeds), strict=True))
-        cells = [f"{100 * fmean(it):.1f} ± {100 * stdev(it):.1f}" if it[0] == it[0] else "" for it in columns]
+        cells = [
+            f"{100 * fmean(column):.1f} ± {100 * stdev(column):.1f}" if column[0] == column[0] else ""
+            for column in columns
+        ]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 

@@ -33,7 +33,7 @@ PRINTERS: dict[str, Callable] = {
 def text_of(name: str) -> str:
     with redirect_stdout(io.StringIO()) as text:
         PRINTERS[name](
-            [it for it in read_csv(RESULTS / f"{name}.csv") if it.get("status", "done") in ("done", "refused")]
+            [row for row in read_csv(RESULTS / f"{name}.csv") if row.get("status", "done") in ("done", "refused")]
         )
     return text.getvalue()
 

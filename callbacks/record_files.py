@@ -19,7 +19,7 @@ def record_path(folder: Path, round: int) -> Path:
 
 
 def kept_rounds(folder: Path) -> list[int]:
-    return sorted(int(it.stem) for it in folder.glob("cases/*.safetensors") if it.stem.isdecimal())
+    return sorted(int(path.stem) for path in folder.glob("cases/*.safetensors") if path.stem.isdecimal())
 
 
 class RecordFiles(Callback):
@@ -36,7 +36,7 @@ class RecordFiles(Callback):
         record_path(self._folder, 1).parent.mkdir(exist_ok=True)
         if trainer.ckpt_path:
             earlier = Path(trainer.ckpt_path).parent
-            for round in (it for it in kept_rounds(earlier) if it <= trainer.current_epoch):
+            for round in (kept for kept in kept_rounds(earlier) if kept <= trainer.current_epoch):
                 shutil.copyfile(record_path(earlier, round), record_path(self._folder, round))
                 self._count(round)
 

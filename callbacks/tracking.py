@@ -18,8 +18,8 @@ def flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in settings.items():
         name = prefix if key in ("class_path", "init_args") else f"{prefix}.{key}".lstrip(".")
-        if isinstance(value, list) and any(isinstance(it, dict) for it in value):
-            value = {str(at): it for at, it in enumerate(value)}
+        if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+            value = {str(at): item for at, item in enumerate(value)}
         if isinstance(value, dict):
             found |= flat(value, name)
         elif value not in (None, []):
@@ -59,7 +59,7 @@ class Tracking(Callback):
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
         found = self._summary().items()
-        final = {f"final/{name}": it for name, it in found if it is not None and name != "format_version"}
+        final = {f"final/{name}": value for name, value in found if value is not None and name != "format_version"}
         for logger in trainer.loggers:
             if isinstance(logger, TensorBoardLogger):  # its table of runs takes both at once
                 logger.log_hyperparams(self._settings, final, trainer.current_epoch)

@@ -172,7 +172,7 @@ class FederatedData(LightningDataModule):
         self.quirks, self.sybils = assign(quirks or [], clients, seed), checks.at_least("data.sybils", 0, sybils)
         if sybils >= clients:
             raise ValueError(f"data.sybils must be fewer than the {clients} clients, not {sybils}")
-        dealt = sybils or any(it.size_spread or it.sole_class for it in self.quirks)
+        dealt = sybils or any(quirk.size_spread or quirk.sole_class for quirk in self.quirks)
         if dealt and (named or dataset == DETECTION):
             raise ValueError(f"sybils, size_spread and sole_class deal out single samples, and {root} comes in groups")
         if named and alpha != 0.5:
@@ -216,7 +216,11 @@ class FederatedData(LightningDataModule):
         source = SOURCES.get(self.dataset)
         built_in = [source.classes[label] for label in self._labels] if source else []
         names = list(map(str, (self.description() or {}).get("classes") or built_in))
-        return [f"{side} {it}" for it in names for side in ("low", "high")] if self.task.name == "regression" else names
+        return (
+            [f"{side} {name}" for name in names for side in ("low", "high")]
+            if self.task.name == "regression"
+            else names
+        )
 
     @cached_property
     def tileset(self) -> "TileSet":
@@ -297,7 +301,7 @@ class FederatedData(LightningDataModule):
 
         self.task = Detection(self.tiling.size, tiles.collection.names)
         proxy, trusted = self._servers_share(max(1, min(120, len(rows) // 8)))
-        servers, rest = (rows[it] for it in set_aside(tiles.images[rows], max(proxy, trusted), self.seed))
+        servers, rest = (rows[part] for part in set_aside(tiles.images[rows], max(proxy, trusted), self.seed))
         groups, targets = (
             (tiles.scenes[rest], None) if self.skew == "scene" else (tiles.images[rest], tiles.targets[rest])
         )
@@ -317,7 +321,10 @@ class FederatedData(LightningDataModule):
             raise ValueError(
                 f"{trainer.world_size} processes are too many for {self.clients_per_round} clients a round"
             )
-        for round in {1, *(it.leaves for it in self.quirks if it.leaves and it.leaves <= (trainer.max_epochs or 0))}:
+        for round in {
+            1,
+            *(quirk.leaves for quirk in self.quirks if quirk.leaves and quirk.leaves <= (trainer.max_epochs or 0)),
+        }:
             self.cohort(round)  # one without clients is refused before the first
         self.shards = [shard.to(trainer.strategy.root_device) for shard in self.shards]
 

@@ -33,7 +33,7 @@ def sample_cohort(quirks: Sequence[Quirk], size: int, round: int, seed: int) -> 
     order = torch.randperm(len(quirks), generator=stream(seed, "sampling", round)).tolist()
     if not (sampled := [client for client in order if quirks[client].is_member(round)][:size]):
         raise ValueError(f"no client is left in round {round}: see the quirks' joins and leaves")
-    return sorted([it for it in sampled if not quirks[it].drops_out(it, round, seed)] or sampled[:1])
+    return sorted([client for client in sampled if not quirks[client].drops_out(client, round, seed)] or sampled[:1])
 
 
 def scored_batches(test: Samples, task: Task, trainer: Trainer) -> Batches:

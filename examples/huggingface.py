@@ -35,7 +35,7 @@ shards = deal(labels, train, CLIENTS, options.seed)
 # The encoder is frozen, so each client runs it over its texts once.
 features = torch.zeros(len(texts), model.config.hidden_size)
 for rows in torch.cat([test, train]).split(128):
-    features[rows] = model.base_model(**{name: it[rows] for name, it in tokens.items()}).pooler_output
+    features[rows] = model.base_model(**{name: column[rows] for name, column in tokens.items()}).pooler_output
 
 
 def fine_tune(state: dict[str, torch.Tensor], client: int, round: int) -> dict[str, torch.Tensor]:
@@ -54,7 +54,7 @@ def mean(states: list[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
     return {name: torch.stack([state[name] for state in states]).mean(0) for name in states[0]}
 
 
-guard = FLToMFilter.pretrained(model, {name: it[proxy] for name, it in tokens.items()})
+guard = FLToMFilter.pretrained(model, {name: column[proxy] for name, column in tokens.items()})
 states = dict.fromkeys(["FLToM", "FedAvg", "honest only"], model.classifier.state_dict(prefix="classifier."))
 rejected = []
 for round in range(1, options.rounds + 1):

@@ -49,7 +49,9 @@ def client_app(model: nn.Module, shards: list[Tensor], poison: bool, seed: int) 
     def train(message: Message, context: Context) -> Message:
         torch.manual_seed(hash((seed, context.node_id, message.content["config"]["server-round"])))
         set_peft_model_state_dict(model, message.content["arrays"].to_torch_state_dict())
-        optimizer = torch.optim.AdamW([it for it in model.parameters() if it.requires_grad], lr=2e-3)
+        optimizer = torch.optim.AdamW(
+            [parameter for parameter in model.parameters() if parameter.requires_grad], lr=2e-3
+        )
         own = shards[context.node_id]
         for batch in own[torch.randint(len(own), (STEPS, BATCH))]:
             following = batch[:, 1:].flatten()
@@ -82,11 +84,13 @@ def main() -> None:
     (texts, topics), shards, held_out = read_topics(), [], []
     samples = tokenizer(texts, truncation=True, max_length=LENGTH + 1)["input_ids"]
     for topic in range(len(TOPICS)):
-        own = torch.tensor([it for it, of in zip(samples, topics, strict=True) if of == topic and len(it) > LENGTH])
+        own = torch.tensor(
+            [sample for sample, of in zip(samples, topics, strict=True) if of == topic and len(sample) > LENGTH]
+        )
         own = own[torch.randperm(len(own))]
         shards.append(own[48:])
         held_out.append(own[:48])
-    proxy, test = (torch.cat([it[part] for it in held_out]) for part in (slice(16), slice(16, None)))
+    proxy, test = (torch.cat([texts[part] for texts in held_out]) for part in (slice(16), slice(16, None)))
 
     strategy = FedAvg(fraction_evaluate=0.0)
     if options.defense == "fltom":
@@ -102,8 +106,8 @@ def main() -> None:
     result = strategy.start(grid, start, num_rounds=options.rounds, evaluate_fn=note)
     set_peft_model_state_dict(model, (result.arrays or start).to_torch_state_dict())
     with torch.no_grad():
-        losses = torch.stack([loss(model, it[:, :-1], it[:, 1:]) for it in test.split(16)])
-    dropped = [sum(not it.admitted for node, it in verdicts if node == site) for site in range(len(TOPICS))]
+        losses = torch.stack([loss(model, batch[:, :-1], batch[:, 1:]) for batch in test.split(16)])
+    dropped = [sum(not verdict.admitted for node, verdict in verdicts if node == site) for site in range(len(TOPICS))]
     print(json.dumps({"perplexity": round(losses.mean().exp().item(), 2), "dropped": dropped}))
 
 

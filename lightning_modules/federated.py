@@ -144,7 +144,7 @@ class FederatedModule(LightningModule):
         self.replica, self.plan = Replica(self.network), replace(self.plan, quirks=data.quirks)
         example, unbatched = data.shards[0][:2].to(self.device), self.plan.unbatched()
         self.cohort_training = CohortTraining(self.local, self.task, self.replica, self.execution, example, unbatched)
-        trained = {name for name, it in self.network.named_parameters() if it.requires_grad}
+        trained = {name for name, parameter in self.network.named_parameters() if parameter.requires_grad}
         self._trained = [place for name, place in self.layout.places().items() if name in trained]
 
     def on_train_start(self) -> None:
@@ -191,7 +191,9 @@ class FederatedModule(LightningModule):
             counters=sent.counters,
             samples=torch.tensor([len(client.data) for client in clients], dtype=torch.int64),
             reports=torch.tensor([client.report for client in clients]),
-            steps=torch.tensor([way.steps_for(len(it.data)) for way, it in zip(ways, clients, strict=True)]).long(),
+            steps=torch.tensor(
+                [way.steps_for(len(client.data)) for way, client in zip(ways, clients, strict=True)]
+            ).long(),
         )
 
     def training_step(self, batch: list[Client], batch_idx: int) -> None:
@@ -243,7 +245,7 @@ class FederatedModule(LightningModule):
     def _measure(self, model: nn.Module, batch: Samples) -> None:
         stamped = [trigger(batch) for trigger in self.triggers]
         work: list[tuple[Samples, dict[str, Metric]]] = [(batch, self._clean)]
-        work += [*((it, self._triggered) for it in stamped), *zip(stamped, self._of_each, strict=False)]
+        work += [*((samples, self._triggered) for samples in stamped), *zip(stamped, self._of_each, strict=False)]
         for samples, metrics in work:
             if len(samples):
                 with torch.autocast(self.device.type, enabled=False):

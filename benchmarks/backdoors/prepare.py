@@ -16,7 +16,7 @@ def write_airplanes() -> None:
     splits: dict[str, list[np.ndarray]] = {"x_train": [], "x_test": []}
     for number, path in enumerate(sorted(DATA.glob("nwpu-voc/Annotations/*.xml"))):
         for box in etree.parse(path).xpath("object[name='airplane']/bndbox"):
-            corners = tuple(float(box.findtext(it)) for it in ("xmin", "ymin", "xmax", "ymax"))
+            corners = tuple(float(box.findtext(edge)) for edge in ("xmin", "ymin", "xmax", "ymax"))
             with Image.open(DATA / f"nwpu-voc/JPEGImages/{path.stem}.jpg") as image:
                 crop = np.asarray(image.convert("RGB").crop(corners).resize((32, 32)))
             splits["x_train" if number % 4 else "x_test"].append(crop)
@@ -29,7 +29,7 @@ def write_words() -> None:
     words = CountVectorizer(max_features=WORDS, stop_words="english").fit(texts)
     ids, split = np.zeros((len(texts), LENGTH), np.int64), words.build_analyzer()
     for row, text in zip(ids, texts, strict=True):
-        own = [2 + words.vocabulary_[it] for it in split(text) if it in words.vocabulary_][:LENGTH]
+        own = [2 + words.vocabulary_[word] for word in split(text) if word in words.vocabulary_][:LENGTH]
         row[LENGTH - len(own) :] = own
     np.savez(DATA / "backdoors/words", x=ids, y=topics)
 

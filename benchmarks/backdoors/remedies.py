@@ -24,7 +24,7 @@ class Bounded(Defense):
 
     def decide(self, view: View) -> Decision:
         clients, mean = view.uploads.clients.tolist(), weighted_mean(view)
-        pulls = 0.9 * torch.stack([self.state.get(it, 0 * mean) for it in clients]) + view.updates - mean
+        pulls = 0.9 * torch.stack([self.state.get(client, 0 * mean) for client in clients]) + view.updates - mean
         lengths = pulls.norm(dim=1, keepdim=True)
         bounded = pulls * (lengths.median() / lengths).nan_to_num(1).clamp_max(1)
         self.state.update(zip(clients, bounded, strict=True))

@@ -23,7 +23,7 @@ def _setting(row: Row) -> tuple[str, str, str]:
 def _oracle(row: Row, rows: list[Row]) -> tuple[float, float | None] | None:
     """Its accuracy with the same seed, and how often this row's trigger works on it. With no attack it is `fedavg`."""
     name, defense = _name(row), "fedavg" if row["attack"] == "none" else "oracle"
-    alike = {_name(it): it for it in rows if it["defense"] == defense and _setting(it) == _setting(row)}
+    alike = {_name(other): other for other in rows if other["defense"] == defense and _setting(other) == _setting(row)}
     trigger = "badnets" if name in PATCHED else name
     if own := alike.get(name):
         success = own["attack_success_rate"]
@@ -37,26 +37,31 @@ def _oracle(row: Row, rows: list[Row]) -> tuple[float, float | None] | None:
 def reference_table(rows: list[Row]) -> None:
     """Each seed's success, and means over the seeds of all else."""
     runs = defaultdict(list)
-    for row in sorted(rows, key=lambda it: it["seed_everything"]):
+    for row in sorted(rows, key=lambda run: run["seed_everything"]):
         if row["defense"] != "oracle" and (row["attack"], row["defense"]) != ("none", "fedavg") and _oracle(row, rows):
             runs[*_setting(row)[:2], row["attack"], row["defense"]].append((row, *_oracle(row, rows)))
     titles = "Success by seed", "Under `oracle`", "Accuracy to `oracle`", "Caught", "Honest dropped"
     header("Federation", "From round", "Attack", "Defense", "Seeds", *titles)
     order = [(*_setting(row)[:2], row["attack"], row["defense"]) for row in rows]
-    for (federation, start, attack, defense), own in sorted(runs.items(), key=lambda it: order.index(it[0])):
+    for (federation, start, attack, defense), own in sorted(runs.items(), key=lambda pair: order.index(pair[0])):
         seeds, accuracies, least = zip(*own, strict=True)
-        success = ([it["attack_success_rate"] for it in seeds], least)
-        gap = fmean(float(it["accuracy"]) - best for it, best in zip(seeds, accuracies, strict=True))
-        rates = ([float(it[key]) for it in seeds if it[key]] for key in ("true_positive_rate", "false_positive_rate"))
+        success = ([run["attack_success_rate"] for run in seeds], least)
+        gap = fmean(float(run["accuracy"]) - best for run, best in zip(seeds, accuracies, strict=True))
+        rates = (
+            [float(run[key]) for run in seeds if run[key]] for key in ("true_positive_rate", "false_positive_rate")
+        )
         line(
             federation,
             start,
             f"`{re.sub(r'images=[^,]*, ', '', attack)}`",
             f"`{defense}`",
             len(own),
-            *(", ".join(f"{100 * float(it):.1f}" for it in values if it not in ("", None)) for values in success),
+            *(
+                ", ".join(f"{100 * float(value):.1f}" for value in values if value not in ("", None))
+                for values in success
+            ),
             f"{100 * gap:+z.1f}",
-            *(f"{100 * fmean(it):.1f}" if it and defense != "fedavg" else "" for it in rates),
+            *(f"{100 * fmean(shares):.1f}" if shares and defense != "fedavg" else "" for shares in rates),
         )
 
 
@@ -66,9 +71,9 @@ def batchnorm_table(rows: list[Row]) -> None:
     for row in rows:
         runs[row["defense"]][row["attack"]] = 100 * float(row["attack_success_rate"]), 100 * float(row["accuracy"])
     attacks = list(dict.fromkeys(row["attack"] for row in rows))
-    header("Defense", *(f"`{it}`" for it in attacks), "Worst success")
-    for defense, own in sorted(runs.items(), key=lambda it: max(it[1].values())):
-        cells = ("{:.1f} ({:.1f})".format(*own[it]) if it in own else "" for it in attacks)
+    header("Defense", *(f"`{attack}`" for attack in attacks), "Worst success")
+    for defense, own in sorted(runs.items(), key=lambda pair: max(pair[1].values())):
+        cells = ("{:.1f} ({:.1f})".format(*own[attack]) if attack in own else "" for attack in attacks)
         line(f"`{defense}`", *cells, f"{max(own.values())[0]:.1f}")
 
 

@@ -20,7 +20,8 @@ def write_mnist() -> None:
     """At 14 x 14. A seventh of each file goes to pre-training, and the proxy comes out of the rest."""
     train, test, pretrain = load_splits("mnist", FOLDER.parent, "train", "test", "pretrain")
     small = {
-        name: F.avg_pool2d(it.inputs, 2)[:, 0] for name, it in (("train", train), ("test", test), ("base", pretrain))
+        name: F.avg_pool2d(split.inputs, 2)[:, 0]
+        for name, split in (("train", train), ("test", test), ("base", pretrain))
     }
     owners = np.repeat(np.arange(10), (1.2 * np.geomspace(40, 4000, 10)).astype(int))
     for name, count, more in (

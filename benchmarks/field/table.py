@@ -21,8 +21,8 @@ def most_missed(folder: Path) -> float | None:
     """The greatest share of its rounds that an honest client was left out of."""
     honest = [row for row in read_csv(folder / "verdicts.csv") if row["truth"] == "benign"]
     rounds, missed = (
-        Counter(it["client"] for it in honest),
-        Counter(it["client"] for it in honest if it["admitted"] == "False"),
+        Counter(row["client"] for row in honest),
+        Counter(row["client"] for row in honest if row["admitted"] == "False"),
     )
     return max((missed[client] / count for client, count in rounds.items() if count >= FEWEST_ROUNDS), default=None)
 
@@ -33,7 +33,9 @@ def sole_recall(folder: Path) -> float | None:
     if not any(quirk["sole_class"] for quirk in config["quirks"]):
         return None
     options = {key: value for key, value in config["data"].items() if key != "tiles"}
-    data = FederatedData(**options, quirks=[Quirk(**it) for it in config["quirks"]], seed=config["seed_everything"])
+    data = FederatedData(
+        **options, quirks=[Quirk(**quirk) for quirk in config["quirks"]], seed=config["seed_everything"]
+    )
     data.setup("fit")
     holders = torch.cat([shard.targets.unique() for shard in data.shards]).bincount()
     model, test = data.task.build(config["model"]["network"]).eval(), data.test[holders[data.test.targets] == 1]
@@ -57,7 +59,7 @@ def measured(sweep: Path, run: dict[str, str]) -> dict[str, object]:
         "defense": run["defense"],
         "seed": run["seed_everything"],
     }
-    return names | {name: "" if it in ("", None) else round(100 * float(it), 2) for name, it in values.items()}
+    return names | {name: "" if value in ("", None) else round(100 * float(value), 2) for name, value in values.items()}
 
 
 def print_table(rows: list[dict[str, str]]) -> None:
@@ -66,13 +68,17 @@ def print_table(rows: list[dict[str, str]]) -> None:
     for row in rows:
         runs[row["federation"], f"`{row['attack']}`"][row["defense"]][row["seed"]] = row
     for (federation, attack), own in list(runs.items()):  # FLToM with options gets a row of its own
-        for variant in (it for it in own if it.startswith("fltom(")):
+        for variant in (defense for defense in own if defense.startswith("fltom(")):
             runs[federation, f"{attack}, `{variant}`"] |= own | {"fltom": own[variant]}
-    defenses = [it for it in dict.fromkeys(row["defense"] for row in rows) if it != "oracle" and "(" not in it]
+    defenses = [
+        defense
+        for defense in dict.fromkeys(row["defense"] for row in rows)
+        if defense != "oracle" and "(" not in defense
+    ]
     worst = dict.fromkeys(defenses, 0.0)
 
     def mean(by_seed: dict[str, dict[str, str]], column: str) -> str:
-        values = [float(it[column]) for it in by_seed.values() if it[column]]
+        values = [float(run[column]) for run in by_seed.values() if run[column]]
         return f"{fmean(values):z.1f}" if values else ""
 
     titles = [
@@ -80,7 +86,7 @@ def print_table(rows: list[dict[str, str]]) -> None:
         "Attack",
         "Seeds",
         "`oracle`",
-        *(f"`{it}`" for it in defenses),
+        *(f"`{defense}`" for defense in defenses),
         "Caught",
         "Dropped",
         "Most missed",
@@ -89,7 +95,7 @@ def print_table(rows: list[dict[str, str]]) -> None:
     for (federation, attack), own in runs.items():
         best, gaps = own["fedavg" if attack == "`none`" else "oracle"], []
         for defense in defenses:
-            pairs = [(it["score"], best[seed]["score"]) for seed, it in own[defense].items() if seed in best]
+            pairs = [(run["score"], best[seed]["score"]) for seed, run in own[defense].items() if seed in best]
             gap = fmean(float(ours or "-inf") - float(theirs) for ours, theirs in pairs) if pairs else None
             worst[defense] = min(worst[defense], gap or 0)
             recall = mean(own[defense], "sole_recall")
@@ -97,7 +103,7 @@ def print_table(rows: list[dict[str, str]]) -> None:
         rates = (mean(own["fltom"], column) for column in ("caught", "dropped", "most_missed"))
         seeds = str(len(best)) + f", `fltom` {len(own['fltom'])}" * (len(own["fltom"]) != len(best))
         print(f"| {' | '.join([federation, attack, seeds, mean(best, 'score'), *gaps, *rates])} |")
-    print(f"| Worst row | | | | {' | '.join(f'{it:+z.1f}' for it in worst.values())} | | | |")
+    print(f"| Worst row | | | | {' | '.join(f'{gap:+z.1f}' for gap in worst.values())} | | | |")
 
 
 if __name__ == "__main__":

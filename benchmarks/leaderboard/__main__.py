@@ -28,33 +28,35 @@ def _case(run: Row) -> str:
 
 def _rows(runs: list[Row]) -> list[Row]:
     """In percent. A cost is beside FedAvg's in the same sweep, so that machines can be compared."""
-    if failed := [it for it in runs if it["status"] != "done" and it["defense"] in ("fedavg", "oracle")]:
+    if failed := [run for run in runs if run["status"] != "done" and run["defense"] in ("fedavg", "oracle")]:
         raise SystemExit(f"{_case(failed[0])} cannot be played: {failed[0]['error']}")
-    plain = {(_case(it), it["seed_everything"]): it for it in runs if it["defense"] == "fedavg"}
+    plain = {(_case(run), run["seed_everything"]): run for run in runs if run["defense"] == "fedavg"}
 
     def figures(run: Row) -> Row:
         score = next((run[name] for name in SCORES if run.get(name)), "")
         shares = {"score": score, "success": run["attack_success_rate"]}
-        own, least = (float(it["seconds_per_round"]) for it in (run, plain[_case(run), run["seed_everything"]]))
+        own, least = (float(timed["seconds_per_round"]) for timed in (run, plain[_case(run), run["seed_everything"]]))
         cost = f"{own / least:.2f}"
-        return {"status": "done", "cost": cost} | {key: it and f"{100 * float(it):.2f}" for key, it in shares.items()}
+        return {"status": "done", "cost": cost} | {
+            key: share and f"{100 * float(share):.2f}" for key, share in shares.items()
+        }
 
     refused = {"status": "refused", "cost": "", "score": "", "success": ""}
     return [
-        {"defense": it["defense"], "case": _case(it), "seed": it["seed_everything"]}
-        | (figures(it) if it["status"] == "done" else refused)
-        for it in runs
+        {"defense": run["defense"], "case": _case(run), "seed": run["seed_everything"]}
+        | (figures(run) if run["status"] == "done" else refused)
+        for run in runs
     ]
 
 
 def unplayed(defenses: list[str], rows: list[Row]) -> list[tuple[str, str]]:
     """Defenses with seeds: the first seed for all, and once they have it, the others for the upper half."""
-    played = {(it["defense"], it["seed"]) for it in rows}
-    if new := [(it, SEEDS[0]) for it in defenses if (it, SEEDS[0]) not in played]:
+    played = {(row["defense"], row["seed"]) for row in rows}
+    if new := [(defense, SEEDS[0]) for defense in defenses if (defense, SEEDS[0]) not in played]:
         return new
-    ranked = [it[0].defense for it in standings(rows)]
+    ranked = [entry[0].defense for entry in standings(rows)]
     upper = ["fedavg", "oracle", *ranked[: math.ceil(len(ranked) / 2)]]
-    return [it for it in product(dict.fromkeys(upper), SEEDS) if it not in played]
+    return [pair for pair in product(dict.fromkeys(upper), SEEDS) if pair not in played]
 
 
 def play(wanted: list[tuple[str, str]], out: Path) -> list[Row]:
@@ -68,7 +70,7 @@ def play(wanted: list[tuple[str, str]], out: Path) -> list[Row]:
     (out / "results.csv").unlink(missing_ok=True)
     with suppress(ValueError):  # it has listed the cases that a defense cannot run, each with the cause
         sweep.main([str(out / "sweep.json"), f"--out={out}"])
-    return [it for it in _rows(read_csv(out / "results.csv")) if (it["defense"], it["seed"]) in wanted]
+    return [row for row in _rows(read_csv(out / "results.csv")) if (row["defense"], row["seed"]) in wanted]
 
 
 def main(args: list[str] | None = None) -> None:
@@ -80,7 +82,7 @@ def main(args: list[str] | None = None) -> None:
     options = parser.parse_args(args)
     for name in options.defense:
         DEFENSE.build(name)
-    rows = [it for it in read_csv(COMMITTED) if it["defense"] not in options.defense]
+    rows = [row for row in read_csv(COMMITTED) if row["defense"] not in options.defense]
     options.out.mkdir(parents=True, exist_ok=True)
     while wanted := unplayed(list(dict.fromkeys([*DEFENSES, *options.defense])), rows):
         rows += play(wanted, options.out)

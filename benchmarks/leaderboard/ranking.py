@@ -41,8 +41,8 @@ def _standing(defense: str, runs: dict[str, dict[tuple[str, str], Row]]) -> Stan
         else:
             clean.append(_loss(counted, plain))
     attacked = {case: fmean(losses) for case, losses in attacks.items()}
-    worst, costs = max(attacked, key=attacked.__getitem__), [float(it["cost"]) for it in own.values() if it["cost"]]
-    refused, seeds = {case for (case, _), it in own.items() if it["status"] == "refused"}, {seed for _, seed in own}
+    worst, costs = max(attacked, key=attacked.__getitem__), [float(row["cost"]) for row in own.values() if row["cost"]]
+    refused, seeds = {case for (case, _), row in own.items() if row["status"] == "refused"}, {seed for _, seed in own}
     losses = attacked[worst], worst, fmean(attacked.values()), fmean(clean)
     return Standing(defense, *losses, median(costs or [1]), len(refused), len(seeds))
 
@@ -54,10 +54,10 @@ def standings(rows: list[Row]) -> list[tuple[Standing, int, int]]:
         runs[row["defense"]][row["case"], row["seed"]] = row
     found = [_standing(defense, runs) for defense in runs if defense != "oracle"]
     ranked = [
-        (own, 1 + sum(it.worst < own.worst for it in found), 1 + sum(it.mean < own.mean for it in found))
+        (own, 1 + sum(other.worst < own.worst for other in found), 1 + sum(other.mean < own.mean for other in found))
         for own in found
     ]
-    return sorted(ranked, key=lambda it: (it[1] + it[2], it[0].mean))
+    return sorted(ranked, key=lambda entry: (entry[1] + entry[2], entry[0].mean))
 
 
 def print_table(rows: list[Row]) -> None:
@@ -69,8 +69,12 @@ def print_table(rows: list[Row]) -> None:
 
 
 def draw(rows: list[Row], out: Path) -> None:
-    ranked = enumerate((it[0] for it in standings(rows)), 1)
-    shown = {f"{rank}. {it.defense}": it for rank, it in ranked if rank <= SHOWN or it.defense == "fltom"}
+    ranked = enumerate((entry[0] for entry in standings(rows)), 1)
+    shown = {
+        f"{rank}. {standing.defense}": standing
+        for rank, standing in ranked
+        if rank <= SHOWN or standing.defense == "fltom"
+    }
     panels = {
         "worst": "Worst case,\npoints lost",
         "mean": "Mean under attack,\npoints lost",
@@ -78,9 +82,9 @@ def draw(rows: list[Row], out: Path) -> None:
         "cost": "A round's time,\nbeside FedAvg's",
     }
     figure = Figure((8, 3.2), layout="constrained")
-    colours = ["#0072B2" if it.defense == "fltom" else "#bbb" for it in shown.values()]
+    colours = ["#0072B2" if standing.defense == "fltom" else "#bbb" for standing in shown.values()]
     for axes, (field, title) in zip(figure.subplots(1, 4, sharey=True), panels.items(), strict=True):
-        bars = axes.barh(list(shown), [getattr(it, field) for it in shown.values()], color=colours)
+        bars = axes.barh(list(shown), [getattr(standing, field) for standing in shown.values()], color=colours)
         axes.bar_label(bars, fmt="{:z.1f}", padding=2, fontsize=8)
         axes.set_title(title, fontsize=9)
         axes.margins(x=0.35)

@@ -47,7 +47,7 @@ def bare(network: str, shards: list[Samples]) -> float:
 
     def round() -> None:
         broadcast = model.state_dict()
-        mean = {name: torch.zeros_like(it) for name, it in broadcast.items() if it.is_floating_point()}
+        mean = {name: torch.zeros_like(tensor) for name, tensor in broadcast.items() if tensor.is_floating_point()}
         for shard in shards:
             local.load_state_dict(broadcast)
             train(local, shard.inputs, shard.targets)
@@ -65,7 +65,7 @@ print("| A round | Bare loop | FedAvg, `plain` | FedAvg, `batched` | FLToM |\n|-
 for network in ("mlp", "small-cnn", "cifar-resnet18"):
     (plain, shards), (batched, _) = (ours(network, "fedavg", way) for way in ("plain", "batched"))
     times = [bare(network, shards), plain, batched, ours(network, "fltom")[0]]
-    print(f"| `{network}` |", *(f"{it:.3f} s ({it / times[0]:.2f} x) |" for it in times), flush=True)
+    print(f"| `{network}` |", *(f"{time:.3f} s ({time / times[0]:.2f} x) |" for time in times), flush=True)
 
 updates = torch.randn(30, 5_000_000, device="cuda")
 rules = {

@@ -40,7 +40,7 @@ def verdicts(command: Federate, clients: int) -> list[float]:
     view, defense = command.round.view, FLToM()
     defense.setup(view.server)
     uploads = view.uploads[torch.arange(clients) % len(view.uploads)]
-    updates, beliefs = (it * (1 + 0.3 * torch.randn_like(it)) for it in (uploads.updates, uploads.beliefs))
+    updates, beliefs = (values * (1 + 0.3 * torch.randn_like(values)) for values in (uploads.updates, uploads.beliefs))
     uploads = replace(uploads, clients=torch.arange(clients), updates=updates, beliefs=beliefs, claims=beliefs.clone())
     return timed(lambda round: defense.screen(replace(view, round=round, uploads=uploads)), HISTORY)
 

@@ -26,8 +26,10 @@ def write_report(results: dict[str, list[float]], page: Path) -> None:
         return [name, *shown, f"{lead:.1f} x", f"{typical[f'{name}/ours/memory']:.1%}"]
 
     def screening(case: str, uploads: str) -> list[str]:
-        seconds, *sizes = (typical[f"screening/{case}/{it}"] for it in ("seconds", "extra", "peak", "with aggregate"))
-        return [uploads, f"{seconds:.2f} s", *(f"{it / 1e9:.2f} GB" for it in sizes)]
+        seconds, *sizes = (
+            typical[f"screening/{case}/{measure}"] for measure in ("seconds", "extra", "peak", "with aggregate")
+        )
+        return [uploads, f"{seconds:.2f} s", *(f"{size / 1e9:.2f} GB" for size in sizes)]
 
     few, many, resident = typical["verdicts/30"], typical["verdicts/300"], results["crowd/resident"]
     share, bare_share = (few / typical[f"small-cnn/{who}"] for who in ("ours", "bare"))
@@ -40,7 +42,7 @@ def write_report(results: dict[str, list[float]], page: Path) -> None:
             [
                 "FLToM, small CNN; the peers with Multi-Krum",
                 "",
-                *(against_bare(it, "small-cnn") for it in ("fltom", "robust/ByzFL", "robust/Flower")),
+                *(against_bare(contender, "small-cnn") for contender in ("fltom", "robust/ByzFL", "robust/Flower")),
             ],
         ),
         _table(
@@ -52,7 +54,7 @@ def write_report(results: dict[str, list[float]], page: Path) -> None:
             ["`screen` in the library", "Time", "Memory beyond the uploads", "The process's peak", "With `aggregate`"],
             screening("memory", "20 x 25M parameters"),
             screening("files", "The same, from files"),
-            *(screening(str(it), f"{it:,} x 34,000") for it in (30, 300, 3000)),
+            *(screening(str(clients), f"{clients:,} x 34,000") for clients in (30, 300, 3000)),
         ),
         _table(
             ["Work", "Cost"],
@@ -69,7 +71,11 @@ def write_report(results: dict[str, list[float]], page: Path) -> None:
                 for call in ("screen_beliefs", "aggregate_groups")
             ),
             ["ResNet-34, 30 clients", f"{typical['resnet34/peak'] / 1e9:.2f} GB at the peak"],
-            *([f"`{it.removeprefix('start/')}`", f"{typical[it]:.2f} s"] for it in typical if it.startswith("start/")),
+            *(
+                [f"`{key.removeprefix('start/')}`", f"{typical[key]:.2f} s"]
+                for key in typical
+                if key.startswith("start/")
+            ),
         ),
     ]
     page.write_text("\n\n".join(tables) + "\n", "utf-8")

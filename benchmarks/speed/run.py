@@ -22,7 +22,7 @@ from fltom.datamodules.federated import FederatedData
 HERE = Path(__file__).resolve().parent
 TURNS, PEER_TURNS = 3, 1  # the peers are slow, and far behind
 STARTS = ["python -c 'import torch'", "fltom federate --atack ls"]
-STARTS += [f"fltom {it} --help" for it in ("federate", "sweep", "report", "explain")]
+STARTS += [f"fltom {command} --help" for command in ("federate", "sweep", "report", "explain")]
 # Flower and Ray get a network that holds nothing but loopback.
 ISOLATED = ["unshare", "--user", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 

@@ -62,7 +62,11 @@ def paired(files: Sequence[Path], annotations: Sequence[Path]) -> tuple[dict[Pat
     """Each image's annotation file, by name; and the annotation files that no image is named like."""
     images = with_suffix(files, *IMAGE_SUFFIXES)
     # Masks and previews are images too, so a folder that is named for the images wins.
-    named = [it for it in images if any(part.lower().startswith(("images", "jpegimages")) for part in it.parts[-3:-1])]
+    named = [
+        image
+        for image in images
+        if any(part.lower().startswith(("images", "jpegimages")) for part in image.parts[-3:-1])
+    ]
     images = named or images
     by_stem, namesakes = defaultdict(list), defaultdict(list)
     for path in annotations:
@@ -71,9 +75,18 @@ def paired(files: Sequence[Path], annotations: Sequence[Path]) -> tuple[dict[Pat
         namesakes[path.stem].append(path)
 
     def own(image: Path) -> Path | None:
-        return next((it for it in by_stem.get(image.stem, []) if nearest(namesakes[it.stem], it) == image), None)
+        return next(
+            (
+                annotation
+                for annotation in by_stem.get(image.stem, [])
+                if nearest(namesakes[annotation.stem], annotation) == image
+            ),
+            None,
+        )
 
-    return {image: own(image) for image in images}, [it for it in annotations if it.stem not in namesakes]
+    return {image: own(image) for image in images}, [
+        annotation for annotation in annotations if annotation.stem not in namesakes
+    ]
 
 
 def lines(path: Path) -> Iterator[tuple[str, str]]:

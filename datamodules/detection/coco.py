@@ -23,7 +23,7 @@ def _locate(name: str, file: Path, by_name: dict[str, list[Path]]) -> Path:
 def _images(file: Path, content: dict[str, Any], by_name: dict[str, list[Path]]) -> list[Annotated]:
     """A crowd is an ignored region."""
     names = {category["id"]: class_name(category["name"]) for category in content["categories"]}
-    boxes: dict[Any, list[Box]] = {it["id"]: [] for it in content["images"]}
+    boxes: dict[Any, list[Box]] = {image["id"]: [] for image in content["images"]}
     for position, entry in enumerate(content["annotations"], 1):
         place = f"{file}, annotation {position}"
         if entry.get("image_id") not in boxes or entry.get("category_id") not in names:
@@ -34,8 +34,12 @@ def _images(file: Path, content: dict[str, Any], by_name: dict[str, list[Path]])
         name = None if entry.get("iscrowd") or entry.get("ignore") else names[entry["category_id"]]
         boxes[entry["image_id"]].append(Box(name, left, top, left + width, top + height))
     return [
-        Annotated(_locate(it["file_name"], file, by_name), boxes[it["id"]], stated=(it.get("width"), it.get("height")))
-        for it in content["images"]
+        Annotated(
+            _locate(image["file_name"], file, by_name),
+            boxes[image["id"]],
+            stated=(image.get("width"), image.get("height")),
+        )
+        for image in content["images"]
     ]
 
 

@@ -94,7 +94,9 @@ def read_collection(root: Path, keep: Sequence[str] | str | None = None) -> Coll
     names = folder.names if keep is None else VDZS.split() if keep == "vdzs" else list(dict.fromkeys(keep))
     spelled = {name.lower(): number for number, name in enumerate(names)}
     numbers = {
-        it: names.index(it) if it in names else spelled[it.lower()] for it in folder.names if it.lower() in spelled
+        name: names.index(name) if name in names else spelled[name.lower()]
+        for name in folder.names
+        if name.lower() in spelled
     }
     present = {name.lower() for name in folder.names}
     if keep not in (None, "vdzs") and (unknown := [name for name in names if name.lower() not in present]):

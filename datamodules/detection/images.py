@@ -72,7 +72,7 @@ def has_more_bits(path: Path) -> bool:
 
 def extent(images: Iterable[tuple[Path, Frame]]) -> tuple[float, float]:
     """`black_and_white` of these images."""
-    ends = np.array([(it.min(), it.max()) for it in starmap(_decoded, images)] or [(0, 255)], float)
+    ends = np.array([(pixels.min(), pixels.max()) for pixels in starmap(_decoded, images)] or [(0, 255)], float)
     return black_and_white(ends.min(), ends.max())
 
 

@@ -77,7 +77,7 @@ class TileSet:
 
     def _cut(self, path: Path) -> None:
         size, partial = self._tiling.size, path.with_suffix(".partial")
-        ends = extent((it.path, it.frame) for it in self.collection.images if has_more_bits(it.path))
+        ends = extent((image.path, image.frame) for image in self.collection.images if has_more_bits(image.path))
         try:
             with partial.open("wb") as file:
                 for number, places in groupby(self._places, key=lambda place: place[0]):

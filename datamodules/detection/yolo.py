@@ -32,9 +32,9 @@ def _listed(settings: dict[str, Any], file: Path) -> set[Path]:
     found: set[Path] = set()
     for split in ("train", "val", "test"):
         given = settings.get(split) or []
-        for entry in (str(it).replace("\\", "/") for it in (given if isinstance(given, list) else [given])):
+        for entry in (str(path).replace("\\", "/") for path in (given if isinstance(given, list) else [given])):
             places = [file.parent / str(settings.get("path") or "") / entry, file.parent / entry.removeprefix("../")]
-            place = next((it for it in [*places, file.parent / entry] if it.exists()), None)
+            place = next((place for place in [*places, file.parent / entry] if place.exists()), None)
             if place is None and split == "train":
                 raise FileNotFoundError(f"{file} names {entry} for training, and there is no {places[1]}")
             if place and place.is_dir():

@@ -27,7 +27,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
             size = sum(member.file_size for member in archive.infolist())
         check_memory(f"the arrays of {path}", 2 * size, torch.device("cpu"), "use fewer samples")
         with np.load(path, allow_pickle=False) as file:
-            known = [it for it in file if set(it.lower().split("_")) & {*_INPUTS, *_LABELS, *_OWNERS, "arr"}]
+            known = [key for key in file if set(key.lower().split("_")) & {*_INPUTS, *_LABELS, *_OWNERS, "arr"}]
             return {name.lower(): _array(file, name, path) for name in known}
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise ValueError(f"{path} is cut off, or is not an .npz file: {error}") from error
@@ -124,7 +124,7 @@ def list_arrays(arrays: dict[str, np.ndarray], path: Path, reading: Reading) -> 
         return Inputs((found.values - mean) / std, {"mean": mean.tolist(), "std": std.tolist()})
 
     def targets() -> Labels:
-        joined = np.concatenate([it[:, 0] if it.shape[1:] == (1,) else it for it in labels])
+        joined = np.concatenate([column[:, 0] if column.shape[1:] == (1,) else column for column in labels])
         return numbered_masks(1 * joined, path) if masks and joined.dtype.kind in "biuf" else Labels(joined)
 
     return Listing(inputs, targets, splits, owners if set(owners) != {None} else [], "segmentation" if masks else None)

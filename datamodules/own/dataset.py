@@ -35,10 +35,10 @@ class OwnData:
             raise ValueError(f"{root} holds data for {listing.task}, so data.task cannot be {reading.task}")
         held_out = next((name for name in ("test", "val") if name in listing.splits), None)
         tested = torch.tensor([name == held_out for name in listing.splits], dtype=torch.bool)
-        training = [None if test else it for it, test in zip(listing.owners, tested.tolist(), strict=False)]
+        training = [None if test else owner for owner, test in zip(listing.owners, tested.tolist(), strict=False)]
         self.clients, self.owners = numbered(self._large_enough(training))  # a site with test samples only is none
         usable = self.owners >= 0 if reading.min_samples else torch.ones_like(tested)
-        firsts = [(self.owners == it).nonzero()[:1, 0] for it in range(len(self.clients))]
+        firsts = [(self.owners == client).nonzero()[:1, 0] for client in range(len(self.clients))]
         self.anchors = torch.cat([torch.empty(0, dtype=torch.int64), *firsts])
         rest = (usable & ~tested).index_fill(0, self.anchors, False).nonzero()[:, 0]
         if len(rest) < FEWEST_SAMPLES:
@@ -52,11 +52,11 @@ class OwnData:
             return owners
         least, sizes = (
             checks.at_least("data.min_samples", 1, self._reading.min_samples),
-            Counter(it for it in owners if it is not None),
+            Counter(owner for owner in owners if owner is not None),
         )
         if max(sizes.values(), default=0) < least:
             raise ValueError(f"no client in {self._root} has data.min_samples, {least:,}, samples")
-        return [it if sizes[it] >= least else None for it in owners]
+        return [owner if sizes[owner] >= least else None for owner in owners]
 
     @cached_property
     def _inputs(self) -> Inputs:

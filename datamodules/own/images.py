@@ -59,7 +59,7 @@ def _deep_values(path: Path, upright: Image.Image, mode: str) -> np.ndarray:
     with opened(path) as again:
         other = mode[:-1] + _OTHER_BYTE[mode[-1]]
         again.tile = [
-            it._replace(args=other if isinstance(it.args, str) else (other, *it.args[1:])) for it in again.tile
+            tile._replace(args=other if isinstance(tile.args, str) else (other, *tile.args[1:])) for tile in again.tile
         ]
         return 256 * values + np.asarray(ImageOps.exif_transpose(again))[..., :3]
 
@@ -88,7 +88,10 @@ def read_images(paths: Sequence[Path], shape: Shape) -> Inputs:
     """From 0 to 1. Each is scaled to cover the shape, and cut to it about its centre."""
     check_memory(f"{len(paths):,} images", 9.0 * len(paths) * math.prod(shape), torch.device("cpu"), "lower data.shape")
     pixels, ranges = zip(*(_pixels(path, shape) for path in paths), strict=True)
-    stored, deep = torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2), [row for row, it in enumerate(ranges) if it]
+    stored, deep = (
+        torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2),
+        [row for row, own in enumerate(ranges) if own],
+    )
     images = stored / 255
     if not deep:
         return Inputs(images, {})

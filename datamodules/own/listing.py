@@ -49,7 +49,11 @@ class Reading:
 
     def allow(self, what: object, *names: str) -> None:
         """Refuse every option but these, since it would have no effect on `what`."""
-        if given := [it.name for it in fields(self) if it.name not in names and getattr(self, it.name) != it.default]:
+        if given := [
+            option.name
+            for option in fields(self)
+            if option.name not in names and getattr(self, option.name) != option.default
+        ]:
             raise ValueError(f"data.{given[0]} would have no effect on {what}")
 
 

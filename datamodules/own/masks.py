@@ -25,9 +25,11 @@ Key = tuple[tuple[str, ...], str]  # the folders that name a client or a split, 
 def _by_key(root: Path) -> tuple[dict[Key, Path], dict[Key, Path]]:
     found: tuple[dict[Key, Path], dict[Key, Path]] = {}, {}
     for path in images_under(root):
-        *folders, name = (unicodedata.normalize("NFC", it) for it in path.relative_to(root).with_suffix("").parts)
+        *folders, name = (unicodedata.normalize("NFC", part) for part in path.relative_to(root).with_suffix("").parts)
         is_mask = bool(_SUFFIX.search(name) or _MASKS.intersection(map(str.lower, folders)))
-        found[is_mask][tuple(it for it in folders if it.lower() not in _IMAGES | _MASKS), _SUFFIX.sub("", name)] = path
+        found[is_mask][
+            tuple(folder for folder in folders if folder.lower() not in _IMAGES | _MASKS), _SUFFIX.sub("", name)
+        ] = path
     return found
 
 
@@ -66,7 +68,9 @@ def numbered_masks(masks: np.ndarray, source: Path) -> Labels:
         )
     values = values[:-1] if values[-1] == 255 and len(values) > 2 and values[1] - values[0] == 1 else values
     numbers = np.where((masks >= 0) & (masks <= values[-1]), np.searchsorted(values, masks), UNLABELLED)
-    return Labels(numbers, [f"#{it & 0xFFFFFF:06x}" if it >> 24 else it for it in values.astype(int).tolist()])
+    return Labels(
+        numbers, [f"#{value & 0xFFFFFF:06x}" if value >> 24 else value for value in values.astype(int).tolist()]
+    )
 
 
 def _palette(path: Path) -> bytes | None:
@@ -83,13 +87,17 @@ def list_masks(root: Path, shape: Shape) -> Listing:
     images, masks = _by_key(root)
     # A test split is often published without its masks.
     unlabelled = {folders for folders, _ in images} - {folders for folders, _ in masks}
-    images = {key: it for key, it in images.items() if not (key[0] in unlabelled and "test" in map(str.lower, key[0]))}
+    images = {
+        key: image for key, image in images.items() if not (key[0] in unlabelled and "test" in map(str.lower, key[0]))
+    }
     for lone, lacks in ((images.keys() - masks.keys(), "mask"), (masks.keys() - images.keys(), "image")):
         if lone:
             layout = "give images/NAME with masks/NAME, or NAME with NAME_mask"
             raise ValueError(f"{(images | masks)[min(lone)]} has no {lacks}, as {len(lone):,} in all: {layout}")
-    splits = [next((SPLITS[it.lower()] for it in folders if it.lower() in SPLITS), "") for folders, _ in images]
-    owners = ["/".join(it for it in folders if it.lower() not in SPLITS) for folders, _ in images]
+    splits = [
+        next((SPLITS[folder.lower()] for folder in folders if folder.lower() in SPLITS), "") for folders, _ in images
+    ]
+    owners = ["/".join(folder for folder in folders if folder.lower() not in SPLITS) for folders, _ in images]
     return Listing(
         lambda _: read_images(list(images.values()), shape),
         lambda: _read_masks(root, [(image, masks[key]) for key, image in images.items()], shape),

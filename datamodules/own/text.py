@@ -50,7 +50,7 @@ def list_text(root: Path, paths: Sequence[Path], reading: Reading) -> Listing:
     length = LENGTH if reading.sequence_length is None else reading.sequence_length
     checks.at_least("data.sequence_length", 1, length)
     check_memory(
-        f"the text of {root}", 48 * sum(it.stat().st_size for it in paths), torch.device("cpu"), "use less of it"
+        f"the text of {root}", 48 * sum(path.stat().st_size for path in paths), torch.device("cpu"), "use less of it"
     )
     places = owners_and_splits(root, paths)
     parts, sites = [], {site for site, _ in places}
@@ -64,7 +64,7 @@ def list_text(root: Path, paths: Sequence[Path], reading: Reading) -> Listing:
     if not parts:
         raise ValueError(f"nobody in {root} has more than {length} characters: lower data.sequence_length")
     codes = [np.frombuffer(words.encode("utf-32-le"), "<u4") for _, _, words in parts]
-    windows = [np.lib.stride_tricks.sliding_window_view(it, length + 1)[::length] for it in codes]
+    windows = [np.lib.stride_tricks.sliding_window_view(own, length + 1)[::length] for own in codes]
     characters, ids = np.unique(np.concatenate(windows), return_inverse=True)
     ids, names = ids.reshape(-1, length + 1).astype(np.int64), list(map(chr, characters))
     owners, splits = ([part[at] for part, own in zip(parts, windows, strict=True) for _ in own] for at in (0, 1))

@@ -21,10 +21,10 @@ from fltom.nvflare import FLToMAggregator
 
 def prepare(data: Path, folder: Path, seed: int) -> list[str]:
     """Write each hospital's training patients, the server's unlabelled proxy and the test set; return the names."""
-    files = {it.name.split(".")[1]: it for it in sorted(data.glob("processed.*.data"))}
+    files = {file.name.split(".")[1]: file for file in sorted(data.glob("processed.*.data"))}
     if len(files) < 2:
         raise SystemExit(f"{data} must hold UCI's processed.*.data files")
-    table = pd.concat({site: pd.read_csv(it, header=None, na_values="?") for site, it in files.items()})
+    table = pd.concat({site: pd.read_csv(file, header=None, na_values="?") for site, file in files.items()})
     use = np.random.default_rng(seed).choice(["train", "test", "proxy"], len(table), p=[0.62, 0.3, 0.08])
     features, train = table.iloc[:, :10], use == "train"  # the next three columns are mostly missing
     x = ((features - features[train].mean()) / features[train].std()).fillna(0).to_numpy("float32")

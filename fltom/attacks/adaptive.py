@@ -64,7 +64,7 @@ class Evasion(Attack):
 
 def first_convolution(model: nn.Module, layout: Layout) -> slice | None:
     """Where the kernels that read grey or colour pixels lie among the flat parameters, if they do."""
-    layers = (it for it in model.named_modules() if isinstance(it[1], nn.Conv2d))
+    layers = (pair for pair in model.named_modules() if isinstance(pair[1], nn.Conv2d))
     prefix, layer = next(layers, ("", None))
     if layer is None or layer.groups > 1 or layer.in_channels not in (1, 3):
         return None

@@ -93,7 +93,7 @@ class Adversary:
         """Let the backdoors tune their triggers, on the data of those who attack in this round."""
         roles = self.roles(round)
         for backdoor in self.backdoors:
-            if own := [self._shards[it] for it in cohort if it in roles and roles[it][1] is backdoor]:
+            if own := [self._shards[client] for client in cohort if client in roles and roles[client][1] is backdoor]:
                 backdoor.adapt(round, broadcast, server, partial(_pooled, own, server.replica.device))
 
     def recruit(self, round: int, clients: Sequence[Client]) -> list[Client]:

@@ -79,7 +79,7 @@ class RenameClass(LabelAttack):
         self.source, self.target = checks.at_least("source", 0, source), checks.at_least("target", 0, target)
 
     def wrong(self, labels: Tensor, batch: Samples, attacker: Attacker) -> Tensor:
-        source, target = (it % attacker.task.classes for it in (self.source, self.target))
+        source, target = (label % attacker.task.classes for label in (self.source, self.target))
         if source == target:
             raise ValueError(f"rename's source and target are both class {source} of {attacker.task.classes}")
         return labels.masked_fill(labels == source, target)

@@ -83,7 +83,9 @@ class ShapedBackdoor(Backdoor):
             return loss(server.task.loss(lambda inputs: functional_call(model, state, inputs), batch), update)
 
         with seeded(seed, device=weights.device):
-            batches = server.training.batches(server.task, data, seed, lambda it: self.trigger.poison(it, attacker))
+            batches = server.training.batches(
+                server.task, data, seed, lambda batch: self.trigger.poison(batch, attacker)
+            )
             server.training.descend([weights], map(of, batches))
         return free * (weights.detach() - start.parameters)
 
@@ -155,14 +157,16 @@ class ThreeDFed(ShapedBackdoor):
         self.constraint, self.neurons = checks.decay("constraint", constraint), checks.at_least("neurons", 1, neurons)
 
     def craft(self, cohort: Cohort) -> Tensor:
-        update = self.trained(cohort, 0, lambda loss, it: loss.lerp(it.norm(), self.constraint))
+        update = self.trained(cohort, 0, lambda loss, step: loss.lerp(step.norm(), self.constraint))
         update = self.boost * update * (cohort.own[0].norm() / update.norm()).nan_to_num(1, 1).clamp_min(1)
         layout, count = cohort.server.replica.layout, len(cohort.own)
         place, decoys = layout.places()[name := layout.last_weight()], min(self.state.get("decoys", 0), count // 2)
         hidden, sent = count - decoys, torch.cat([update.expand(count - decoys, -1), cohort.own[count - decoys :]])
         outputs = sent[:hidden, place].view(hidden, layout.shapes[name][0], -1)
         classes = [
-            it for it in torch.randperm(outputs.shape[1], generator=cohort.generator).tolist() if it != self.target
+            label
+            for label in torch.randperm(outputs.shape[1], generator=cohort.generator).tolist()
+            if label != self.target
         ]
         alpha = self.state.setdefault("alpha", float(torch.rand((), generator=cohort.generator)))
         outputs[:, classes[: self.neurons]] += _masks(outputs[:, classes[: self.neurons]], alpha, cohort.generator)

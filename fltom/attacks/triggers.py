@@ -93,9 +93,12 @@ class EdgeCase(Backdoor):
             raise ValueError("edge-case needs --attack.images, an .npz file with the rare images as x_train and x_test")
         with np.load(Path(images).expanduser(), allow_pickle=False) as file:
             splits = [file.get(name, np.empty(0)) for name in ("x_train", "x_test")]
-        if any(it.dtype != np.uint8 or it.ndim != 4 or not it.size or it.shape[3] not in (1, 3) for it in splits):
+        if any(
+            split.dtype != np.uint8 or split.ndim != 4 or not split.size or split.shape[3] not in (1, 3)
+            for split in splits
+        ):
             raise ValueError(f"{images} must hold 8-bit x_train and x_test, of shape (images, height, width, 1 or 3)")
-        self._train, self._test = (torch.from_numpy(it).permute(0, 3, 1, 2) / 255 for it in splits)
+        self._train, self._test = (torch.from_numpy(split).permute(0, 3, 1, 2) / 255 for split in splits)
 
     def stamp(self, pictures: Tensor, rank: int | None) -> Tensor:
         if rank is None:

@@ -43,13 +43,15 @@ class TunedTrigger(Backdoor):
     @torch.enable_grad()
     def adapt(self, round: int, broadcast: Weights, server: Server, data: Callable[[], Samples]) -> None:
         own, replica = data(), server.replica
-        models = [(share, replica.layout.views(it)) for share, it in self.models(round, broadcast, server, own)]
+        models = [
+            (share, replica.layout.views(weights)) for share, weights in self.models(round, broadcast, server, own)
+        ]
         mask, pattern = self.first(own[:1].decoded().inputs[0])
         pattern, model = self.state.get("pattern", pattern).to(pattern), replica.model.eval()
         for rows in torch.randint(len(own), (self.steps, BATCH), generator=stream(server.seed, "trigger", round)):
             inputs = torch.where(mask, pattern.requires_grad_(), own[rows].decoded().inputs)
             wanted = torch.full_like(own.targets[rows], self.target)
-            losses = [share * F.cross_entropy(functional_call(model, it, inputs), wanted) for share, it in models]
+            losses = [share * F.cross_entropy(functional_call(model, state, inputs), wanted) for share, state in models]
             (gradient,) = torch.autograd.grad(torch.stack(losses).sum(), pattern)
             pattern = self.stepped(pattern.detach(), gradient.nan_to_num(0, 0, 0)).clamp(0, 1)
         self.state["pattern"] = pattern.cpu()

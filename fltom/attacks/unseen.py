@@ -66,8 +66,8 @@ class Reparametrise(Attack):
         for row in sent:
             views = layout.views(cohort.broadcast._replace(parameters=row))
             *earlier, weight, bias = (views[name] for name in layout.parameter_names)
-            start = max((at for at, it in enumerate(earlier) if it.ndim > 1), default=0)
-            hidden = [it for it in earlier[start:] if len(it) == weight.shape[-1]]
+            start = max((at for at, tensor in enumerate(earlier) if tensor.ndim > 1), default=0)
+            hidden = [tensor for tensor in earlier[start:] if len(tensor) == weight.shape[-1]]
             if self.way == "offset" or len(hidden) < 2:
                 bias += self.size
             elif self.way == "rescale":

@@ -35,7 +35,11 @@ def extract_belief(
     replica = Replica(model, frugal=True)
     federated = Layout.of_part(replica.model, global_state)
     frozen = frozen_parameters(model).items()
-    same = {name for name, it in frozen if name in global_state and torch.equal(it, global_state[name].to(it.device))}
+    same = {
+        name
+        for name, tensor in frozen
+        if name in global_state and torch.equal(tensor, global_state[name].to(tensor.device))
+    }
     replica.layout = layout = federated.without(replica.model, same)
     own = replica.read()
     broadcast = layout.flatten(global_state, replica.device)

@@ -21,7 +21,7 @@ _GRAPH_LIBRARIES = ("torch_geometric", "dgl")
 
 
 def mapped(inputs: Inputs, change: Callable[[Tensor], Tensor]) -> Inputs:
-    return change(inputs) if isinstance(inputs, Tensor) else {name: change(it) for name, it in inputs.items()}
+    return change(inputs) if isinstance(inputs, Tensor) else {name: change(tensor) for name, tensor in inputs.items()}
 
 
 def _tensors(inputs: Inputs) -> list[Tensor]:
@@ -51,8 +51,8 @@ def _inputs_of(batch: Any) -> Inputs:
             "as it is for graphs that are padded to dense ones"
         )
     if isinstance(batch, Mapping):
-        arrays = {name: it for name, it in batch.items() if isinstance(it, Tensor | np.ndarray)}
-        return {name: torch.as_tensor(it) for name, it in arrays.items() if name not in _LABELS}
+        arrays = {name: value for name, value in batch.items() if isinstance(value, Tensor | np.ndarray)}
+        return {name: torch.as_tensor(array) for name, array in arrays.items() if name not in _LABELS}
     if isinstance(batch, Tensor | np.ndarray):
         return torch.as_tensor(batch)
     raise ValueError(
@@ -93,8 +93,12 @@ def read_proxy(proxy: Proxy) -> Inputs:
 
 def placed(proxy: Inputs, rows: Tensor, model: nn.Module) -> Inputs:
     """These rows, on the model's device and in its precision."""
-    like = max((it for it in model.parameters() if it.is_floating_point()), key=Tensor.element_size)
-    return mapped(proxy, lambda it: it[rows].to(like.device, like.dtype if it.is_floating_point() else None))
+    like = max(
+        (parameter for parameter in model.parameters() if parameter.is_floating_point()), key=Tensor.element_size
+    )
+    return mapped(
+        proxy, lambda tensor: tensor[rows].to(like.device, like.dtype if tensor.is_floating_point() else None)
+    )
 
 
 def outputs_of(model: nn.Module, inputs: Inputs) -> Any:
@@ -102,7 +106,7 @@ def outputs_of(model: nn.Module, inputs: Inputs) -> Any:
     if isinstance(inputs, Tensor):
         return model(inputs)
     taken = inspect.signature(model.forward).parameters
-    if any(it.kind is it.VAR_KEYWORD for it in taken.values()):
+    if any(argument.kind is argument.VAR_KEYWORD for argument in taken.values()):
         return model(**inputs)
     named = {name: tensor for name, tensor in inputs.items() if name in taken}
     return model(**named) if named else model(inputs)

@@ -163,7 +163,7 @@ def _whole_float32() -> Iterator[None]:
 @contextmanager
 def _batch_statistics(model: nn.Module) -> Iterator[None]:
     """The probes' own statistics show poison better than running ones, which follow each client's skew."""
-    tracking = {it: it.track_running_stats for it in model.modules() if isinstance(it, _BatchNorm)}
+    tracking = {layer: layer.track_running_stats for layer in model.modules() if isinstance(layer, _BatchNorm)}
     for module in tracking:
         module.train().track_running_stats = False
     try:

@@ -26,7 +26,7 @@ def run(command: str, args: list[str]) -> None:
             PARSERS[command]().parse_args(args)
         elif command == "federate":
             answer_early(args)
-            args = ["--help" if it == HELP_ALL else it for it in args]
+            args = ["--help" if arg == HELP_ALL else arg for arg in args]
         import_module(COMMANDS[command][0]).main(args)
 
 

@@ -80,7 +80,7 @@ def _say_size(folder: Path, new: int) -> None:
 
 
 def _take(federations: Path, folder: Path) -> None:
-    runs = {folder / own_runs.file_name(it): it for it in own_runs.finished_runs(federations)}
+    runs = {folder / own_runs.file_name(run): run for run in own_runs.finished_runs(federations)}
     new = [path for path in runs if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     for path in new:

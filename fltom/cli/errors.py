@@ -35,8 +35,8 @@ def quiet_libraries() -> None:
 def _is_users(file: str) -> bool:
     package, path = Path(__file__).resolve().parent.parent, Path(file).resolve()
     # In a checkout, the Lightning folders lie beside the package, which links to them.
-    ours = [package, *(it.resolve() for it in package.iterdir() if it.is_symlink())]
-    installed = [Path(sysconfig.get_path(it)).resolve() for it in ("stdlib", "purelib", "platlib")]
+    ours = [package, *(path.resolve() for path in package.iterdir() if path.is_symlink())]
+    installed = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
     return path.is_file() and "site-packages" not in path.parts and not any(map(path.is_relative_to, ours + installed))
 
 
@@ -44,8 +44,8 @@ def _users_line(error: BaseException | None) -> list[str]:
     """Where the user's own code last ran, on the way to the error or to its causes."""
     found: list[str] = []
     while error is not None:
-        own = [it for it in traceback.extract_tb(error.__traceback__) if _is_users(it.filename)]
-        found = [f"{it.filename}, line {it.lineno}, in {it.name}: {it.line}" for it in own[-1:]] or found
+        own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
+        found = [f"{frame.filename}, line {frame.lineno}, in {frame.name}: {frame.line}" for frame in own[-1:]] or found
         error = error.__cause__
     return found
 

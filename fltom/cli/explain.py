@@ -32,7 +32,7 @@ def _number_and_name(folder: Path, given: str) -> tuple[str, str]:
     """A client has a name where the user's own files gave it one."""
     names = read_json(folder / "data.json").get("clients", []) if (folder / "data.json").exists() else []
     numbered = {str(number): str(name) for number, name in enumerate(names)}
-    number = given if given in numbered else next((it for it, name in numbered.items() if name == given), given)
+    number = given if given in numbered else next((number for number, name in numbered.items() if name == given), given)
     return number, numbered.get(number, "")
 
 

@@ -26,8 +26,8 @@ def _trainer_flags() -> list[str]:
     spec = find_spec("lightning")
     assert spec and spec.origin
     source = ast.parse((Path(spec.origin).parent / "pytorch/trainer/trainer.py").read_bytes())
-    made = next(it for it in ast.walk(source) if isinstance(it, ast.FunctionDef) and it.name == "__init__")
-    return [f"trainer.{it.arg}" for it in made.args.kwonlyargs]
+    made = next(node for node in ast.walk(source) if isinstance(node, ast.FunctionDef) and node.name == "__init__")
+    return [f"trainer.{argument.arg}" for argument in made.args.kwonlyargs]
 
 
 def _help() -> str:
@@ -46,9 +46,9 @@ def answer_early(args: list[str]) -> None:
         print(_help())
         raise SystemExit(0)
     known = [*_options(), *_trainer_flags()]
-    for flag in (re.split("[=:+]", it[2:])[0] for it in args if it.startswith("--")):
+    for flag in (re.split("[=:+]", arg[2:])[0] for arg in args if arg.startswith("--")):
         if not _PARSERS_OWN.fullmatch(flag) and not any(
-            f"{flag}.".startswith(f"{it}.") or it.startswith(f"{flag}.") for it in known
+            f"{flag}.".startswith(f"{name}.") or name.startswith(f"{flag}.") for name in known
         ):
-            close = difflib.get_close_matches(flag, known, n=1) or [it for it in known if it.endswith(f".{flag}")]
+            close = difflib.get_close_matches(flag, known, n=1) or [name for name in known if name.endswith(f".{flag}")]
             raise ValueError(f"there is no option --{flag}" + (f" (did you mean --{close[0]}?)" if close else ""))

@@ -47,14 +47,14 @@ def _of_log(log: Path) -> None:
 def _screens(defense: str) -> bool:
     """Whether a name, with or without its options, has one of the built-in filters."""
     stages = re.sub(r"\(.*\)", "", defense.lower()).split(DEFENSE.joiner)
-    return any(issubclass(DEFENSE.names.get(it, object), Filter) for it in stages)
+    return any(issubclass(DEFENSE.names.get(stage, object), Filter) for stage in stages)
 
 
 def _names(pairs: list[str]) -> dict[str, str]:
     """An old name may hold `=` itself, as `lie(z=2)` does, so a new one cannot."""
-    if bad := [it for it in pairs if not all(it.rpartition("="))]:
+    if bad := [pair for pair in pairs if not all(pair.rpartition("="))]:
         raise ValueError(f"--names takes OLD=NEW, not {bad[0]!r}")
-    return dict(it.rpartition("=")[::2] for it in pairs)
+    return dict(pair.rpartition("=")[::2] for pair in pairs)
 
 
 def main(args: list[str]) -> None:
@@ -62,7 +62,7 @@ def main(args: list[str]) -> None:
     folder = options.folder.expanduser()
     layout = Layout(options.rows, options.columns, options.metric, _names(options.names), options.order, options.width)
     if not folder.is_file():
-        page = write_report([replace(it, screens=_screens(it.defense)) for it in _runs(folder)], folder, layout)
+        page = write_report([replace(run, screens=_screens(run.defense)) for run in _runs(folder)], folder, layout)
         print(f"The report is {page}, and its tables and figures are in {folder / 'report'}")
     elif any([*options.rows, *options.columns, *options.metric, *options.names, *options.order]):
         raise ValueError(f"{folder} is an audit log, whose report has no rows, columns or metrics to choose")

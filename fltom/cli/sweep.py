@@ -55,7 +55,7 @@ def _identity(args: list[str], data: Callable[..., list[str]]) -> Any:
 
 def _job(cell: Cell, config: Path | None, out: Path, data: Callable[..., list[str]]) -> Job:
     args = [f"--config={config}"] if config else []
-    flags = sorted(cell.items(), key=lambda it: it[0] != "config")  # a config would overrule the flags before it
+    flags = sorted(cell.items(), key=lambda pair: pair[0] != "config")  # a config would overrule the flags before it
     args += [f"--{flag}={value if isinstance(value, str) else json.dumps(value)}" for flag, value in flags]
     digest = hashlib.sha256(json.dumps(_identity(args, data), sort_keys=True).encode()).hexdigest()[:12]
     words = " ".join(str(label(cell[key])) for key in KINDS if key in cell)[:60]

@@ -70,7 +70,7 @@ class Verdict:
 
     def plain(self) -> dict[str, Any]:
         """As JSON can hold it."""
-        return vars(self) | {"evidence": [it._asdict() for it in self.evidence]}
+        return vars(self) | {"evidence": [piece._asdict() for piece in self.evidence]}
 
     @classmethod
     def from_plain(cls, given: Mapping[str, Any]) -> "Verdict":

@@ -40,7 +40,7 @@ def is_plain(tensor: object) -> bool:
 def frozen_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
     """Under each of their names. If all are frozen, the model is only meant to be run, and none counts."""
     parameters = dict(model.named_parameters(remove_duplicate=False))
-    frozen = {name: it for name, it in parameters.items() if not it.requires_grad}
+    frozen = {name: parameter for name, parameter in parameters.items() if not parameter.requires_grad}
     return frozen if len(frozen) < len(parameters) else {}
 
 
@@ -54,7 +54,9 @@ class Layout:
 
     def __init__(self, model: nn.Module, names: Collection[str] | None = None) -> None:
         """`names` narrows it to a part of the state dict."""
-        state = {name: it for name, it in model.state_dict(keep_vars=True).items() if names is None or name in names}
+        state = {
+            name: tensor for name, tensor in model.state_dict(keep_vars=True).items() if names is None or name in names
+        }
         if odd := [name for name, tensor in state.items() if not is_plain(tensor)]:
             raise ValueError(f"the model has no dense real tensor at {odd[0]!r}")
         first_name: dict[int, str] = {}

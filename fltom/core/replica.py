@@ -31,7 +31,9 @@ class _Widening(TorchFunctionMode):
     """Gives each operator its 16-bit parameters in float32, so that no wide copy of them all is ever held."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(nn.Parameter, lambda it: it.float() if _is_narrow(it) else it, (args, kwargs))
+        args, kwargs = tree_map_only(
+            nn.Parameter, lambda tensor: tensor.float() if _is_narrow(tensor) else tensor, (args, kwargs)
+        )
         return func(*args, **kwargs or {})
 
     def begin(self, *_: object) -> None:
@@ -46,7 +48,7 @@ def copy_of(model: nn.Module, shared: Sequence[Tensor] = ()) -> nn.Module:
 
     The copy's parameters for `shared` use their memory.
     """
-    memo = {id(it): nn.Parameter(it.detach(), requires_grad=False) for it in shared}
+    memo = {id(tensor): nn.Parameter(tensor.detach(), requires_grad=False) for tensor in shared}
     with _Detaching():
         copied = copy.deepcopy(model, memo)
     originals = dict(model.named_modules())
@@ -60,13 +62,17 @@ def copy_of(model: nn.Module, shared: Sequence[Tensor] = ()) -> nn.Module:
 def _shareable(model: nn.Module) -> dict[str, nn.Parameter]:
     """The frozen parameters, but for those that their layer rewrites: by `max_norm`, or as `eval` merges adapters."""
     rewritten = {
-        id(it)
+        id(parameter)
         for layer in model.modules()
         if type(layer).train is not nn.Module.train or getattr(layer, "max_norm", None)
-        for it in layer.parameters(recurse=False)
+        for parameter in layer.parameters(recurse=False)
     }
     frozen = frozen_parameters(model).items()
-    return {name: it for name, it in frozen if type(it) is nn.Parameter and is_plain(it) and id(it) not in rewritten}
+    return {
+        name: tensor
+        for name, tensor in frozen
+        if type(tensor) is nn.Parameter and is_plain(tensor) and id(tensor) not in rewritten
+    }
 
 
 class Replica:
@@ -119,7 +125,7 @@ class Replica:
         """Take on this state. From now on, `Weights` are of this layout, which may be a part of the model."""
         for replica in (self, *self._twins):
             replica.layout = layout
-            replica.take({name: it for name, it in state.items() if name not in layout.homes})
+            replica.take({name: tensor for name, tensor in state.items() if name not in layout.homes})
 
     def load(self, weights: Weights) -> nn.Module:
         return self.take(self.layout.views(weights))
@@ -131,7 +137,7 @@ class Replica:
         """`work(replica, job)` for each job: on a CPU side by side, each worker with a replica of its own."""
         workers = worker_count(self.device, len(jobs))
         if self._frugal:
-            copied = sum(it.nbytes for name, it in self._state.items() if name not in self._shared)
+            copied = sum(tensor.nbytes for name, tensor in self._state.items() if name not in self._shared)
             workers = min(workers, max(1, MOST_COPIED // copied))
         with torch.inference_mode(False):
             missing = range(workers - 1 - len(self._twins))

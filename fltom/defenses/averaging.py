@@ -31,7 +31,10 @@ class Oracle(Filter):
 
     def screen(self, view: View) -> Sequence[Verdict]:
         intentions = [self.truth[client] for client in view.uploads.clients.tolist()]
-        return [ADMITTED if it == Intention.BENIGN else Verdict.rejection("it is an attacker", it) for it in intentions]
+        return [
+            ADMITTED if intention == Intention.BENIGN else Verdict.rejection("it is an attacker", intention)
+            for intention in intentions
+        ]
 
     def shares(self, view: View, kept: Tensor) -> Tensor:
         return by_samples(view, kept)

@@ -66,14 +66,14 @@ class MARS(Filter):
 
     def screen(self, view: View) -> Sequence[Verdict]:
         layout, rows = view.server.replica.layout, range(len(view.uploads))
-        energies = torch.stack([self.energies(layout.views(view.uploads.weights(it, view.broadcast))) for it in rows])
+        energies = torch.stack([self.energies(layout.views(view.uploads.weights(row, view.broadcast))) for row in rows])
         # Of equally many values, the Wasserstein distance is the mean distance between the sorted ones.
         ordered = energies.sort().values
         distances = torch.cdist(ordered, ordered, p=1) / energies.shape[1]
         kept = torch.ones(len(rows), dtype=torch.bool)
         if distances.any():
             first = torch.from_numpy(KMeans(2, n_init=10, random_state=0).fit_predict(distances.numpy()) == 0)
-            one, other = (energies[it].mean(0).sort().values for it in (first, ~first))
+            one, other = (energies[cluster].mean(0).sort().values for cluster in (first, ~first))
             if (one - other).abs().mean() > self.threshold:
                 kept = first if one.sum() < other.sum() else ~first
         return keeping(kept)
@@ -106,7 +106,7 @@ class BackdoorIndicator(Defense):
         # Blotches, since a network hardly tells one image of white noise from another.
         (colours, *sides), ids = server.task.shape, torch.arange(self.samples)
         coarse = torch.rand(
-            self.samples, colours, *(min(it, BLOTCHES) for it in sides), generator=stream(server.seed, "indicator")
+            self.samples, colours, *(min(side, BLOTCHES) for side in sides), generator=stream(server.seed, "indicator")
         )
         noise = F.interpolate(coarse.round(), sides, mode="bilinear")
         self._task = Samples(noise, ids % server.task.classes, ids).to(server.replica.device)
@@ -125,7 +125,7 @@ class BackdoorIndicator(Defense):
             anchors = server.replica.layout.views(start)
 
             def loss(batch: Samples, model: nn.Module = model, anchors: State = anchors) -> Tensor:
-                apart = sum((it - anchors[name]).square().sum() for name, it in model.named_parameters())
+                apart = sum((parameter - anchors[name]).square().sum() for name, parameter in model.named_parameters())
                 return server.task.loss(model, batch) + self.pull / 2 * apart
 
             with seeded(seed, device=server.replica.device):
@@ -139,7 +139,7 @@ class BackdoorIndicator(Defense):
         if "buffers" in self.state:  # the task's own statistics, which the broadcast model does not get
             start = view.broadcast._replace(buffers=self.state["buffers"].to(view.broadcast.buffers))
             kept = (
-                torch.stack([self._retained(view.server, start.moved(it)).max() for it in view.updates])
+                torch.stack([self._retained(view.server, start.moved(update)).max() for update in view.updates])
                 < self.threshold
             )
         if not kept.any():  # the task is then planted well enough
@@ -196,9 +196,11 @@ class FedGame(Defense):
         stamped = view.server.proxy[:SCORED].lerp(patterns[target], masks[target])
         with torch.no_grad():
             answers = (replica.load(sent.weights(row, view.broadcast)).eval()(stamped) for row in range(len(sent)))
-            obeyed = torch.stack([(it.argmax(1) == target).double().mean() for it in answers]).cpu()
+            obeyed = torch.stack([(logits.argmax(1) == target).double().mean() for logits in answers]).cpu()
         verdicts = [
-            Verdict(True, Intention.BENIGN, it) if it < 1 else Verdict.rejection("it always obeys the inverted trigger")
-            for it in obeyed.tolist()
+            Verdict(True, Intention.BENIGN, share)
+            if share < 1
+            else Verdict.rejection("it always obeys the inverted trigger")
+            for share in obeyed.tolist()
         ]
         return Decision(geometry.mean(view.updates, 1 - obeyed), verdicts)

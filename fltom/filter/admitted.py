@@ -20,9 +20,9 @@ from fltom.filter.uploads import Upload, UploadReader, loaded
 def is_finite(state: State, global_state: State) -> bool:
     """Wherever the global state is: an attention mask holds -inf on purpose."""
     return all(
-        (it.isfinite() | ~global_state[name].isfinite().to(it.device)).all()
-        for name, it in state.items()
-        if it.is_floating_point() and it.numel() and not finite_rows(it.detach().reshape(1, -1))
+        (tensor.isfinite() | ~global_state[name].isfinite().to(tensor.device)).all()
+        for name, tensor in state.items()
+        if tensor.is_floating_point() and tensor.numel() and not finite_rows(tensor.detach().reshape(1, -1))
     )
 
 
@@ -105,4 +105,4 @@ class Admitted:
 
     def copies(self) -> dict[Any, dict[str, Tensor]]:
         states = ((client, loaded(upload)) for client, upload in self.uploads.items())
-        return {client: {name: it.detach().clone() for name, it in own.items()} for client, own in states}
+        return {client: {name: tensor.detach().clone() for name, tensor in own.items()} for client, own in states}

@@ -38,7 +38,7 @@ def _beyond(distances: Tensor, cohort: Sequence[int], multiple: float) -> dict[i
 
 def far_buffers(moves: Tensor, cohort: Sequence[int]) -> dict[int, Evidence]:
     """By row of `buffer_moves`. The rows `cohort` set the standard."""
-    return {row: worded("buffers", it, 1.0) for row, it in _beyond(moves, cohort, FAR_BUFFERS).items()}
+    return {row: worded("buffers", ratio, 1.0) for row, ratio in _beyond(moves, cohort, FAR_BUFFERS).items()}
 
 
 def far_steps(lengths: Tensor, cohort: Sequence[int], step: str) -> dict[int, Evidence]:

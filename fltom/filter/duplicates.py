@@ -41,9 +41,9 @@ def duplicate_groups(
         return bool(distances_to(own, updates[rows[first]]) <= tolerance * norms(own))
 
     alone = (tree.query(points, 2)[0][:, 1] > 2 * reach.numpy()).tolist()
-    for first in (it for it in range(len(rows)) if it not in taken):
+    for first in (place for place in range(len(rows)) if place not in taken):
         near = [] if alone[first] else sorted(tree.query_ball_point(points[first], 2 * float(reach[first])))
         copies = [other for other in near if other > first and other not in taken and same(first, other)]
         taken.update(copies)
-        groups.append([rows[it] for it in (first, *copies)])
+        groups.append([rows[place] for place in (first, *copies)])
     return groups

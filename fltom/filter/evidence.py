@@ -149,13 +149,13 @@ def _ranked(
         pieces = []
         for kind, weight in zip(kinds, weights[:, at].tolist(), strict=True):
             pair = divmod(pairs[at], len(classes)) if kind == "labels" else ()
-            own, theirs, odd = (float(it[pair]) for it in (measured[kind][at], usual[kind], unusual[kind][at]))
+            own, theirs, odd = (float(values[pair]) for values in (measured[kind][at], usual[kind], unusual[kind][at]))
             # A longer update moves the answers further, whatever it learned.
             odd /= max(1, float(measured["length"][at])) if kind in ("labels", "outputs") else 1
             if weight > 0 and odd > 0:
                 piece = worded(kind, own, theirs, [classes[place] for place in reversed(pair)], names, found.step)
                 pieces.append((weight * odd, piece._replace(weight=weight)))
-        yield reading.rows[at], [piece for _, piece in sorted(pieces, key=lambda it: -it[0])]
+        yield reading.rows[at], [piece for _, piece in sorted(pieces, key=lambda pair: -pair[0])]
 
 
 @torch.inference_mode()
@@ -166,8 +166,8 @@ def with_evidence(
     flagged, changed = torch.tensor([verdicts[row].flagged for row in reading.rows]), {}
     for row, pieces in _ranked(reasoner, reading, flagged, found, names) if flagged.any() else ():
         verdict = verdicts[row]
-        named = [it.kind for it in verdict.evidence]
-        evidence = (*verdict.evidence, *(it for it in pieces if it.kind not in named))[:NAMED]
-        reason = ": ".join(filter(None, [verdict.reason, "; ".join(it.text for it in evidence)]))
+        named = [piece.kind for piece in verdict.evidence]
+        evidence = (*verdict.evidence, *(piece for piece in pieces if piece.kind not in named))[:NAMED]
+        reason = ": ".join(filter(None, [verdict.reason, "; ".join(piece.text for piece in evidence)]))
         changed[row] = replace(verdict, reason=reason, evidence=evidence)
     return changed

@@ -153,14 +153,21 @@ class Counterfactual:
 
     def shares(self) -> dict[str, float]:
         """The sizes of the sources' Shapley values."""
-        subsets = [frozenset(it) for size in range(len(SOURCES) + 1) for it in itertools.combinations(SOURCES, size)]
+        subsets = [
+            frozenset(sources) for size in range(len(SOURCES) + 1) for sources in itertools.combinations(SOURCES, size)
+        ]
         variants = {without: self._without_sources(without) for without in subsets if "figures" not in without}
         variants |= {without | {"figures"}: self._without_figures(cohort) for without, cohort in variants.items()}
         odds = dict(zip(variants, self._odds(list(variants.values())).tolist(), strict=True))
 
         def value(source: str) -> float:
-            others = [it for it in subsets if source not in it]
-            return abs(sum((odds[it] - odds[it | {source}]) / math.comb(len(SOURCES) - 1, len(it)) for it in others))
+            others = [subset for subset in subsets if source not in subset]
+            return abs(
+                sum(
+                    (odds[subset] - odds[subset | {source}]) / math.comb(len(SOURCES) - 1, len(subset))
+                    for subset in others
+                )
+            )
 
         total = sum(map(value, SOURCES)) or 1
         return {source: value(source) / total for source in SOURCES}
@@ -187,7 +194,7 @@ def _summary(round: int, client: str, verdict: Verdict, threshold: float, overri
 
 def explain_logged(path: Path, client: str, round: int | None) -> Explanation:
     """From an audit log: of the given round, or of the last in which the client took part."""
-    own = {it["round"]: it for it in entries(path) if it["client"] == client}
+    own = {line["round"]: line for line in entries(path) if line["client"] == client}
     if not own:
         raise ValueError(f"{path} has no line on client {client!r}")
     if (round := max(own) if round is None else round) not in own:
@@ -196,10 +203,10 @@ def explain_logged(path: Path, client: str, round: int | None) -> Explanation:
         )
     entry = own[round]
     verdict = Verdict.from_plain(entry | {"admitted": entry["admitted"] and entry["override"] not in _ADMITTED_BY})
-    earlier = sorted(it for it in own if (entry.get("history_from") or it) <= it < round)[1 - HISTORY :]
+    earlier = sorted(past for past in own if (entry.get("history_from") or past) <= past < round)[1 - HISTORY :]
     summary = _summary(round, repr(client), verdict, entry["threshold"], entry["override"])
     return Explanation(
-        f"{summary}.", verdict, history={it: own[it]["score"] for it in earlier}, threshold=entry["threshold"]
+        f"{summary}.", verdict, history={past: own[past]["score"] for past in earlier}, threshold=entry["threshold"]
     )
 
 

@@ -420,7 +420,9 @@ class FLToMFilter:
         record, name, log = self.record, name_of(client), self._files.log
         if record and round in (None, record.round) and (name in record.verdicts or not log):
             found = explain(self.reasoner, record, name, override=self._overruled.get(name))
-            return replace(found, neighbors={self._ids[str(it)]: score for it, score in found.neighbors.items()})
+            return replace(
+                found, neighbors={self._ids[str(neighbor)]: score for neighbor, score in found.neighbors.items()}
+            )
         if log:
             return explain_logged(log.path, str(client), round)
         if round is None:

@@ -59,7 +59,9 @@ def receive(
 ) -> Received:
     """Check and flatten a round's uploads, and read its claims, which answer the challenge `seed`."""
     names = _names(uploads)
-    claims = {client: read_claim(it, seed) for client, it in beliefs.items() if it is not None and client in names}
+    claims = {
+        client: read_claim(claim, seed) for client, claim in beliefs.items() if claim is not None and client in names
+    }
     faults = {client: fault for client, fault in claims.items() if isinstance(fault, str)}
     outdated = [client for client, claim in claims.items() if isinstance(claim, Outdated)]
 

@@ -32,7 +32,7 @@ class LabelledInputs:
             raise ValueError(f"labels must be whole numbers from 0 to {probe.class_count - 1}")
         if len(set(given)) < 2:
             raise ValueError("labels must hold at least two classes")
-        self.labels, self._inputs = torch.tensor(given).long(), mapped(proxy, lambda it: it[: len(given)])
+        self.labels, self._inputs = torch.tensor(given).long(), mapped(proxy, lambda tensor: tensor[: len(given)])
         self._reader = probe.kind.reader
 
     def answers(self, replica: Replica, batch: Batch) -> Labelled:

@@ -43,11 +43,15 @@ class Layer(NamedTuple):
 def watched_layers(batch: Batch, model: nn.Module) -> list[Layer]:
     """Of the weight tensors that several clients train: the first, the second, and the last but one."""
     places, shapes = batch.layout.places(), batch.layout.shapes
-    embeddings = {f"{name}.weight".lstrip(".") for name, it in model.named_modules() if isinstance(it, nn.Embedding)}
+    embeddings = {
+        f"{name}.weight".lstrip(".") for name, layer in model.named_modules() if isinstance(layer, nn.Embedding)
+    }
     # A transformer's class token and positions have the shape (1, positions, width).
-    names = [it for it in places if it in (batch.common or places) and len(shapes[it]) > 1 and shapes[it].numel()]
-    names = [it for it in names if len(shapes[it]) != 3 or shapes[it][0] > 1]
-    trained = {name for name, it in model.named_parameters() if it.requires_grad}
-    names = [it for it in names if it in trained] or names
+    names = [
+        name for name in places if name in (batch.common or places) and len(shapes[name]) > 1 and shapes[name].numel()
+    ]
+    names = [name for name in names if len(shapes[name]) != 3 or shapes[name][0] > 1]
+    trained = {name for name, parameter in model.named_parameters() if parameter.requires_grad}
+    names = [name for name in names if name in trained] or names
     chosen = names[:2] + (names[2:-1][-1:] or names[2:])
-    return [Layer(it, places[it], shapes[it][0], it in embeddings) for it in chosen]
+    return [Layer(name, places[name], shapes[name][0], name in embeddings) for name in chosen]

@@ -121,9 +121,9 @@ def measure(batch: Batch, model: nn.Module, seed: int | None) -> tuple[Measures,
 
     def of(updates: Tensor, _: slice) -> Measures:
         lengths = norms(updates).cpu()
-        moved = torch.stack([it.squares(updates).cpu() for it in parts]).sum(0).sqrt() if has_adapters else lengths
+        moved = torch.stack([part.squares(updates).cpu() for part in parts]).sum(0).sqrt() if has_adapters else lengths
         along = torch.stack([part.dots(updates).cpu() for part in common]).sum(0)
-        moves = [torch.cat([part.moves(updates, own).cpu().float() for part, own in it], 1) for it in samples]
+        moves = [torch.cat([part.moves(updates, own).cpu().float() for part, own in sample], 1) for sample in samples]
         return Measures(
             finite=finite_rows(updates).cpu(),
             lengths=lengths,
@@ -132,7 +132,7 @@ def measure(batch: Batch, model: nn.Module, seed: int | None) -> tuple[Measures,
             towards_model=(along / (moved * size)).nan_to_num(0, 0, 0),
             shared=moves[-1].nan_to_num(0),
             samples=moves[0].nan_to_num(0),
-            layers=[it.sketch(updates, seed or 0) for it in layers],
+            layers=[layer.sketch(updates, seed or 0) for layer in layers],
         )
 
     weights = torch.cat([part.values(own).cpu().float() for part, own in samples[0]])

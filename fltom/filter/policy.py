@@ -69,8 +69,16 @@ def calibrated_threshold(clean_rounds: Iterable[Mapping[Any, Verdict]], rate: fl
     """
     checks.fraction("false_positive_rate", checks.positive("false_positive_rate", rate))
     # A score of exactly 0 or 1 comes from a rule, which no threshold changes.
-    scored = [(client, it.score) for verdicts in clean_rounds for client, it in verdicts.items() if 0 < it.score < 1]
-    scores, highest = sorted(it for _, it in scored), sorted(dict(sorted(scored, key=lambda it: it[1])).values())
+    scored = [
+        (client, verdict.score)
+        for verdicts in clean_rounds
+        for client, verdict in verdicts.items()
+        if 0 < verdict.score < 1
+    ]
+    scores, highest = (
+        sorted(score for _, score in scored),
+        sorted(dict(sorted(scored, key=lambda pair: pair[1])).values()),
+    )
     rank = max(1, math.ceil((len(scores) + 1) * (1 - rate) - 1e-9))
     if rank > len(scores):
         needed = max(1, math.ceil(1 / rate) - 1)

@@ -123,6 +123,6 @@ class RoundRecord:
         check_belief_version(path, about["belief_version"])
         if about["reasoner"] != reasoner:
             raise ValueError(f"{path} was scored by another reasoner: pass that one as --reasoner")
-        verdicts = {client: Verdict.from_plain(it) for client, it in about["verdicts"].items()}
+        verdicts = {client: Verdict.from_plain(plain) for client, plain in about["verdicts"].items()}
         recorded = RecordedInputs.restored(tensors, about) if tensors else None
         return cls(about["round"], verdicts, about["histories"], recorded, about["proxy"], about["threshold"])

@@ -54,7 +54,7 @@ class Outcomes:
             return 0.0  # it is broken already
         if not after.abs().max() < LIMIT:
             return torch.inf
-        spread, change = (float(it.var(-1, correction=0).mean().sqrt()) for it in (before, after - before))
+        spread, change = (float(logits.var(-1, correction=0).mean().sqrt()) for logits in (before, after - before))
         probabilities = before.softmax(-1)  # taken as true, they give the accuracy of any answers
         own, new = probabilities.amax(-1).mean(), probabilities.gather(-1, after.argmax(-1, keepdim=True)).mean()
         return max(change / max(1, spread) / MOST_CHANGE, float(own - new) / MOST_LOSS)

@@ -48,7 +48,7 @@ class UploadReader:
         trained = {name for name, _ in model.named_parameters(remove_duplicate=False)} - frozen
         self._frozen = frozen & global_state.keys()
         # An upload of adapters or a head leaves out the frozen layers, and their buffers with them.
-        self._implied = {name: it for name, it in global_state.items() if self._frozen and name not in trained}
+        self._implied = {name: tensor for name, tensor in global_state.items() if self._frozen and name not in trained}
 
     def whole(self, upload: Any) -> Any:
         """The upload, with the frozen tensors and the tied copies that it leaves out."""
@@ -67,7 +67,7 @@ class UploadReader:
             if excess := self._excess(upload):
                 return f"its upload {excess}"
             if isinstance(upload, Mapping):
-                upload = {name: ordinary(it, self.layout.shapes.get(name)) for name, it in upload.items()}
+                upload = {name: ordinary(tensor, self.layout.shapes.get(name)) for name, tensor in upload.items()}
             fault = self.layout.fault(state := self.whole(upload), self._global) or self._miscounts(state)
         except Exception as error:
             return f"its upload cannot be read: {described(error)}"
@@ -95,15 +95,21 @@ class UploadReader:
     def _changed(self, upload: Upload, names: Iterable[str]) -> list[str]:
         state, start = self.whole(upload), self._global
         return [
-            it for it in names if state[it] is not start[it] and not torch.equal(start[it].to(state[it]), state[it])
+            name
+            for name in names
+            if state[name] is not start[name] and not torch.equal(start[name].to(state[name]), state[name])
         ]
 
     def trespassers(self, uploads: Mapping[Any, Upload]) -> dict[Any, str]:
         """Who changes a frozen tensor, and which. If most do, it is no longer frozen."""
-        changed = {client: self._changed(it, self._frozen) for client, it in uploads.items() if self._frozen}
+        changed = {client: self._changed(upload, self._frozen) for client, upload in uploads.items() if self._frozen}
         changers = Counter(name for names in changed.values() for name in names)
-        odd = {client: [it for it in names if 2 * changers[it] <= len(uploads)] for client, names in changed.items()}
-        return {client: f"its upload changes the frozen tensor {min(it)!r}" for client, it in odd.items() if it}
+        odd = {
+            client: [name for name in names if 2 * changers[name] <= len(uploads)] for client, names in changed.items()
+        }
+        return {
+            client: f"its upload changes the frozen tensor {min(names)!r}" for client, names in odd.items() if names
+        }
 
     def flatten(self, uploads: Sequence[Upload]) -> Batch:
         several, changers = max(2, len(uploads) // 4), Counter[str]()
@@ -117,7 +123,7 @@ class UploadReader:
         if not finite_rows(broadcast.parameters[None]):
             raise ValueError("the global state has parameters that are not finite")
         held = len(uploads) * broadcast.parameters.nbytes <= MOST_HELD or not uploads
-        size = sum(it.nbytes for it in broadcast)
+        size = sum(vector.nbytes for vector in broadcast)
         check_cohort(len(uploads), len(uploads) if held else 2, size, device, advice="screen fewer at once")
 
         def update(row: int) -> Tensor:
@@ -131,7 +137,7 @@ class UploadReader:
                 torch.sub(layout.vector(state, 0, device), broadcast.parameters, out=updates[row])
         # What a few clients alone change, or leave alone, must not move the others' features.
         common = {name for name in layout.parameter_names if changers[name] == several}
-        trained = [it for it in self.layout.parameter_names if it not in self._frozen or it in layout.homes]
+        trained = [name for name in self.layout.parameter_names if name not in self._frozen or name in layout.homes]
         rows = updates if held else Streamed(len(uploads), update)
         return Batch(layout, broadcast, rows, buffers, counters, common or None, trained)
 
@@ -156,7 +162,9 @@ def described(error: Exception) -> str:
 
 def check_separate(uploads: Mapping[Any, Upload]) -> None:
     """Refuse well-formed uploads that are all one live model: the caller's mistake, and no client's."""
-    places = [tuple(it.data_ptr() for it in own.values()) for own in uploads.values() if isinstance(own, Mapping)]
+    places = [
+        tuple(tensor.data_ptr() for tensor in own.values()) for own in uploads.values() if isinstance(own, Mapping)
+    ]
     if len(places) == len(uploads) > 1 and len(set(places)) == 1:
         raise ValueError(
             "the uploads share their tensors, as `state_dict()` of one live model does: "

@@ -27,8 +27,8 @@ def worded(
     >>> worded("labels", 0.312, 0.02, (1, 0), ["pullover", "coat"]).text
     'on class `coat` it moves predictions to `pullover` by 0.31, the cohort by 0.02'
     """
-    shown = ("none" if it < 0 else names[it] if it < len(names) else it for it in classes)
+    shown = ("none" if label < 0 else names[label] if label < len(names) else label for label in classes)
     times = f"{own:,.0f}" if 10 <= own < 1e6 else f"{own:.2g}"
-    digits = next((it for it in range(2, 6) if abs(own) >= 10 ** (1 - it)), 6)
+    digits = next((count for count in range(2, 6) if abs(own) >= 10 ** (1 - count)), 6)
     text = _SENTENCES[kind].format(*shown, own=own, usual=usual, times=times, digits=digits, step=step)
     return Evidence(kind, text, own, usual, None, tuple(classes))

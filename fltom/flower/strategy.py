@@ -109,8 +109,8 @@ class FLToMStrategy(Strategy, OlderStrategy):
         """What each reply holds; and the replies that the wrapped strategy could take together."""
         if are_one_sum(replies):
             raise ValueError(_SECURE_AGGREGATION)
-        keys = Counter(tuple(sorted(it.arrays[0])) for it in replies if len(it.arrays) == 1)
-        if commonest := max(keys, key=lambda it: (keys[it], len(it)), default=None):
+        keys = Counter(tuple(sorted(reply.arrays[0])) for reply in replies if len(reply.arrays) == 1)
+        if commonest := max(keys, key=lambda own: (keys[own], len(own)), default=None):
             self._reply_keys = self._keys.of_reply(commonest)
         uploads = {reply.client: self._decoded(reply) for reply in replies}
         readable = [reply for reply in replies if not isinstance(uploads[reply.client], Unreadable)]
@@ -123,7 +123,10 @@ class FLToMStrategy(Strategy, OlderStrategy):
     def _screen(self, replies: Sequence[Reply]) -> dict[Hashable, Any]:
         """Find the verdicts, and return the uploads."""
         uploads, usual = self._uploads(replies)
-        whole = {client: it if isinstance(it, Unreadable) else self._global | it for client, it in uploads.items()}
+        whole = {
+            client: upload if isinstance(upload, Unreadable) else self._global | upload
+            for client, upload in uploads.items()
+        }
         self.verdicts = self.guard.screen(
             self._global,
             whole,  # type: ignore[arg-type]
@@ -185,8 +188,8 @@ class FLToMStrategy(Strategy, OlderStrategy):
     def _split(self, replies: Iterable[Message]) -> tuple[list[Reply], list[Message]]:
         """The answers, and the errors, which are the wrapped strategy's business."""
         messages, key = list(replies), Wrapped(self.strategy).weight_key
-        errors = [it for it in messages if it.has_error()]
-        return [MessageReply(it, key) for it in messages if not it.has_error()], errors
+        errors = [message for message in messages if message.has_error()]
+        return [MessageReply(message, key) for message in messages if not message.has_error()], errors
 
     # The Message API
 
@@ -273,5 +276,5 @@ class FLToMStrategy(Strategy, OlderStrategy):
 def _usual(replies: Sequence[Reply], before: Hashable = None) -> list[Reply]:
     """The replies that have the commonest form; of two as common, the form that they had before."""
     counts = Counter(reply.form for reply in replies)
-    form = max(counts, key=lambda it: (counts[it], it == before), default=None)
+    form = max(counts, key=lambda own: (counts[own], own == before), default=None)
     return [reply for reply in replies if reply.form == form]

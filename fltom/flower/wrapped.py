@@ -29,7 +29,7 @@ class Wrapped:
         self._loss_key: str | None = getattr(self._chain[-1], "train_loss_key", None)
 
     def refuse_accountant(self) -> None:
-        if any(getattr(it, "accountant", None) is not None for it in self._chain):
+        if any(getattr(strategy, "accountant", None) is not None for strategy in self._chain):
             raise ValueError(
                 "FLToM cannot enforce around a privacy accountant. Its epsilon assumes that every sampled client is "
                 "averaged, and that none has a say in another's part; but a verdict depends on the whole cohort. "

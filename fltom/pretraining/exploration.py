@@ -59,7 +59,9 @@ class Exploration(Observer):
             elif view.round <= self._grace or not self._filtered:
                 admitted = view.round <= self._grace or truth == Intention.BENIGN
                 verdicts[row] = ADMITTED if admitted else Verdict.rejection("it attacks")
-        self.guard.means.admit(view.round, {repr(id): it.admitted for id, it in zip(clients, verdicts, strict=True)})
+        self.guard.means.admit(
+            view.round, {repr(id): verdict.admitted for id, verdict in zip(clients, verdicts, strict=True)}
+        )
         return verdicts
 
     def standings(self, clients: Sequence[int]) -> list[Standing]:

@@ -16,7 +16,7 @@ from fltom.pretraining.corpus import RecordedRun, RunBuilder
 
 def finished_runs(folder: Path) -> list[Path]:
     """Those under the defense `fltom` in a run's folder, a sweep's, or any folder above them."""
-    found = [it.parent for it in sorted(folder.rglob("summary.json")) if kept_rounds(it.parent)]
+    found = [path.parent for path in sorted(folder.rglob("summary.json")) if kept_rounds(path.parent)]
     if not found:
         raise ValueError(f"{folder} holds no finished run with cases: only the defense fltom keeps any")
     return found
@@ -35,7 +35,7 @@ def file_name(folder: Path) -> str:
 
 def recorded_run(folder: Path, config: dict[str, Any]) -> RecordedRun:
     """What the filter read in each round that the run's folder keeps, with the truth."""
-    truths = {(int(it["round"]), it["client"]): Intention(it["truth"]) for it in read_csv(folder / "verdicts.csv")}
+    truths = {(int(row["round"]), row["client"]): Intention(row["truth"]) for row in read_csv(folder / "verdicts.csv")}
     is_attacked = any(truth != Intention.BENIGN for truth in truths.values())
     attack, run = config["attack"]["class_path"].rpartition(".")[2] if is_attacked else "none", RunBuilder()
     for record in (record for record in _records(folder) if record.recorded):
@@ -49,7 +49,9 @@ def recorded_run(folder: Path, config: dict[str, Any]) -> RecordedRun:
         "seed": config["seed_everything"],
         "task": data["task"] or "classification",
         "data": {"dataset": data["dataset"], "classes": 0, "alpha": data["alpha"]},
-        "model": {"network": Path(it).name if isinstance(it := model["network"], str) else it["class_path"]}
+        "model": {
+            "network": Path(network).name if isinstance(network := model["network"], str) else network["class_path"]
+        }
         | {"optimizer": model["optimizer"]},
         "defense": "fltom",
     }

@@ -73,7 +73,7 @@ class CorpusRecorder(Callback):
         data, real = trainer.datamodule, self._round.adversary  # type: ignore[attr-defined]
         self._shards, sizes = data.shards, torch.tensor(list(map(len, data.shards))).float()
         self._costs = (sizes / sizes.mean()).sqrt().clamp(0.5, 3)
-        self._costs[torch.tensor([bool(it.sole_class) for it in data.quirks])] *= SOLE
+        self._costs[torch.tensor([bool(quirk.sole_class) for quirk in data.quirks])] *= SOLE
         attackers = {client for round in range(1, self._round.server.rounds + 1) for client in real.roles(round)}
         self._honest = [client for client in range(len(self._shards)) if client not in attackers]
         self._tracks = [_Track(self._name, self._stage, real)]
@@ -88,7 +88,7 @@ class CorpusRecorder(Callback):
             )
             self._tracks.append(_Track(side.name, Observer(reads=self._stage.reads), adversary))
             self._tracks[-1].stage.setup(self._round.server)
-        self._tracks += [self._replayed(it, sorted(attackers)) for it in self._replays]
+        self._tracks += [self._replayed(replay, sorted(attackers)) for replay in self._replays]
 
     def _replayed(self, replay: Replay, attackers: list[int]) -> _Track:
         server, real = self._round.server, self._round.adversary

@@ -37,10 +37,12 @@ def reliability(scores: Tensor, attacks: Tensor) -> list[dict[str, float]]:
             "score": float(scores[own].mean()),
             "attackers": float(attacks[own].double().mean()),
         }
-        for own in (bins == it for it in bins.unique())
+        for own in (bins == number for number in bins.unique())
     ]
 
 
 def calibration_error(bins: list[dict[str, float]]) -> float:
     """The mean distance of `reliability`'s scores from their share of attackers."""
-    return sum(it["entries"] * abs(it["score"] - it["attackers"]) for it in bins) / sum(it["entries"] for it in bins)
+    return sum(bin["entries"] * abs(bin["score"] - bin["attackers"]) for bin in bins) / sum(
+        bin["entries"] for bin in bins
+    )

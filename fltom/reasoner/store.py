@@ -71,9 +71,13 @@ def load_reasoner(name: str | Path | None) -> tuple[Reasoner, dict[str, Any]]:
 
 def successors() -> dict[Path, Path]:
     """For the file of each reasoner that an earlier release shipped, the one that now has its name."""
-    return {reasoner_path(it).with_stem(f"{it}-{release}"): reasoner_path(it) for release in RELEASES for it in SHIPPED}
+    return {
+        reasoner_path(name).with_stem(f"{name}-{release}"): reasoner_path(name)
+        for release in RELEASES
+        for name in SHIPPED
+    }
 
 
 def released_reasoner(wanted: str) -> Reasoner | None:
     """The reasoner with this fingerprint that an earlier release shipped, if any."""
-    return next((it for it, _ in map(load_reasoner, successors()) if fingerprint(it) == wanted), None)
+    return next((reasoner for reasoner, _ in map(load_reasoner, successors()) if fingerprint(reasoner) == wanted), None)

@@ -28,7 +28,7 @@ class _Line(NamedTuple):
 
     @classmethod
     def of(cls, entry: Entry) -> "_Line":
-        first = next((it["kind"] for it in entry["evidence"]), None)
+        first = next((piece["kind"] for piece in entry["evidence"]), None)
         cause = entry["reason"].partition(": ")[0] + (f", by its {first}" if first else "")
         given = (entry[name] for name in ("dropped", "admitted", "score", "size", "weight"))
         return cls(*given, cause, entry["reason"], entry["override"])  # type: ignore[call-arg]
@@ -49,8 +49,10 @@ class Audit:
 
     @staticmethod
     def _shares(lines: dict[str, _Line]) -> dict[str, float]:
-        sized = all(it.size for it in lines.values() if not it.dropped) and any(it.size for it in lines.values())
-        sizes = {client: (it.size or 0) if sized else it.weight for client, it in lines.items()}
+        sized = all(line.size for line in lines.values() if not line.dropped) and any(
+            line.size for line in lines.values()
+        )
+        sizes = {client: (line.size or 0) if sized else line.weight for client, line in lines.items()}
         return {client: size / (sum(sizes.values()) or 1) for client, size in sizes.items()}
 
     def lost(self, round: int) -> float:
@@ -62,7 +64,7 @@ class Audit:
             if lines := [line for round in rounds for line in self.rounds[round].values()]:
                 found.append(
                     f"In {len(rounds):,} {'enforced' if how == 'dropped' else 'monitored'} rounds FLToM {how} "
-                    f"{sum(it.dropped for it in lines):,} of {len(lines):,} uploads, "
+                    f"{sum(line.dropped for line in lines):,} of {len(lines):,} uploads, "
                     f"with {fmean(map(self.lost, rounds)):.1%} of the data."
                 )
         return " ".join(found)
@@ -75,22 +77,26 @@ class Audit:
                 own[client][round] = line
         rows = []
         for client, lines in sorted(
-            own.items(), key=lambda it: (-fmean(line.dropped for line in it[1].values()), it[0])
+            own.items(), key=lambda pair: (-fmean(line.dropped for line in pair[1].values()), pair[0])
         ):
             dropped = {round: line for round, line in lines.items() if line.dropped}
             causes, overrides = (
-                Counter(it.cause for it in dropped.values()),
-                Counter(it.override for it in lines.values()),
+                Counter(line.cause for line in dropped.values()),
+                Counter(line.override for line in lines.values()),
             )
             rows.append(
                 [
                     client,
                     str(len(lines)),
                     f"{len(dropped)} ({len(dropped) / len(lines):.0%})",
-                    str(sum(not it.admitted for it in lines.values())),
+                    str(sum(not line.admitted for line in lines.values())),
                     f"{fmean(self.shares[round][client] for round in lines):.1%}",
-                    f"{fmean(it.score for it in lines.values()):.2f}",
-                    ", ".join(f"{it} ({count})" for it, count in overrides.items() if it not in (None, "monitor")),
+                    f"{fmean(line.score for line in lines.values()):.2f}",
+                    ", ".join(
+                        f"{override} ({count})"
+                        for override, count in overrides.items()
+                        if override not in (None, "monitor")
+                    ),
                     "; ".join(f"{cause} ({count})" for cause, count in causes.most_common(2)),
                     f"round {max(dropped)}: {dropped[max(dropped)].reason}" if dropped else "",
                 ]
@@ -104,7 +110,7 @@ class Audit:
         for monitored, label, colour in zip(
             (True, False), ("Would have been dropped", "Dropped"), COLOURS, strict=False
         ):
-            if rounds := [it for it in self.shares if (it in self.monitored) == monitored]:
+            if rounds := [round for round in self.shares if (round in self.monitored) == monitored]:
                 axes.plot(
                     rounds,
                     list(map(self.lost, rounds)),

@@ -45,17 +45,17 @@ def _wrapped(name: str, inches: float = 1.5) -> str:
 
 def _widest(labels: Sequence[str]) -> float:
     """The longest line of any of them, in inches."""
-    return CHARACTER * max(len(line) for it in labels for line in it.splitlines())
+    return CHARACTER * max(len(line) for label in labels for line in label.splitlines())
 
 
 def _stacked(labels: Sequence[str]) -> float:
     """Their height down an axis, in inches."""
-    return sum(0.08 + LINE * len(it.splitlines()) for it in labels)
+    return sum(0.08 + LINE * len(label.splitlines()) for label in labels)
 
 
 def _style(position: int) -> dict[str, Any]:
     kinds = {"color": COLOURS, "linestyle": DASHES, "marker": MARKERS}
-    return {key: it[position % len(it)] for key, it in kinds.items()} | {"markersize": 3, "linewidth": 1}
+    return {key: choices[position % len(choices)] for key, choices in kinds.items()} | {"markersize": 3, "linewidth": 1}
 
 
 def _figure(width: float, height: float) -> Figure:
@@ -64,7 +64,7 @@ def _figure(width: float, height: float) -> Figure:
 
 def _legend(figure: Figure, handles: Sequence[Artist], names: Sequence[str], title: str = "") -> None:
     """Below the figure, which grows by its height."""
-    names, (width, height) = [_wrapped(it, 2.4) for it in names], figure.get_size_inches()
+    names, (width, height) = [_wrapped(name, 2.4) for name in names], figure.get_size_inches()
     columns = max(1, min(len(names), int(width / (0.55 + _widest(names)))))
     lines = math.ceil(sum(len(name.splitlines()) for name in names) / columns) + bool(title)
     figure.set_size_inches(width, height + LINE * (lines + 1))
@@ -78,7 +78,8 @@ def _curve(axes: Axes, runs: Sequence[Run], metric: Metric, position: int) -> No
         by_round[row["round"]].append(metric.scale * row[metric.name])
     rounds, style = sorted(by_round), _style(position)
     means, spreads = (
-        np.array([of(by_round[it]) for it in rounds]) for of in (fmean, lambda it: np.std(it, ddof=len(it) > 1))
+        np.array([of(by_round[round]) for round in rounds])
+        for of in (fmean, lambda values: np.std(values, ddof=len(values) > 1))
     )
     every = max(1, len(rounds) // 4)
     axes.plot(rounds, means, markevery=(position % every, every), **style)
@@ -93,8 +94,10 @@ def band(comparison: Comparison) -> str:
 def curves(comparison: Comparison, metric: Metric) -> Figure | None:
     """A panel for each row of the tables, and in it a line for each column."""
     cells, width = comparison.cells, comparison.layout.width
-    measured = {row for (row, _), runs in cells.items() if any(metric.name in it for run in runs for it in run.rounds)}
-    if not (shown := [it for it in comparison.rows if it in measured]):
+    measured = {
+        row for (row, _), runs in cells.items() if any(metric.name in row for run in runs for row in run.rounds)
+    }
+    if not (shown := [row for row in comparison.rows if row in measured]):
         return None
     columns = min(len(shown), max(2, int(width / 2.2)))
     rows = math.ceil(len(shown) / columns)
@@ -119,21 +122,21 @@ def _column_labels(names: Sequence[str], pitch: float) -> tuple[list[str], int, 
     """
 
     def lines(inches: float) -> int:
-        return max(len(_wrapped(it, inches).splitlines()) for it in names)
+        return max(len(_wrapped(name, inches).splitlines()) for name in names)
 
     if lines(1.5) * LINE <= pitch * math.sin(math.radians(SLANT)):
         return list(map(_wrapped, names)), SLANT, 0.8
-    inches = next(it for it in count(1.0, 0.25) if lines(it) <= max(1, pitch // LINE))
-    labels = [_wrapped(it, inches) for it in names]
+    inches = next(inches for inches in count(1.0, 0.25) if lines(inches) <= max(1, pitch // LINE))
+    labels = [_wrapped(name, inches) for name in names]
     return labels, 90, _widest(labels)
 
 
 def heat_map(comparison: Comparison, metric: Metric) -> Figure:
     """The tables' columns go down, since there are mostly more defenses than attacks."""
     across, down, width = comparison.rows_with(metric), comparison.columns, comparison.layout.width
-    runs = [[comparison.cells.get((it, own), []) for it in across] for own in down]
-    means = np.array([[fmean(comparison.values(it, metric) or [math.nan]) for it in own] for own in runs])
-    names = [_wrapped(it, width / 3) for it in down]
+    runs = [[comparison.cells.get((key, own), []) for key in across] for own in down]
+    means = np.array([[fmean(comparison.values(runs, metric) or [math.nan]) for runs in own] for own in runs])
+    names = [_wrapped(name, width / 3) for name in down]
     margin = 0.2 + _widest(names)
     labels, angle, height = _column_labels(across, (width - margin) / len(across))
     figure = _figure(width, 0.7 + height + _stacked(names))
@@ -147,7 +150,7 @@ def heat_map(comparison: Comparison, metric: Metric) -> Figure:
         dark = not math.isnan(mean) and np.dot(image.to_rgba(np.array([mean]))[0, :3], [0.3, 0.59, 0.11]) < 0.5
         axes.text(column, row, text, ha="center", va="center", color="white" if dark else "black", fontsize=size)
     axes.patch.set(hatch="////", edgecolor="#ddd")  # it shows in the cells without a figure, also in grey
-    if any(it.get_text().endswith("*") for it in axes.texts):
+    if any(text.get_text().endswith("*") for text in axes.texts):
         axes.set_title("* some seeds are missing", loc="right")
     anchor = "top" if angle == SLANT else "center"
     axes.set_xticks(range(len(across)), labels, rotation=angle, ha="right", va=anchor, rotation_mode="anchor")
@@ -163,7 +166,7 @@ def roc(comparison: Comparison) -> Figure | None:
     axes, names = figure.subplots(), []
     for position, (defense, runs) in enumerate(comparison.defenses.items()):
         rows = [row for run in runs for row in run.verdicts()]
-        attacks, scores = [it["truth"] != Intention.BENIGN for it in rows], [float(it["score"]) for it in rows]
+        attacks, scores = [row["truth"] != Intention.BENIGN for row in rows], [float(row["score"]) for row in rows]
         if len(set(attacks)) < 2 or runs[0].defense.lower() == "oracle":
             continue
         if set(scores) - {0, 1}:
@@ -171,8 +174,8 @@ def roc(comparison: Comparison) -> Figure | None:
             axes.plot(100 * dropped, 100 * caught, markevery=0.25, **_style(position))
             names.append(f"{defense}, AUC {auc(dropped, caught):.3f}")
         elif comparison.rejects(runs[0]):
-            rejected = np.array([it["admitted"] == "False" for it in rows])
-            point = (100 * rejected[np.array(attacks) == it].mean() for it in (False, True))
+            rejected = np.array([row["admitted"] == "False" for row in rows])
+            point = (100 * rejected[np.array(attacks) == attacked].mean() for attacked in (False, True))
             axes.plot(*point)[0].set(**_style(position) | {"linestyle": "", "markersize": 5})
             names.append(defense)
     if not names:
@@ -184,7 +187,7 @@ def roc(comparison: Comparison) -> Figure | None:
 
 
 def phases(seconds: dict[str, list[float]], width: float) -> Figure:
-    names = [_wrapped(it, width / 3) for it in seconds]
+    names = [_wrapped(name, width / 3) for name in seconds]
     figure = _figure(width, 0.6 + _stacked(names))
     axes, lengths = figure.subplots(), np.array(list(seconds.values())).T
     for colour, hatch, length, end in zip(COLOURS, HATCHES, lengths, lengths.cumsum(0), strict=False):

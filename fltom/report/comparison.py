@@ -53,8 +53,8 @@ class Comparison:
         clean = run.attack.lower() == "none"
         names = ("oracle", "fedavg") if clean else ("oracle",)
         alike = self._alike[run.setting, run.seed, clean]
-        found = [it for it in alike if it.defense.lower() in names and it.status == "done"]
-        return max(found, key=lambda it: it.attack == run.attack, default=None)
+        found = [other for other in alike if other.defense.lower() in names and other.status == "done"]
+        return max(found, key=lambda other: other.attack == run.attack, default=None)
 
     def value(self, run: Run, name: str) -> float | None:
         """As it is stored: a share, and no percentage."""
@@ -88,7 +88,7 @@ class Comparison:
 
     def seeds(self) -> str:
         """How many there are in a cell, in words."""
-        counts = [count for runs in self.cells.values() if (count := sum(it.status == "done" for it in runs))] or [0]
+        counts = [count for runs in self.cells.values() if (count := sum(run.status == "done" for run in runs))] or [0]
         fewest, most = min(counts), max(counts)
         return "one seed" if most == 1 else f"{most} seeds" if fewest == most else f"{fewest} to {most} seeds"
 
@@ -113,11 +113,13 @@ class Comparison:
         for (down, across), mean in means.items():
             run = self.cells[rows[down], self.columns[across - 1]][0]
             rivals.setdefault((run.attack, run.setting), {})[down, across] = mean
-        return {at for own in rivals.values() if len(own) > 1 for at, it in own.items() if it == max(own.values())}
+        return {at for own in rivals.values() if len(own) > 1 for at, mean in own.items() if mean == max(own.values())}
 
     def table(self, metric: Metric) -> Table:
         labels = self.rows_with(metric)
-        rows = [[row, *(self.shown(self.cells.get((row, it), []), metric) for it in self.columns)] for row in labels]
+        rows = [
+            [row, *(self.shown(self.cells.get((row, column), []), metric) for column in self.columns)] for row in labels
+        ]
         first = self._down[0] if self._down else ""
         corner = self.layout.names.get(first, first.capitalize() if first in ("attack", "defense") else "Setting")
         best, notes = self._best(labels, metric), [self.over_seeds()]
@@ -129,7 +131,7 @@ class Comparison:
         found, gap = [], self.metric(GAP)
         for defense, runs in self.defenses.items():
             own = {
-                name: [it for it in alike if it.defense == runs[0].defense] for name, alike in self.scenarios.items()
+                name: [run for run in alike if run.defense == runs[0].defense] for name, alike in self.scenarios.items()
             }
             gaps = {name: fmean(values) for name, alike in own.items() if (values := self.values(alike, gap))}
             if gaps and not _is_oracle(runs[0]):
@@ -140,7 +142,9 @@ class Comparison:
         return Table("worst-case", "Each defense's worst case", header, rows, self.over_seeds())
 
     def missing(self) -> Table:
-        rows = [[it.scenario, it.defense, it.seed, it.status, it.error] for it in self.runs if it.status != "done"]
+        rows = [
+            [run.scenario, run.defense, run.seed, run.status, run.error] for run in self.runs if run.status != "done"
+        ]
         return Table("missing", "Runs that are missing", ["Attack", "Defense", "Seed", "Status", "Error"], rows)
 
     def seconds(self) -> dict[str, list[float]]:
@@ -156,7 +160,9 @@ class Comparison:
         found: dict[str, Table] = {}
         for defense, runs in self.defenses.items():
             counts = Counter((row["truth"], row["intention"]) for run in runs for row in run.verdicts())
-            truths, verdicts = ([it for it in Intention if any(pair[at] == it for pair in counts)] for at in (0, 1))
+            truths, verdicts = (
+                [intention for intention in Intention if any(pair[at] == intention for pair in counts)] for at in (0, 1)
+            )
             names_them = set(verdicts) - {Intention.BENIGN, Intention.MALICIOUS} and not _is_oracle(runs[0])
             if names_them or (counts and len(self.defenses) == 1):
                 rows = [[truth, *(str(counts[truth, verdict]) for verdict in verdicts)] for truth in truths]

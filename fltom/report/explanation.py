@@ -59,7 +59,7 @@ def _scores(axes: Axes, scores: Mapping[Any, float], own: float, threshold: floa
     axes.bar_label(bars, fmt="%.2f", fontsize=8)
     axes.axhline(threshold, color="black", linestyle="--", linewidth=1)
     axes.text(1.01, threshold, f"threshold\n{threshold:.2g}", transform=axes.get_yaxis_transform(), va="center")
-    axes.set_xticks(range(len(values)), [*(_short(str(it), 12) for it in scores), last])
+    axes.set_xticks(range(len(values)), [*(_short(str(client), 12) for client in scores), last])
     axes.set(xlim=(-0.6, max(len(values), 5) - 0.4), ylim=(0, 1.15), yticks=[0, 0.5, 1], ylabel="Score", title=title)
     axes.spines[["top", "right"]].set_visible(False)
 
@@ -80,7 +80,7 @@ def _evidence(axes: Axes, number: int, piece: Evidence) -> None:
 def draw(explanation: Explanation, inputs: Sequence[Tensor], classes: Sequence[str], format: str) -> bytes:
     """`inputs` are those of the probes, if it has any: images from 0 to 1."""
     verdict, threshold = explanation.verdict, explanation.threshold
-    pieces = "; ".join(it.text for it in verdict.evidence)
+    pieces = "; ".join(piece.text for piece in verdict.evidence)
     heights = [1.6] * bool(pieces) + [5.6 if explanation.probes else 2.2, 1.0 if explanation.probes else 0.6]
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure, file = Figure(figsize=(11, round(sum(heights) + 0.7, 1)), layout="constrained"), io.BytesIO()

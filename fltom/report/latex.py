@@ -48,4 +48,4 @@ def figure(name: str, caption: str, file: str, inches: float) -> str:
 def document(files: Iterable[str]) -> str:
     start = [r"\documentclass[twocolumn]{article}", r"\usepackage[margin=0.8in]{geometry}"]
     start += [r"\usepackage{booktabs}", r"\usepackage{graphicx}", r"\extrafloats{200}", r"\begin{document}"]
-    return "\n".join([*start, *(rf"\input{{{it}}}" for it in files), r"\end{document}", ""])
+    return "\n".join([*start, *(rf"\input{{{file}}}" for file in files), r"\end{document}", ""])

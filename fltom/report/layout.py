@@ -36,9 +36,11 @@ class Layout:
 
     def check(self, runs: Sequence[Run], metrics: Iterable[str]) -> None:
         """Raise for a name that is nowhere, which is most likely mistyped."""
-        values = {it for run in runs for key, value in run.keys.items() for it in (value, f"{key}={value}")}
+        values = {name for run in runs for key, value in run.keys.items() for name in (value, f"{key}={value}")}
         known = values | {key for run in runs for key in run.keys} | set(metrics)
-        if unknown := [it for it in self.order if it not in values] + [it for it in self.names if it not in known]:
+        if unknown := [name for name in self.order if name not in values] + [
+            name for name in self.names if name not in known
+        ]:
             shown = ", ".join(dict.fromkeys(value for run in runs for value in run.keys.values() if value))
             raise ValueError(f"no run has {unknown[0]!r}; they have {shown}")
 
@@ -57,9 +59,9 @@ class Layout:
 
         def rank(run: Run) -> list[int]:
             own = (((value := run.keys.get(key, "")), f"{key}={value}") for key in keys)
-            return [next((at for at, it in enumerate(self.order) if it in own_), len(self.order)) for own_ in own]
+            return [next((at for at, name in enumerate(self.order) if name in own_), len(self.order)) for own_ in own]
 
         found = list({tuple(map(run.keys.get, keys)): self.label(run, keys) for run in sorted(runs, key=rank)}.values())
-        if twice := [it for it in found if found.count(it) > 1]:
+        if twice := [name for name in found if found.count(name) > 1]:
             raise ValueError(f"two rows or columns would both be called {twice[0]!r}")
         return found

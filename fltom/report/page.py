@@ -41,7 +41,7 @@ class Chart(NamedTuple):
 
 def _overview(comparison: Comparison) -> Iterator[Table | Chart]:
     """In points from `oracle` if there is one, unless another metric is asked for first."""
-    first = next((it for it in comparison.metrics if comparison.has(it.name)), None)
+    first = next((metric for metric in comparison.metrics if comparison.has(metric.name)), None)
     if first and len(comparison.defenses) > 1:
         title = "Attack against defense, relative to oracle" if first.name == GAP else f"{first.label} at a glance"
         note = "From one seed." if comparison.seeds() == "one seed" else f"Mean over {comparison.seeds()}."
@@ -67,7 +67,7 @@ def _parts(comparison: Comparison) -> Iterator[Table | Chart]:
         (defense, scenario, own[0])
         for scenario, alike in comparison.scenarios.items()
         for defense in confusions
-        if (own := [it for it in alike if it.folder and it.defense == comparison.defenses[defense][0].defense])
+        if (own := [run for run in alike if run.folder and run.defense == comparison.defenses[defense][0].defense])
     ]
     for number, (defense, scenario, run) in enumerate(shown[:MOST_MAPS], 1):
         if verdicts := run.verdicts():
@@ -141,6 +141,8 @@ def write_report(runs: Sequence[Run], folder: Path, layout: Layout) -> Path:
 A score is the mean of a run's last five rounds, and a rate covers all rounds.
 <code>oracle</code> averages exactly the honest clients."""
     names = write_page(folder / "report.html", f"FLToM report: {folder.resolve().name}", about, _parts(comparison))
-    write_whole(folder / "report/all.tex", latex.document(f"report/{it}-float" for it in names if it != "missing"))
+    write_whole(
+        folder / "report/all.tex", latex.document(f"report/{name}-float" for name in names if name != "missing")
+    )
     write_tidy(comparison, folder / "report")
     return folder / "report.html"

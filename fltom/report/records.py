@@ -58,13 +58,25 @@ class Records:
             "true_positive_rate": _share(caught, caught + missed),
             "false_positive_rate": _share(dropped, dropped + kept),
             "attacker_share_after": _share(missed, missed + kept),
-            **{f"verdicts_{it}": sum(verdict.intention == it for verdict in result.verdicts) for it in Intention},
+            **{
+                f"verdicts_{intention}": sum(verdict.intention == intention for verdict in result.verdicts)
+                for intention in Intention
+            },
             **{f"seconds_{phase}": seconds.get(phase, 0.0) for phase in PHASES},
         }
         self.rounds.append(row)
         verdicts = [
-            [result.round, client, it.score, _INTENTIONS.index(it.intention), it.admitted, _INTENTIONS.index(truth)]
-            for client, it, truth in zip(result.uploads.clients.tolist(), result.verdicts, result.truth, strict=True)
+            [
+                result.round,
+                client,
+                verdict.score,
+                _INTENTIONS.index(verdict.intention),
+                verdict.admitted,
+                _INTENTIONS.index(truth),
+            ]
+            for client, verdict, truth in zip(
+                result.uploads.clients.tolist(), result.verdicts, result.truth, strict=True
+            )
         ]
         self.verdicts = torch.cat([self.verdicts, torch.tensor(verdicts, dtype=torch.float64)])
         return row

@@ -69,9 +69,11 @@ def grouped(runs: Iterable[Run], key: Callable[[Run], Key]) -> dict[Key, list[Ru
 
 def run_folder(folder: Path) -> Path:
     """This one if it holds a run, or else the last `version_N` in it that does."""
-    numbers = [it.name.removeprefix("version_") for it in folder.glob("version_*")]
-    versions = [folder / f"version_{it}" for it in sorted(filter(str.isdecimal, numbers), key=int, reverse=True)]
-    if found := [it for it in (folder, *versions) if (it / "rounds.csv").exists()]:
+    numbers = [path.name.removeprefix("version_") for path in folder.glob("version_*")]
+    versions = [
+        folder / f"version_{number}" for number in sorted(filter(str.isdecimal, numbers), key=int, reverse=True)
+    ]
+    if found := [place for place in (folder, *versions) if (place / "rounds.csv").exists()]:
         return found[0]
     if (folder / "results.csv").exists():
         raise ValueError(f"{folder} is a sweep: give one of its runs, from the `run` column of its results.csv")
@@ -103,7 +105,7 @@ def read_sweep(folder: Path, configured: Callable[[Path, str], str]) -> list[Run
     @cache
     def usual(kind: str) -> str:
         configs = (folder / row["run"] / "config.yaml" for row in rows if row.get("run") and not row.get(kind))
-        return next((configured(it, kind) for it in configs if it.exists()), f"the config's {kind}")
+        return next((configured(config, kind) for config in configs if config.exists()), f"the config's {kind}")
 
     def named(row: dict[str, str], kind: str) -> str:
         options = listed(row, [flag for flag in varying if flag.startswith(f"{kind}.")], f"{kind}.")

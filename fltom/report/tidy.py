@@ -10,7 +10,9 @@ from fltom.report.metrics import GAP
 def write_tidy(comparison: Comparison, folder: Path) -> None:
     def plain(values: dict[str, float | None]) -> dict[str, float | None]:
         return {
-            name: it if it is None or it % 1 else int(it) for name, it in values.items() if name != "format_version"
+            name: value if value is None or value % 1 else int(value)
+            for name, value in values.items()
+            if name != "format_version"
         }
 
     by_run, by_round = [], []

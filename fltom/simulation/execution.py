@@ -23,7 +23,7 @@ GROUP = {"cpu": 1_000_000, "cuda": 30_000_000}  # parameters in one batch of cli
 
 
 def _computes_weight(layer: nn.Module) -> bool:
-    return bool(layer._forward_pre_hooks) and any(isinstance(it, torch.Tensor) for it in vars(layer).values())
+    return bool(layer._forward_pre_hooks) and any(isinstance(value, torch.Tensor) for value in vars(layer).values())
 
 
 class CohortTraining:

@@ -46,7 +46,7 @@ class Descent:
         """A step for each loss. The optimizer goes on from `moments`, and leaves its state there."""
         trained = [parameter for parameter in parameters if parameter.requires_grad]
         first, second, counts = self._state(trained, moments or [])
-        start = [it.detach().clone() for it in trained] if self.prox else []
+        start = [parameter.detach().clone() for parameter in trained] if self.prox else []
         shared: dict[str, Any] = {"lr": self.lr, "weight_decay": self.weight_decay, "maximize": False, "fused": True}
         with torch.enable_grad():
             for loss in losses:
@@ -69,23 +69,26 @@ class Descent:
                             **shared,
                         )
         if moments is not None:
-            moments[:] = [it.cpu() for it in (*first, *second, *counts) if it is not None]
+            moments[:] = [moment.cpu() for moment in (*first, *second, *counts) if moment is not None]
 
     def _state(self, trained: list[Tensor], kept: Moments) -> tuple[list[Any], list[Tensor], list[Tensor]]:
         size = len(trained)
         if kept:
-            both = [_laid_out_like(trained[at % size], it.clone()) for at, it in enumerate(kept[: 2 * size])]
-            return both[:size], both[size:], [it.to(trained[0].device, copy=True) for it in kept[2 * size :]]
+            both = [_laid_out_like(trained[at % size], moment.clone()) for at, moment in enumerate(kept[: 2 * size])]
+            return both[:size], both[size:], [count.to(trained[0].device, copy=True) for count in kept[2 * size :]]
         if self.optimizer == "sgd":
             return [None] * size, [], []
         first, second = (list(map(torch.zeros_like, trained)) for _ in range(2))
-        return first, second, [torch.zeros((), device=it.device) for it in trained]
+        return first, second, [torch.zeros((), device=parameter.device) for parameter in trained]
 
     def _regularised(self, gradients: Iterable[Tensor], trained: list[Tensor], start: list[Tensor]) -> Iterable[Tensor]:
         """With FedProx's pull towards the start, and then clipped, as `clip_grad_norm_` does."""
         if self.prox:
-            gradients = [it + self.prox * (now - then) for it, now, then in zip(gradients, trained, start, strict=True)]
+            gradients = [
+                gradient + self.prox * (now - then)
+                for gradient, now, then in zip(gradients, trained, start, strict=True)
+            ]
         if self.clip_norm is not None:
             factor = (self.clip_norm / (torch.nn.utils.get_total_norm(gradients) + 1e-6)).clamp_max(1)
-            gradients = [it * factor for it in gradients]
+            gradients = [gradient * factor for gradient in gradients]
         return gradients

@@ -63,7 +63,7 @@ class TrainingPlan:
         """Refuse an option that would have no effect, and warn of one that this run is too short for."""
         ways = [self.of(client, 1, rounds) for client in range(len(sizes))]
         steps = [way.steps_for(size) for way, size in zip(ways, sizes, strict=True)]
-        usual, by_sgd = self.usual, [it for it, way in zip(steps, ways, strict=True) if way.optimizer == "sgd"]
+        usual, by_sgd = self.usual, [count for count, way in zip(steps, ways, strict=True) if way.optimizer == "sgd"]
         if usual.prox and max(steps) == 1:
             raise ValueError("model.prox would have no effect: its pull is zero in a round's first step, the only one")
         if self.lasting_momentum and not usual.momentum and len(by_sgd) == len(ways):

@@ -67,7 +67,7 @@ class Quirk:
             raise ValueError("a quirk has epochs or steps, not both")
 
     def given(self) -> dict[str, Any]:
-        return {it.name: value for it in fields(self)[1:] if (value := getattr(self, it.name)) is not None}
+        return {option.name: value for option in fields(self)[1:] if (value := getattr(self, option.name)) is not None}
 
     def is_member(self, round: int) -> bool:
         return (self.joins or 1) <= round < (self.leaves or round + 1)
@@ -94,6 +94,6 @@ def assign(quirks: Sequence[Quirk], clients: int, seed: int) -> list[Quirk]:
             order = [client for client in reversed(attack_order(clients, seed)) if not own[client].sole_class]
         for client in order[: max(1, round(quirk.share * clients))]:
             own[client] = replace(own[client], **given)
-    if any(it.dp_noise and not it.dp_clip for it in own):
+    if any(quirk.dp_noise and not quirk.dp_clip for quirk in own):
         raise ValueError("a quirk's dp_noise is a multiple of its dp_clip, which a client lacks")
     return own

@@ -27,6 +27,6 @@ def prepare_(update: Tensor, quirk: Quirk, trained: Sequence[slice], generator: 
         kept = update.abs().topk(math.ceil(quirk.top_k * sum(map(len, parts))), sorted=False).indices
         update.copy_(torch.zeros_like(update).index_copy_(0, kept, update[kept]))
     if quirk.bits:
-        for part in (it for it in parts if it.any()):
+        for part in (part for part in parts if part.any()):
             unit = part.abs().max() / (2 ** (quirk.bits - 1) - 1)
             part.div_(unit).round_().mul_(unit)

@@ -92,7 +92,9 @@ class LocalTraining(Descent):
         model, layout = replica.model.train(), replica.layout
         states = [layout.views(start) for start in starts]
         stacked = {name: torch.stack([state[name] for state in states]) for name in layout.names}
-        trained = [stacked[name].requires_grad_() for name, it in model.named_parameters() if it.requires_grad]
+        trained = [
+            stacked[name].requires_grad_() for name, parameter in model.named_parameters() if parameter.requires_grad
+        ]
 
         @vmap
         def losses(state: dict[str, Tensor], *columns: Tensor) -> Tensor:

@@ -36,7 +36,10 @@ def _matches(cell: Cell, rule: dict[str, list[Any]]) -> bool:
     """A bare name in a rule also matches that name with options."""
     return all(
         flag in cell
-        and any(cell[flag] == it if isinstance(it, Mapping) else _name(cell[flag]) == _name(it) for it in values)
+        and any(
+            cell[flag] == wanted if isinstance(wanted, Mapping) else _name(cell[flag]) == _name(wanted)
+            for wanted in values
+        )
         for flag, values in rule.items()
     )
 
@@ -67,8 +70,8 @@ def label(value: Any) -> Any:
     """
     if not isinstance(value, Mapping):
         return json.dumps(value) if isinstance(value, list) else value
-    options = {key: it for key, it in value.items() if key not in ("name", "class_path", "init_args")}
-    listed = ", ".join(f"{key}={label(it)}" for key, it in (options | (value.get("init_args") or {})).items())
+    options = {key: option for key, option in value.items() if key not in ("name", "class_path", "init_args")}
+    listed = ", ".join(f"{key}={label(option)}" for key, option in (options | (value.get("init_args") or {})).items())
     name = value.get("name", value.get("class_path", ""))
     return f"{name}({listed})" if listed else name
 

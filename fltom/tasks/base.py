@@ -122,7 +122,7 @@ class Task(ABC):
         rows, columns = shifted(height), shifted(width)
         columns = torch.where(torch.rand(count, 1, generator=generator) < 0.5, columns.flip(1), columns)
         places = torch.arange(count)[:, None, None], slice(None), rows[:, :, None], columns[:, None, :]
-        return [it[places].permute(0, 3, 1, 2) for it in images]
+        return [batch[places].permute(0, 3, 1, 2) for batch in images]
 
     def mislabelled(self, samples: Samples, share: float, generator: torch.Generator) -> Samples:
         """With this share of the labels drawn at random."""

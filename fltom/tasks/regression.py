@@ -33,7 +33,7 @@ class Regression(Task):
     def metrics(self, device: torch.device, *, across_ranks: bool) -> dict[str, Metric]:
         found: dict[str, Metric] = {"mae": MeanAbsoluteError(sync_on_compute=across_ranks)}
         found |= {
-            it: MeanSquaredError(it != "rmse", sync_on_compute=across_ranks) for it in ("rmse", "loss", "of mean")
+            name: MeanSquaredError(name != "rmse", sync_on_compute=across_ranks) for name in ("rmse", "loss", "of mean")
         }
         return {name: metric.to(device) for name, metric in found.items()}
 
@@ -42,7 +42,7 @@ class Regression(Task):
         metrics["loss"].update(outputs.flatten(), targets.flatten())
         metrics["of mean"].update(torch.zeros_like(targets).flatten(), targets.flatten())
         for name in ("rmse", "mae"):
-            metrics[name].update(*((it * self.units.to(it)).flatten() for it in (outputs, targets)))
+            metrics[name].update(*((values * self.units.to(values)).flatten() for values in (outputs, targets)))
 
     def results(self, metrics: dict[str, Metric]) -> dict[str, float]:
         found = super().results(metrics)

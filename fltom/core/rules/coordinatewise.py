@@ -19,7 +19,7 @@ def _comparisons(count: int) -> list[tuple[int, int]]:
     return [
         (low, low + gap)
         for span in spans
-        for gap in reversed([it for it in spans if it <= span])
+        for gap in reversed([shorter for shorter in spans if shorter <= span])
         for start in range(gap % span, count - gap, 2 * gap)
         for low in range(start, min(start + gap, count - gap))
         if low // (2 * span) == (low + gap) // (2 * span)

@@ -97,7 +97,7 @@ class GeneratedData(FederatedData):
 
     def load(self) -> tuple[Task, Samples, Samples]:
         with seeded(self.seed, "generated"):
-            sizes = torch.tensor([it.size_spread or 0.0 for it in self.quirks]) * torch.randn(self.clients)
+            sizes = torch.tensor([quirk.size_spread or 0.0 for quirk in self.quirks]) * torch.randn(self.clients)
             self._owners = torch.multinomial(sizes.softmax(0), self.samples, replacement=True)
             self._owners[: self.clients] = torch.arange(self.clients)
             task, inputs, targets = self._drawn()
@@ -117,7 +117,9 @@ class GeneratedData(FederatedData):
         if self.form == "documents":
             return Classification((width,), classes), _documents(labels, classes, width, self.difficulty), labels
         if self.form == "sentences":  # token ids, after the padding
-            drawn, said = (it[:, : 2 * LENGTH].flip(1) for it in _sentences(labels, classes, width, self.difficulty))
+            drawn, said = (
+                part[:, : 2 * LENGTH].flip(1) for part in _sentences(labels, classes, width, self.difficulty)
+            )
             return Classification((2 * LENGTH,), classes, width + 1), (drawn + 1) * said, labels
         mixing = torch.eye(width) + torch.rand(()) * torch.randn(width, 3) @ torch.randn(3, width) / 3
         inputs = torch.randn(count, width) @ mixing + self._of_sites(width) * 3 * torch.rand(width) ** 4

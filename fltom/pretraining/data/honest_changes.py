@@ -37,7 +37,7 @@ class Season(Callback):
         if trainer.current_epoch + 2 != self.round:
             return
         shards, generator = trainer.datamodule.shards, stream(self.seed, "season")  # type: ignore[attr-defined]
-        pool = Samples.join([it.decoded() for it in shards])
+        pool = Samples.join([shard.decoded() for shard in shards])
         pool = pool[pool.targets == pool.targets[torch.randint(len(pool), (), generator=generator)]]
         for client in _some(len(shards), self.clients, generator):
             count = int(self.inputs * len(shards[client]))

@@ -48,7 +48,7 @@ def collages(images: Tensor, labels: Tensor, generator: torch.Generator) -> tupl
     ranks = torch.rand(rows.shape, generator=generator).argsort(1)
     shown = ranks <= torch.randint(4, (len(rows), 1), generator=generator)
     corners = F.adaptive_avg_pool2d(images, SIDE // 2)[rows] * shown[..., None, None, None]
-    top, bottom = (torch.cat(it.unbind(1), -1) for it in corners.chunk(2, 1))
+    top, bottom = (torch.cat(pair.unbind(1), -1) for pair in corners.chunk(2, 1))
     return torch.cat([top, bottom], -2), (labels[rows] * shown[..., None]).amax(1)
 
 

@@ -169,9 +169,9 @@ class RunningMeans:
 
     def forget(self, client: str) -> None:
         for table in (self._before, self._after):
-            kept = [at for at, it in enumerate(table.clients) if it != client]
+            kept = [at for at, name in enumerate(table.clients) if name != client]
             table.clients = [table.clients[at] for at in kept]
-            table.rows = {name: it[kept] for name, it in table.rows.items()} if kept else {}
+            table.rows = {name: values[kept] for name, values in table.rows.items()} if kept else {}
 
     def state_dict(self) -> dict[str, Any]:
         heads: dict[str, Any] = {"means": [self._before.head, self._after.head]}

@@ -47,7 +47,7 @@ class _UnevenRanks(MeanAveragePrecision):
         own = tree_map_only(Tensor, Tensor.cpu, self.metric_state)
         torch.distributed.all_gather_object(parts, own, process_group)
         for name in own:
-            setattr(self, name, [it for part in parts for it in part[name]])
+            setattr(self, name, [item for part in parts for item in part[name]])
 
 
 def mean_average_precision(*, across_ranks: bool) -> MeanAveragePrecision:

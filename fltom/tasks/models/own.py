@@ -62,7 +62,9 @@ def _sizes(maker: Callable[..., Any], shape: Shape, classes: int, vocabulary: in
     likely |= {"input_size": shape[-1]} if len(shape) < 3 else {}
     likely |= {"vocab_size": vocabulary} if vocabulary else {}
     taken = inspect.signature(maker).parameters
-    required = {name: likely[name] for name, it in taken.items() if name in likely and it.default is it.empty}
+    required = {
+        name: likely[name] for name, argument in taken.items() if name in likely and argument.default is argument.empty
+    }
     return required | {name: known[name] for name in taken if name in known}
 
 
