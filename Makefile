@@ -7,7 +7,7 @@ PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-seeds test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field bounds suite secure secure-flower backdoors leaderboard tables backdoor-checks real-table karimireddy-table flamby-table resnet34-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
+.PHONY: install demo test test-seeds test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field bounds suite beliefs secure secure-flower backdoors leaderboard tables backdoor-checks real-table karimireddy-table flamby-table resnet34-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
 
 install: $(INSTALLED)
 
@@ -99,6 +99,10 @@ data/suite/levels.npz: | install
 # It needs Fashion-MNIST in ./data. FLAGS="--reasoner mine.safetensors" tries another reasoner.
 suite: data/suite/levels.npz | install
 	PYTHONPATH=benchmarks $(BIN)/python -m suite $(FLAGS)
+
+# It needs what `field` does, and VisDrone. FLAGS="--only hospitals" plays a part.
+beliefs: data/collages.npz data/field/fortunes.npz | install
+	PYTHONPATH=benchmarks $(BIN)/python -m beliefs $(FLAGS)
 
 # It needs MNIST and CIFAR-10 in ./data.
 secure: data/field/fortunes.npz | install
