@@ -12,7 +12,7 @@ from torchmetrics.classification import MulticlassConfusionMatrix
 from fltom.core import checks
 from fltom.core.columns import Columns
 from fltom.core.intention import CLASSES
-from fltom.pretraining.muon import Muon
+from fltom.lightning_modules.muon import Muon
 from fltom.reasoner.features.registry import FEATURES, feature_of
 from fltom.reasoner.inputs import FeatureInputs
 from fltom.reasoner.network import Reasoner, conclude

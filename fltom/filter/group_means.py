@@ -1,6 +1,6 @@
 """A round's group means, judged against what their members claimed."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -19,7 +19,7 @@ from fltom.filter.intake import name_of, shortened
 from fltom.filter.uploads import UploadReader
 from fltom.secure import checks
 
-Group = tuple[Hashable, ...]
+Group = tuple[Any, ...]  # of clients' ids
 
 
 class Commitments(NamedTuple):
@@ -72,7 +72,7 @@ class JudgedMeans:
 
     def log_changes(self, *, monitor: bool) -> dict[str, Entry]:
         """By client, what the audit log's line must now say of each member of a group that is left out."""
-        changes = {}
+        changes: dict[str, Entry] = {}
         for group, verdict in self.verdicts.items():
             if not verdict.admitted:
                 members = list(map(str, group))

@@ -73,7 +73,7 @@ def _hand_over(message: Message, context: Context) -> Message:
         raise ValueError("this client has no update that it committed to and that is not yet summed")
     update = context.state.array_records.pop(KEPT_UPDATE).to_numpy_ndarrays()
     most = message.content.config_records["fitins.config"][MOST_WEIGHT]
-    weight = min(context.state.metric_records[_KEPT_COUNT]["count"], most)  # type: ignore[type-var]
+    weight = min(context.state.metric_records[_KEPT_COUNT]["count"], most)
     return _reply(message, FitRes(Status(Code.OK, ""), ndarrays_to_parameters(update), weight, {}))  # type: ignore[arg-type]
 
 

@@ -98,7 +98,8 @@ class SecureGroupsWorkflow:
         for node, verdict in self.verdicts.items():
             if not verdict.admitted:
                 log(INFO, "FLToM drops node %s: %s", node, verdict.reason)
-        packing, groups, means = Packing(self._model, global_state), self.guard.groups(self.verdicts, self._size), {}
+        packing, groups = Packing(self._model, global_state), self.guard.groups(self.verdicts, self._size)
+        means: dict[tuple[Any, ...], dict[str, Tensor]] = {}
         for group in groups:
             try:
                 means |= self._summed(grid, context, [proxies[node] for node in group], counts, packing)

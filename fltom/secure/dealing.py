@@ -24,7 +24,7 @@ def dealt(probabilities: Mapping[str, float], size: int, seed: int) -> list[tupl
     count, groups = len(clients) // size, []
     witnesses = max(len(clients) // max(1, count) - 1, len(clear) // 2)
     for number in range(count):
-        members, passing = [], 1.0
+        members, passing = list[str](), 1.0
         for _ in range((len(clients) + number) // count):  # the smaller groups come first
             is_telling = not members or passing * (1 - probabilities[suspects[-1]] if suspects else 1) >= LEAST_PASSING
             if suspects and (is_telling or not (witnesses and clear)):
