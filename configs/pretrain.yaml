@@ -12,7 +12,7 @@ data:
   batch_size: 32  # windows in one step over all devices together, not per device
 trainer:
   devices: auto  # every GPU, under DDP when there are several
-  max_epochs: 12
+  max_epochs: 24
   gradient_clip_val: 1.0
   log_every_n_steps: 10
   default_root_dir: runs/pretrain

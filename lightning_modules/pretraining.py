@@ -22,11 +22,17 @@ from fltom.reasoner.windows import Windows
 
 MONITOR = "worst_balanced_accuracy"
 FIRST_LAYER = "belief.embed.0.weight"
+LAST_LAYER = ("intention.1.weight", "intention.1.bias")
 
 
 def _start_from(given: Reasoner, reasoner: Reasoner) -> None:
-    """Take over the weights. An input that is new begins at zero, and with other classes the last layer is new."""
+    """Take over the weights. An input that is new begins at zero.
+
+    From five classes to two, `malicious` begins as the mean of the attacks: a new last layer would miss the rare ones.
+    """
     own, theirs = reasoner.state_dict(), given.state_dict()
+    if reasoner.classes < given.classes:
+        theirs |= {name: torch.cat([theirs[name][:1], theirs[name][1:].mean(0, keepdim=True)]) for name in LAST_LAYER}
     if reasoner.inputs.names != given.inputs.names:
         by_input = Columns(tuple(given.inputs.names), theirs[FIRST_LAYER])
         theirs[FIRST_LAYER] = by_input.pick(reasoner.inputs.names).nan_to_num(0)

@@ -1,6 +1,7 @@
 """The sweep files of the docs and of the paper, and the programs that read their results."""
 
 import importlib
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from helpers import REPOSITORY, code_blocks
 
 from fltom.cli.parser import find_config, read_yaml
 from fltom.core.storage import read_csv, write_csv
+from fltom.pretraining.corpus import RecordedRun, run_files
 from fltom.reasoner.store import load_reasoner
 from fltom.sweep.grid import cells, label
 
@@ -46,7 +48,12 @@ def test_the_mean_ends_where_the_convergence_bound_says(benchmark_module):
 
 def test_the_ablation_trains_a_reasoner_for_each_row(benchmark_module, corpus, capsys):
     ablation = benchmark_module("ablation.run")
-    ablation.main(["--corpus", str(corpus), "--epochs", "1", "--only", "beliefs"])
+    Path("with-weights").mkdir()
+    for path in run_files(corpus):
+        if RecordedRun.load(path).recipe["reads"] == "weights":
+            for copy in range(2):
+                shutil.copy(path, f"with-weights/{path.stem}-{copy}.safetensors")
+    ablation.main(["--corpus", "with-weights", "--epochs", "1", "--only", "beliefs"])
     assert "\n| The beliefs |" in capsys.readouterr().out
     (path,) = Path("runs/ablation").glob("beliefs/*/reasoner.safetensors")
     groups = {name.partition(".")[0] for name in load_reasoner(path)[0].inputs.features}

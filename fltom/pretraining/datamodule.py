@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from lightning import LightningDataModule
-from lightning.pytorch.utilities import suggested_max_num_workers
 from torch.utils.data import DataLoader, Dataset
 
 from fltom.core import checks
@@ -20,7 +19,6 @@ from fltom.reasoner.network import Reasoner
 from fltom.reasoner.windows import Windows
 
 MIXED = "held-out"  # the name of the validation set that is split off the corpus
-MOST_WORKERS = 4  # loader processes, with which a GPU no longer waits for its windows
 
 
 class _Share(Dataset[Any]):
@@ -74,10 +72,6 @@ def _as_is(batch: Any) -> Any:
     return batch
 
 
-def _loader(share: _Share, **options: Any) -> DataLoader[Any]:
-    return DataLoader(share, batch_size=None, collate_fn=_as_is, **options)
-
-
 class CorpusData(LightningDataModule):
     """A corpus, split by run, and any further validation sets."""
 
@@ -88,7 +82,7 @@ class CorpusData(LightningDataModule):
         held_out_every: int = HELD_OUT_EVERY,
         validation: dict[str, str] | None = None,
         batch_size: int = 8,
-        workers: int | None = None,
+        workers: int = 0,
         seed: int = 0,
     ) -> None:
         """
@@ -97,7 +91,7 @@ class CorpusData(LightningDataModule):
             held_out_every: One run in this many is held out. A smaller corpus holds out its last.
             validation: More corpora to validate on, by name. The worst set picks the checkpoint.
             batch_size: Windows in one step, over all devices together: not per device.
-            workers: Loader processes for each device. By default up to four for a GPU, and none on a CPU.
+            workers: Loader processes for each device.
             seed: Decides the windows.
         """
         super().__init__()
@@ -106,8 +100,7 @@ class CorpusData(LightningDataModule):
             raise ValueError(f"the name {MIXED!r} belongs to the runs that are split off the corpus")
         self.held_out_every = checks.at_least("data.held_out_every", 2, held_out_every)
         self.batch_size = checks.at_least("data.batch_size", 1, batch_size)
-        self.workers = None if workers is None else checks.at_least("data.workers", 0, workers)
-        self.seed = seed
+        self.workers, self.seed = checks.at_least("data.workers", 0, workers), seed
 
     def setup(self, stage: str) -> None:
         if hasattr(self, "train"):
@@ -136,23 +129,17 @@ class CorpusData(LightningDataModule):
         validation = {name: summarise(runs) for name, runs in self.validation.items()}
         return {"training": summarise(self.train), "validation": validation, "held_out_every": self.held_out_every}
 
-    def _worker_count(self) -> int:
-        assert self.trainer is not None
-        if self.workers is not None:
-            return self.workers
-        if self.trainer.strategy.root_device.type == "cpu":
-            return 0
-        return min(MOST_WORKERS, suggested_max_num_workers(self.trainer.num_devices))
+    def _loader(self, share: _Share, sampler: Any = None) -> DataLoader[Any]:
+        return DataLoader(share, batch_size=None, sampler=sampler, num_workers=self.workers, collate_fn=_as_is)
 
     def train_dataloader(self) -> DataLoader[Any]:
         share = _TrainingShare(Examples(self._reasoner, self.train), self)
         if self.batch_size < share.ranks:
             raise ValueError(f"data.batch_size counts all devices, so it must be at least {share.ranks}")
-        workers = self._worker_count()
-        return _loader(share, sampler=_Steps(len(share), self), num_workers=workers, persistent_workers=workers > 0)
+        return self._loader(share, _Steps(len(share), self))
 
     def val_dataloader(self) -> list[DataLoader[Any]]:
         sets = [
             [whole_scenario(self._reasoner, *own) for own in scenarios_of(runs)] for runs in self.validation.values()
         ]
-        return [_loader(_ValidationShare(windows, self)) for windows in sets]
+        return [self._loader(_ValidationShare(windows, self)) for windows in sets]

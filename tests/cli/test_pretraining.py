@@ -98,8 +98,10 @@ def test_the_worst_set_picks_the_checkpoint_and_the_result_can_be_used(corpus, c
 
 
 def test_pre_training_learns(corpus):
-    path = pretrained(corpus, "runs", "--trainer.max_epochs", 25, "--trainer.check_val_every_n_epoch", 25)
-    assert curves(path)["held-out/balanced_accuracy"][-1] > 0.4  # chance is 0.2
+    """On the runs that it is given. What four runs teach about a fifth depends on which they are."""
+    length = ["--trainer.max_epochs", 25, "--trainer.check_val_every_n_epoch", 25]
+    path = pretrained(corpus, "runs", *length, "--data.validation", f"{{whole: {corpus}}}")
+    assert curves(path)["whole/balanced_accuracy"][-1] > 0.6  # with its three intentions, chance is 0.33
 
 
 def test_pre_training_resumes_to_the_same_weights(corpus):
@@ -170,7 +172,7 @@ def test_the_loop_collects_under_the_last_reasoner_and_goes_on_where_it_stopped(
     Path("short.yaml").write_text("{model: {width: 8}, trainer: {max_epochs: 2, enable_progress_bar: false}}")
     steps = []
 
-    def in_this_process(module, *args):
+    def in_this_process(module, *args, **variables):
         steps.append(module)
         if len(steps) == 4:
             raise KeyboardInterrupt
