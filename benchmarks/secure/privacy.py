@@ -5,7 +5,7 @@ The server has samples like the clients', with labels. It plays shadow clients o
 - a client's shares of the classes, by ridge regression. The figure is R² on other clients;
 - whether a sample was in a client's data. A sample's score is the update's product with that sample's gradient, which
   a belief gives only as far as the probes' gradients span it. Each sample's score is standardised over the shadow
-  clients who lack it. The figure is the AUC.
+  clients. The figure is the AUC.
 """
 
 import copy
@@ -24,6 +24,7 @@ from fltom.belief.definition import with_rounding_noise
 SAMPLES, BATCH, GROUP = 160, 32, 4  # a client goes through its samples once
 SHADOWS, TARGETS = 600, 200
 POOL = 2000  # samples from which the clients draw, and of which the server asks
+RIDGES = (0.01, 1.0, 100.0)  # the server takes the best, which is higher under noise
 NOISES = (0.0, 0.3, 1.0)  # of a belief's RMS
 
 
@@ -63,10 +64,10 @@ def membership_score(products: Tensor, members: Tensor, shares: Tensor, labels: 
     )
 
 
-def whitened(rows: Tensor, ridge: float = 0.01) -> Tensor:
-    """A basis of these rows in which they vary alike, so that what all samples share does not drown the rest."""
+def whitened(rows: Tensor) -> list[Tensor]:
+    """For each ridge, a basis of these rows in which they vary alike, or what all share would drown the rest."""
     _, values, directions = torch.linalg.svd(rows, full_matrices=False)
-    return directions.T / (values.square() + ridge * values.square().mean()).sqrt()
+    return [directions.T / (values.square() + ridge * values.square().mean()).sqrt() for ridge in RIDGES]
 
 
 def main() -> None:
@@ -99,11 +100,10 @@ def main() -> None:
         noisy = with_rounding_noise(beliefs, noise, torch.Generator().manual_seed(0)).flatten(1)
         views[f"A belief with noise of {noise} of its RMS" if noise else "A belief"] = (noisy, in_beliefs)
     print("| The server sees | Shares of the classes: R² | Membership: AUC |\n|---|---|---|")
-    for title, (seen, (samples, basis)) in views.items():
-        products = (seen @ basis) @ (samples @ basis).T
-        print(
-            f"| {title} | {share_score(seen, shares):.2f} | {membership_score(products, members, shares, labels):.2f} |"
-        )
+    for title, (seen, (samples, bases)) in views.items():
+        products = ((seen @ basis) @ (samples @ basis).T for basis in bases)
+        membership = max(membership_score(own, members, shares, labels) for own in products)
+        print(f"| {title} | {share_score(seen, shares):.2f} | {membership:.2f} |")
 
 
 if __name__ == "__main__":

@@ -103,6 +103,11 @@ class RoundProbes:
         """A state dict as `beliefs` takes it."""
         return self._replica.layout.flatten(state, self._replica.device)
 
+    def belief_of_half(self, state: State) -> Tensor:
+        """The table of the weights halfway from the broadcast ones to these."""
+        halfway = self._weights.parameters.lerp(self.flattened(state).parameters, 0.5)
+        return self.beliefs([0], lambda _: self._weights._replace(parameters=halfway))[0]
+
     def differentiable(self) -> Tensor:
         """The broadcast model's table, as a function of the replica's parameters until others are loaded."""
         model = self._replica.load(self._weights).eval()

@@ -40,12 +40,12 @@ class Commitments(NamedTuple):
 
 
 class JudgedMeans:
-    """A round's group means, each with its verdict. The model is run once for each.
+    """A round's group means, each with its verdict. The model is run once for each, and again for a near miss.
 
     Attributes:
         states: The means that can be averaged.
         verdicts: None blames anybody, since any one member can make a group fail.
-        failed: Of each group that was put to the test, whether it failed.
+        failed: Of each group that was put to the test, whether its mean shows a lie.
     """
 
     def __init__(
@@ -65,10 +65,11 @@ class JudgedMeans:
         # An operator may have admitted a client that has no usable claim.
         tested = [group for group in self.states if all(name_of(client) in committed.claims for client in group)]
         self.verdicts |= self._misfits(tested)
-        self.verdicts |= self._far([group for group in tested if self.verdicts[group].admitted])
         self.failed = {
             group: not verdict.admitted for group, verdict in self.verdicts.items() if group in tested or verdict.reason
         }
+        # An odd site that is honest can make a mean far, so that is no sign of a lie.
+        self.verdicts |= self._far([group for group in tested if self.verdicts[group].admitted])
 
     def log_changes(self, *, monitor: bool) -> dict[str, Entry]:
         """By client, what the audit log's line must now say of each member of a group that is left out."""
@@ -101,9 +102,12 @@ class JudgedMeans:
         found = {}
         for row, group in enumerate(groups):
             misfit = checks.misfit(beliefs[row].cpu(), *self._claims(group), usual_length, probes.global_belief.cpu())
-            if row in faults or not misfit <= checks.TOLERANCE:
+            tolerance = checks.TOLERANCE
+            if tolerance < misfit <= checks.MOST_TOLERANCE and row not in faults:
+                tolerance = checks.tolerance(beliefs[row], probes.belief_of_half(self.states[group]))
+            if row in faults or not misfit <= tolerance:
                 text = f"its group's mean is {misfit:.2f} of a belief away from what the members claimed"
-                found[group] = _left_out(Evidence("claim", text, misfit, checks.TOLERANCE))
+                found[group] = _left_out(Evidence("claim", text, misfit, tolerance))
         return found
 
     def _far(self, groups: Sequence[Group]) -> dict[Group, Verdict]:

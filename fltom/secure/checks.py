@@ -6,10 +6,12 @@ An additive belief is linear in the update, so the belief of a mean is the mean 
 import torch
 from torch import Tensor
 
-TOLERANCE = 0.25  # of `misfit`. Honest groups differ by the bend of a hundredth of a step, and by rounding to 8 bits
+TOLERANCE = 0.25  # of `misfit`. With a shallow model, honest groups stay under 0.15
+BENDS = 2.5  # that are tolerated, if that is more: the members' own steps are longer than their mean, and bend further
+MOST_TOLERANCE = 0.9
 LONGEST_CLAIM = 3  # median lengths that count towards the tolerance, so that a long claim buys no room for a lie
 FLOAT_NOISE = 1e-3  # of the global belief's length: float32's rounding, which the additive form multiplies by 100
-UNSEEN = 2.5  # times the usual length, both by itself and for its beliefs, from which a mean holds what no probe shows
+UNSEEN = 5  # times the usual length, both by itself and for its beliefs. A site that adds DP noise reaches 4
 
 
 def misfit(found: Tensor, claims: Tensor, shares: Tensor, usual_length: float, global_belief: Tensor) -> float:
@@ -34,6 +36,20 @@ def misfit(found: Tensor, claims: Tensor, shares: Tensor, usual_length: float, g
     return float((found.flatten().double() - parts.sum(0)).norm() / unit.clamp_min(1e-30))
 
 
+def tolerance(found: Tensor, of_half: Tensor) -> float:
+    """For a deep model, which is not linear even over a hundredth of a step. Half the step shows how far it bends.
+
+    Args:
+        found: The belief of a group's mean.
+        of_half: That of half its update.
+
+    >>> tolerance(torch.tensor([4.0, 0.0]), torch.tensor([2.0, 0.5]))
+    0.625
+    """
+    bend = float((found - 2 * of_half).norm() / found.norm().clamp_min(1e-30))
+    return min(MOST_TOLERANCE, max(TOLERANCE, BENDS * bend))
+
+
 def unseen_lengths(updates: Tensor, beliefs: Tensor) -> dict[int, float]:
     """By row, the means that are far longer than the others, and than their beliefs explain: how much longer.
 
@@ -48,5 +64,7 @@ def unseen_lengths(updates: Tensor, beliefs: Tensor) -> dict[int, float]:
     """
     for_its_beliefs = updates / beliefs
     # With a fifth of the clients attacking, most groups of four have one. So the median would be no standard.
-    excess = torch.minimum(*(lengths / lengths.nanquantile(0.25) for lengths in (updates, for_its_beliefs)))
+    excess = torch.minimum(
+        *(lengths / lengths.nanquantile(0.25, interpolation="lower") for lengths in (updates, for_its_beliefs))
+    )
     return {row: float(excess[row]) for row in (excess > UNSEEN).nonzero()[:, 0].tolist()}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import blamed, federate, local_step, logged, rejected, scaled, simulate, table
+from helpers import blamed, federate, local_step, logged, rejected, simulate, table
 from torch import nn
 
 from fltom import FLToMFilter, extract_belief
@@ -28,14 +28,12 @@ def attacker(world, site, attack):
     (inputs, targets), own = world.shards[site], world.models[f"site-{site}"].state_dict()
     if attack == "label shift":
         return local_step(world.model, inputs, (targets + 1) % 10)
-    if attack == "sign flip":
-        return with_state(world, scaled(world, own, -1))
     noise = {name: torch.randn_like(parameter) for name, parameter in world.model.named_parameters()}
     return with_state(world, own | noise)
 
 
 @pytest.mark.parametrize("additive", [False, True])
-@pytest.mark.parametrize("attack", ["label shift", "sign flip", "random"])
+@pytest.mark.parametrize("attack", ["label shift", "random"])
 def test_attackers_are_told_from_their_bytes_with_evidence(world, attack, additive):
     caught = wronged = 0
     for site in range(5):

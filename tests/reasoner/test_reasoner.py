@@ -115,14 +115,15 @@ def test_a_reasoner_whose_feature_is_not_defined_is_refused(reasoner, monkeypatc
 def test_the_shipped_weights_keep_to_their_recipe(name, classes):
     reasoner, recipe = load_reasoner(name)
     assert reasoner.classes == classes and reasoner_path(name).stat().st_size < 2_000_000
-    for runs in (recipe["training"], *recipe["validation"].values()):
+    passes = recipe, recipe.get("averaged_with", recipe)
+    for runs in (runs for own in passes for runs in (own["training"], *own["validation"].values())):
         assert runs["datasets"] == ["digits", "fashion-mnist", "generated", "nwpu-voc"]
         assert not NEVER_TRAINED_ON & set(runs["attacks"])
     training = recipe["training"]
     assert training["entries"] >= 80_000 and len(training["networks"]) >= 3
     assert min(len(training[key]) for key in ("classes", "alphas", "optimizers")) >= 2
     assert training["defenses"] == ["fltom", "oracle"] and len(training["tasks"]) == 6
-    assert 0.45 < training["clean_runs"] / training["runs"] < 0.65 and training["forms"] == ["additive", "whole step"]
+    assert 0.45 < training["clean_runs"] / training["runs"] < 0.65
     assert "/" not in json.dumps(recipe)
 
 

@@ -3,11 +3,13 @@ import json
 import pytest
 import torch
 from helpers import same_state, simulate
+from torch import nn
 
 from fltom import FLToMFilter, extract_belief
 from fltom.belief.probes import ClassificationProbe
 from fltom.defenses.fltom import FLToM
 from fltom.simulation.secure_sums import behind_secure_aggregation
+from fltom.tasks.models.classifiers import MODELS
 
 LIAR = "site-0"
 
@@ -181,3 +183,21 @@ def test_poison_in_the_blind_spot_is_long_and_hardly_changes_the_belief():
     lies, beliefs, sent, run = lies_of("blind-spot")
     usual = run.round.view.updates.norm(dim=1).median()
     assert (sent.updates.norm(dim=1) > 3 * usual).all() and lies.norm() < 0.5 * beliefs.norm()
+
+
+def test_a_mean_that_is_only_far_counts_against_nobody(world, uploads):
+    guard = lenient(world)
+    offset_logits(world, uploads[LIAR])
+    guard.aggregate_groups(world.state, summed(uploads, guard.groups(committed(world, guard))))
+    assert sorted(verdict.admitted for verdict in guard.group_verdicts.values()) == [False, True]
+    assert not any(failed for _, _, failed in guard.state_dict()["groups"]["results"])
+
+
+def test_most_honest_groups_of_a_deep_untrained_model_pass(monkeypatch):
+    def deep(shape, classes):
+        blocks = [layer for _ in range(12) for layer in (nn.Linear(64, 64), nn.BatchNorm1d(64), nn.ReLU())]
+        return nn.Sequential(nn.Flatten(), *blocks, nn.Linear(64, classes))
+
+    monkeypatch.setitem(MODELS, "deep", deep)
+    run = simulate("none", SECURE, rounds=1, model={"network": "deep", "lr": 0.002}, data={"clients": 18})
+    assert run.summary["false_positive_rate"] < 0.5

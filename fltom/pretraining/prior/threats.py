@@ -211,6 +211,10 @@ class Threat:
         return replace(self, share=always(ALONE))
 
     @property
+    def at_once(self) -> "Threat":
+        return replace(self, schedule=from_the_start)
+
+    @property
     def turning(self) -> "Threat":
         return replace(self, schedule=after_a_clean_history)
 
