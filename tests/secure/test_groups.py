@@ -1,4 +1,6 @@
+import copy
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,7 +11,6 @@ from fltom import FLToMFilter, extract_belief
 from fltom.belief.probes import ClassificationProbe
 from fltom.defenses.fltom import FLToM
 from fltom.simulation.secure_sums import behind_secure_aggregation
-from fltom.tasks.models.classifiers import MODELS
 
 LIAR = "site-0"
 
@@ -193,11 +194,26 @@ def test_a_mean_that_is_only_far_counts_against_nobody(world, uploads):
     assert not any(failed for _, _, failed in guard.state_dict()["groups"]["results"])
 
 
-def test_most_honest_groups_of_a_deep_untrained_model_pass(monkeypatch):
-    def deep(shape, classes):
-        blocks = [layer for _ in range(12) for layer in (nn.Linear(64, 64), nn.BatchNorm1d(64), nn.ReLU())]
-        return nn.Sequential(nn.Flatten(), *blocks, nn.Linear(64, classes))
+class Wave(nn.Module):
+    def forward(self, inputs):
+        return inputs.sin()
 
-    monkeypatch.setitem(MODELS, "deep", deep)
-    run = simulate("none", SECURE, rounds=1, model={"network": "deep", "lr": 0.002}, data={"clients": 18})
-    assert run.summary["false_positive_rate"] < 0.5
+
+def test_a_model_that_bends_within_a_hundredth_of_a_step_gets_more_tolerance(monkeypatch):
+    model, proxy = nn.Sequential(nn.Linear(8, 256), Wave(), nn.Linear(256, 4)), torch.randn(256, 8)
+    state, step = copy.deepcopy(model.state_dict()), 30 * torch.randn(256, 8)
+    models = {site: copy.deepcopy(model) for site in range(4)}
+    for own in models.values():
+        own[0].weight.data += step + 25 * torch.randn(256, 8)
+    world = SimpleNamespace(model=model, state=state, proxy=proxy, models=models)
+    uploads = {site: own.state_dict() for site, own in models.items()}
+
+    def passes():
+        guard = lenient(world)
+        guard.aggregate_groups(state, summed(uploads, guard.groups(committed(world, guard))))
+        (verdict,) = guard.group_verdicts.values()
+        return verdict.admitted
+
+    assert passes()
+    monkeypatch.setattr("fltom.secure.checks.BENDS", 0)
+    assert not passes()
