@@ -26,9 +26,10 @@ def pytest_configure(config):
 
 
 def pytest_fixture_setup(fixturedef):
-    """What a shared fixture draws does not depend on which test asks for it first."""
+    """What a shared fixture draws, and how it rounds, does not depend on which test asks for it first."""
     if fixturedef.scope != "function":
         torch.manual_seed(helpers.SEED)
+        torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True, scope="session")
