@@ -117,18 +117,13 @@ def _jacobian(probes: RoundProbes, cohort: Cohort) -> LinearOperator:
     def product(output: Tensor, inputs: Any, join: Callable[[Any], Tensor]) -> Callable[[np.ndarray], np.ndarray]:
         def times(vector: np.ndarray) -> np.ndarray:
             given = torch.from_numpy(vector).to(output)
-            return (
-                join(torch.autograd.grad(output, inputs, given, retain_graph=True, materialize_grads=True))
-                .cpu()
-                .numpy()
-            )
+            gradients = torch.autograd.grad(output, inputs, given, retain_graph=True, materialize_grads=True)
+            return join(gradients).cpu().numpy()
 
         return times
 
-    with (
-        torch.enable_grad(),
-        torch.backends.cudnn.flags(enabled=False),
-    ):  # its recurrent layers have no second derivative
+    # cuDNN's recurrent layers have no second derivative.
+    with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
         table = probes.differentiable().flatten()
         weights = torch.zeros_like(table, requires_grad=True)
         pulled = flat(

@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from fltom.core.intention import Verdict
 from fltom.core.layout import State, Weights
-from fltom.core.rules.geometry import combine, finite_rows, norms
+from fltom.core.rules.geometry import combine, finite_rows
 from fltom.filter.aggregation import bounded_buffers, mean_buffers, shares
 from fltom.filter.bounds import Standing, Terms, terms
 from fltom.filter.intake import name_of
@@ -48,8 +47,7 @@ class Admitted:
             Standing(overruled=True) if self._verdicts[client].flagged else standing
             for client, standing in zip(self.uploads, standings, strict=True)
         ]
-        lengths = torch.cat(list(self._batch.blocks(lambda updates, _: norms(updates).cpu())))
-        return terms(lengths, shares(list(self.uploads), weights), standings, clip)
+        return terms(self._batch.lengths(), shares(list(self.uploads), weights), standings, clip)
 
     def next_state(
         self, weights: Mapping[Any, float] | None, standings: Sequence[Standing] | None, clip: float

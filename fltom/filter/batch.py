@@ -4,11 +4,13 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor
 
 from fltom.belief.definition import Belief
 from fltom.belief.responses import RoundProbes
 from fltom.core.layout import Layout, State, Weights
+from fltom.core.rules.geometry import norms
 
 Result = TypeVar("Result")
 
@@ -54,6 +56,10 @@ class Batch(NamedTuple):
             yield work(self.updates, slice(None))
         else:
             yield from (work(self.updates[row][None], slice(row, row + 1)) for row in range(len(self.updates)))
+
+    def lengths(self) -> Tensor:
+        """Those of the updates, on the CPU."""
+        return torch.cat(list(self.blocks(lambda updates, _: norms(updates).cpu())))
 
     def restore(self, weights: Weights, like: State) -> dict[str, Tensor]:
         """A new state dict with the keys, dtypes and devices of `like`, and its values where nobody changed them."""

@@ -115,11 +115,10 @@ class JudgedMeans:
         if not groups:
             return {}
         batch = self._reader.flatten([self.states[group] for group in groups])
-        updates = torch.cat(list(batch.blocks(lambda rows, _: norms(rows).cpu())))
         beliefs = torch.stack([norms(claims.flatten(1)).double() @ own for claims, own in map(self._claims, groups)])
         far = {
             row: Evidence("length", f"its group's mean is {times:.1f} times as long as its beliefs explain", times, 1.0)
-            for row, times in checks.unseen_lengths(updates, beliefs).items()
+            for row, times in checks.unseen_lengths(batch.lengths(), beliefs).items()
         }
         for row, evidence in far_buffers(buffer_moves(batch), range(len(groups))).items():
             far[row] = evidence._replace(text=evidence.text.replace("its", "its group's", 1))

@@ -14,7 +14,12 @@ if TYPE_CHECKING:
     from fltom.flower.strategy import FLToMStrategy
 
 __all__ = ["FLToMStrategy", "SecureGroupsWorkflow", "claims_mod", "secure_mod"]
-_MODULES = dict(zip(__all__, ["strategy", "secure_workflow", "mod", "secure_client"], strict=True))
+_MODULES = {
+    "FLToMStrategy": "strategy",
+    "SecureGroupsWorkflow": "secure_workflow",
+    "claims_mod": "mod",
+    "secure_mod": "secure_client",
+}
 
 
 def __getattr__(name: str) -> Any:
