@@ -7,13 +7,13 @@ PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-seeds test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field bounds suite beliefs secure secure-flower backdoors leaderboard tables backdoor-checks real-table karimireddy-table flamby-table resnet34-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
+.PHONY: install demo test test-seeds test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field bounds suite beliefs secure secure-flower repair rounds backdoors leaderboard tables backdoor-checks real-table karimireddy-table flamby-table resnet34-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable ".[detection,flower,nvflare,dev]"
+	$(BIN)/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable ".[detection,flower,hub,nvflare,dev]"
 	touch $@
 
 demo: install
@@ -30,7 +30,7 @@ test-seeds: install
 test-lowest:
 	$(PYTHON) -m venv .venv-lowest
 	sed '/^dev =/d; /^requires/d' pyproject.toml | grep -oE '[a-z][a-z0-9-]*(\[[a-z]*\])?>=[0-9.]+' | sed -E 's/(\[.*\])?>=/==/' > .venv-lowest/lowest.txt
-	.venv-lowest/bin/pip install --quiet $(PIP_FLAGS) --constraint .venv-lowest/lowest.txt --editable ".[detection,flower,nvflare,dev]"
+	.venv-lowest/bin/pip install --quiet $(PIP_FLAGS) --constraint .venv-lowest/lowest.txt --editable ".[detection,flower,hub,nvflare,dev]"
 	.venv-lowest/bin/pytest --numprocesses 2 --dist worksteal
 
 # What `fltom federate --help` prints. Run it after a change to an option.
@@ -116,6 +116,19 @@ secure-flower: install
 
 data/backdoors/words.npz: | install
 	PYTHONPATH=examples $(BIN)/python benchmarks/backdoors/prepare.py
+
+# It needs what `backdoors` does, and fetches a ResNet-18.
+repair: data/backdoors/words.npz data/cifar10-part.npz | install
+	$(BIN)/fltom sweep benchmarks/$@/sweep.yaml --out runs/$@
+	PYTHONPATH=benchmarks $(BIN)/python benchmarks/$@/table.py runs/$@ | tee benchmarks/$@/result.md
+	$(BIN)/python benchmarks/$@/alone.py | tee benchmarks/$@/alone.md
+	$(BIN)/python benchmarks/$@/tracing.py | tee benchmarks/$@/tracing.md
+
+# It needs what `field` does.
+rounds: data/field/fortunes.npz | install
+	$(BIN)/python benchmarks/$@/prepare.py
+	$(BIN)/fltom sweep benchmarks/$@/sweep.yaml --out runs/$@
+	PYTHONPATH=benchmarks $(BIN)/python benchmarks/$@/table.py runs/$@ | tee benchmarks/$@/result.md
 
 backdoor-checks: data/backdoors/words.npz data/field/fortunes.npz | install
 	$(BIN)/fltom sweep benchmarks/backdoors/checks.yaml --out runs/$@

@@ -10,10 +10,9 @@ import torch
 
 from fltom import Evidence
 from fltom.belief.definition import PROBES
-from fltom.callbacks.record_files import record_path
 from fltom.core.storage import read_csv
 from fltom.filter.explanation import SHOWN, Counterfactual
-from fltom.filter.record import RoundRecord
+from fltom.filter.record import RoundRecord, record_path
 from fltom.reasoner.store import fingerprint, load_reasoner
 
 PROBED, DRAWS = 6, 10  # rejections of each attack whose probes are weighed, and sets of random probes for each

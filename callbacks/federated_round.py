@@ -3,6 +3,7 @@
 import math
 import time
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,6 +22,7 @@ from fltom.core.seeds import stream
 from fltom.defenses import Chain, Defense, Mixer
 from fltom.defenses.averaging import Oracle
 from fltom.defenses.base import admitted_rows
+from fltom.defenses.fltom import FLToM
 from fltom.simulation.rounds import SCORED_ROUNDS, Client, RoundResult, Server, View
 from fltom.simulation.secure_sums import behind_secure_aggregation
 from fltom.simulation.server_optimizer import ServerOptimizer
@@ -46,10 +48,12 @@ class FederatedRound(Callback):
         schedule: Schedule | None = None,
         optimizer: ServerOptimizer | None = None,
         seed: int = 0,
+        attackers: Sequence[int | str] = (),
     ) -> None:
         self.attack, self.defense = attack, Chain(stages=[defense])
         self.malicious = checks.fraction("malicious", malicious)
         self.schedule, self.seed = schedule or Schedule(), seed
+        self._attackers = attackers
         self.optimizer = optimizer or ServerOptimizer()
         self._restored: dict[str, Any] | None = None
 
@@ -63,7 +67,11 @@ class FederatedRound(Callback):
             task=data.task,
             seed=self.seed,
             shards=data.shards,
+            named=data.clients_named(self._attackers),
         )
+        for stage in self.defense.stages:
+            if isinstance(stage, FLToM):
+                stage.vouched = self.adversary.order[::-1]
         pl_module.triggers = [partial(backdoor.triggered, task=data.task) for backdoor in self.adversary.backdoors]
         self.server = Server(
             task=data.task,
@@ -75,9 +83,11 @@ class FederatedRound(Callback):
             seed=self.seed,
             clients=data.clients,
             class_names=data.task.names_of_outputs(data.class_names()),
+            pretrained=pl_module.pretrained,
         )
         self._check_size(trainer, pl_module)
         self.defense.setup(self.server)
+        self.adversary.setup(self.server)
         if self._restored is not None:
             self.attack.load_state_dict(self._restored["attack"])
             self.defense.load_state_dict(self._restored["defense"])
@@ -88,12 +98,14 @@ class FederatedRound(Callback):
             )
 
     def _check_size(self, trainer: Trainer, module: Any) -> None:
-        cohort, stages = self._data.clients_per_round, self.defense.stages
+        cohort, stages = self._data.clients_per_round, self.defense.deciding
         seen = min(self._data.clients, cohort * self.server.rounds)
         copies = 1 + max(self.adversary.crafts, len(stages) > 1, *(isinstance(stage, Mixer) for stage in stages))
         # A remembered model is there three times while a checkpoint is written.
         moments = module.plan.lasting_momentum * (1 if module.local.optimizer == "sgd" else 2)
-        models = cohort * copies + 3 * seen * (moments + sum(stage.remembers_models for stage in stages))
+        models = cohort * copies + 3 * seen * (
+            moments + module.starts.keeps_models + sum(stage.remembers_models for stage in stages)
+        )
         size = sum(vector.nbytes for vector in module.weights())
         processes = trainer.num_devices if module.device.type == "cpu" else 1
         check_cohort(
@@ -135,13 +147,30 @@ class FederatedRound(Callback):
             self.adversary.tamper(view, lambda tried: self.defense.trial(self._received(tried)))
             self.view = view
             attacked = time.perf_counter()
-            decision = self.defense.decide(self._received(self.view))
+            received = self._received(view)
+            decision = self.defense.decide(received)
             assert decision.verdicts is not None
             sent, kept = self.view.uploads, admitted_rows(decision.verdicts)
-            update = self.optimizer.step(decision.update, round) if kept.any() else decision.update
-            _step(pl_module, update, decision.buffers or self.defense.merge_buffers(view, kept))
+            update = decision.update
+            if kept.any():
+                corrected = pl_module.starts.server_step(update, sent, kept, len(sent) / self._data.clients)
+                update = self.optimizer.step(corrected, round)
+            aggregate = decision.buffers or self.defense.merge_buffers(view, kept)
+            aggregate = aggregate._replace(parameters=self._broadcast.parameters + update)
+            if revised := self._revised(trainer, received, aggregate):
+                update, aggregate = revised.parameters - self._broadcast.parameters, revised
+            _step(pl_module, update, aggregate)
         seconds = {"attack": attacked - began, "defense": time.perf_counter() - attacked + self._preparing}
-        self.result = RoundResult(round, sent, decision.verdicts, truth, pl_module.seconds | seconds)
+        seconds = pl_module.seconds | seconds
+        self.result = RoundResult(round, sent, decision.verdicts, truth, seconds, self.defense.repaired)
+
+    def _revised(self, trainer: Trainer, received: View, aggregate: Weights) -> Weights | None:
+        """The first rank's, since a revision trains the model, and GPUs do not all round alike."""
+        revised = self.defense.revise(received, aggregate)
+        if trainer.world_size == 1:
+            return revised
+        vectors = trainer.strategy.broadcast(revised and [vector.cpu() for vector in revised])
+        return Weights(*(vector.to(aggregate.parameters.device) for vector in vectors)) if vectors else None
 
     def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.sanity_checking:
@@ -150,6 +179,7 @@ class FederatedRound(Callback):
         honest = [Client(id, shard) for id, shard in enumerate(self._data.shards) if id not in attackers]
         with torch.inference_mode(False):
             models = {client.id: self.defense.deliver(client, final, self.server) for client in honest}
+            models = {id: pl_module.starts.personalised(id, model or final) or model for id, model in models.items()}
         pl_module.delivered = {id: model for id, model in models.items() if model is not None}
 
     def _received(self, view: View) -> View:

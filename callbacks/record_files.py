@@ -9,13 +9,9 @@ from lightning import Callback, Trainer
 
 from fltom.callbacks.federated_round import FederatedRound
 from fltom.defenses.fltom import FLToM
-from fltom.filter.record import proxy_digest
+from fltom.filter.record import proxy_digest, record_path
 
 MOST_BYTES = 50_000_000  # earlier rounds make way, but the latest always stays
-
-
-def record_path(folder: Path, round: int) -> Path:
-    return folder / "cases" / f"{round}.safetensors"
 
 
 def kept_rounds(folder: Path) -> list[int]:

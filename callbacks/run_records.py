@@ -1,6 +1,7 @@
 """Writes a run's folder, and its curves for TensorBoard."""
 
 import math
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,8 @@ class RunRecords(Callback):
 
     def _write_rounds(self) -> None:
         rows = self.records.rounds
-        write_csv(self.folder / "rounds.csv", [*max(rows, key=len)], rows)
+        fullest = max(rows, key=len)
+        write_csv(self.folder / "rounds.csv", list(dict.fromkeys(chain(fullest, *rows))), rows)
 
     def _write_verdicts(self, trainer: Trainer) -> None:
         write_csv(self.folder / "verdicts.csv", VERDICT_COLUMNS, self.records.verdict_rows())

@@ -211,6 +211,19 @@ class FederatedData(LightningDataModule):
             return {"classes": self.tileset.collection.names}
         return self.own.description() if self.own else None
 
+    @property
+    def client_names(self) -> list[str]:
+        """Those that the user's files give, if any."""
+        return list(map(str, self.own.clients)) if self.own else []
+
+    def clients_named(self, given: Iterable[int | str]) -> list[int]:
+        """The ids of the clients with these names; or with these numbers, where the files name none."""
+        names = self.client_names or list(map(str, range(self.clients)))
+        if unknown := [name for name in map(str, given) if name not in names]:
+            known = ", ".join(names) if len(names) <= 10 else f"{names[0]} to {names[-1]}"
+            raise ValueError(f"there is no client {unknown[0]!r}; there are {known}")
+        return list(dict.fromkeys(names.index(str(name)) for name in given))
+
     def class_names(self) -> list[str]:
         """Those of the probes' classes, if they have any. A regression has two for each output."""
         source = SOURCES.get(self.dataset)

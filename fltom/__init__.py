@@ -3,14 +3,27 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fltom.repair import repair  # at once, or the package of that name would take the function's place
+
 if TYPE_CHECKING:
     from fltom.belief.claims import extract_belief
     from fltom.belief.definition import Belief
     from fltom.core.intention import Evidence, Intention, Verdict
     from fltom.filter.explanation import Explanation
     from fltom.filter.guard import FLToMFilter
+    from fltom.rehearsal.rehearsing import rehearse
 
-__all__ = ["Belief", "Evidence", "Explanation", "FLToMFilter", "Intention", "Verdict", "extract_belief"]
+__all__ = [
+    "Belief",
+    "Evidence",
+    "Explanation",
+    "FLToMFilter",
+    "Intention",
+    "Verdict",
+    "extract_belief",
+    "rehearse",
+    "repair",
+]
 
 _HOMES = {
     "Belief": "belief.definition",
@@ -19,6 +32,7 @@ _HOMES = {
     "extract_belief": "belief.claims",
     "FLToMFilter": "filter.guard",
     "Intention": "core.intention",
+    "rehearse": "rehearsal.rehearsing",
     "Verdict": "core.intention",
 }
 

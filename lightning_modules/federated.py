@@ -14,18 +14,21 @@ from torchmetrics import Metric
 
 from fltom.belief.responses import RoundProbes
 from fltom.core import checks
-from fltom.core.layout import Layout, Weights
+from fltom.core.layout import Layout, Weights, frozen_parameters
 from fltom.core.replica import Replica
 from fltom.core.seeds import derive, seeded, stream
 from fltom.lightning_modules.start import head_started, load_start
 from fltom.migrations import checkpoints
 from fltom.simulation.execution import CohortTraining, Execution
 from fltom.simulation.optimizers import Moments, Optimizer
+from fltom.simulation.personal import PersonalLayers, freeze_all_but
 from fltom.simulation.plan import MOMENTUM, STEPS, TrainingPlan
 from fltom.simulation.rounds import Client, Uploads
 from fltom.simulation.sending import prepare_
+from fltom.simulation.starts import Starts
 from fltom.simulation.training import LocalTraining, RateSchedule
 from fltom.tasks.base import Task
+from fltom.tasks.models import hub
 from fltom.tasks.samples import Samples
 
 PRECISIONS = ("32-true", "bf16-mixed")
@@ -44,6 +47,9 @@ class FederatedModule(LightningModule):
         network: dict[str, Any] | str = "small-cnn",
         weights: str | None = None,
         head_start: int = 0,
+        trainable: list[str] | None = None,
+        personal: list[str] | None = None,
+        scaffold: bool = False,
         optimizer: Optimizer = "sgd",
         lr: float = 0.02,
         lr_drop: int | None = None,
@@ -65,10 +71,14 @@ class FederatedModule(LightningModule):
     ) -> None:
         """
         Args:
-            network: A built-in or torchvision model, or a class path, which may have init_args; for boxes, an
-                ultralytics name, .yaml or .pt file. If none is named, your own data gets one that suits it.
+            network: A built-in or torchvision model, hf-hub:NAME for a pre-trained one of timm's, or a class path,
+                which may have init_args; for boxes, an ultralytics name, .yaml or .pt file. If none is named, your own
+                data gets one that suits it.
             weights: Start from this file: an earlier run's model.safetensors, or a state dict that torch.save wrote.
             head_start: First train centrally on the pre-training split, for this many steps. The result is cached.
+            trainable: Freeze all parameters but these: patterns such as layer4.*, or head, or batchnorm.
+            personal: Likewise, the layers that stay with each client: batchnorm is FedBN, and head is FedPer.
+            scaffold: Correct each step by SCAFFOLD's control variates.
             optimizer: The clients' optimizer.
             lr: Its learning rate.
             lr_drop: From this round on, the rate is a fifth of that.
@@ -92,6 +102,8 @@ class FederatedModule(LightningModule):
         self.automatic_optimization = False
         self.network_name, self.execution, self.seed = network, execution, seed
         self.start_file = Path(weights).expanduser() if weights else None
+        self.trainable, self.personal, self.scaffold = trainable, personal, scaffold
+        self._restored_starts: dict[str, Any] | None = None
         self.head_start = checks.at_least("model.head_start", 0, head_start)
         self.local = LocalTraining(
             optimizer=optimizer,
@@ -126,7 +138,10 @@ class FederatedModule(LightningModule):
                 f"precision {self.trainer.precision} is not supported: clients train without a loss scaler, and the "
                 f"server adds updates in float32. Use {' or '.join(PRECISIONS)}."
             )
-        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        self.build(self.trainer.datamodule, self.trainer.strategy.root_device)  # type: ignore[attr-defined]
+
+    def build(self, data: Any, device: torch.device | str) -> None:
+        """Make the network, with the weights that the first round starts from."""
         self.task = data.task
         # Every seed shares one head start, as it would share published weights.
         with seeded(0 if self.head_start else self.seed, "first weights"):
@@ -135,14 +150,23 @@ class FederatedModule(LightningModule):
         if self.start_file:
             load_start(self.network, self.start_file)
         if self.head_start:
-            device = self.trainer.strategy.root_device
             samples = data.pretraining_samples().to(device)
             self.network.load_state_dict(head_started(self.network.to(device), self.task, samples, self.head_start))
+        if self.trainable:
+            freeze_all_but(self.network, self.trainable)
+        is_from_hub = str(self.network_name).startswith(hub.PREFIX)
+        is_tuned = self.start_file or self.head_start or is_from_hub or frozen_parameters(self.network)
+        self.pretrained = self.weights() if is_tuned else None
 
     def on_fit_start(self) -> None:
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         self.replica, self.plan = Replica(self.network), replace(self.plan, quirks=data.quirks)
-        example, unbatched = data.shards[0][:2].to(self.device), self.plan.unbatched()
+        personal = PersonalLayers(self.network, self.personal) if self.personal else None
+        self.starts = Starts(personal, scaffold=self.scaffold, quirks=data.quirks, seed=self.seed)
+        if self._restored_starts:
+            self.starts.load_state_dict(self._restored_starts)
+        example = data.shards[0][:2].to(self.device)
+        unbatched = "each client has a correction of its own" if self.scaffold else self.plan.unbatched()
         self.cohort_training = CohortTraining(self.local, self.task, self.replica, self.execution, example, unbatched)
         trained = {name for name, parameter in self.network.named_parameters() if parameter.requires_grad}
         self._trained = [place for name, place in self.layout.places().items() if name in trained]
@@ -180,7 +204,13 @@ class FederatedModule(LightningModule):
         self._next_moments = {id: list(self.moments.get(id, [])) for id in keeping}
         # Autocast's cache would go on using the weights of the first step.
         with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed, cache_enabled=False):
-            sent = self.cohort_training.run(clients, broadcast, seeds, ways, self._next_moments)
+            prepared = [self.starts.prepared(client, broadcast, round) for client in clients]
+            sent = self.cohort_training.run(prepared, broadcast, seeds, ways, self._next_moments)
+        self._next_kept = {
+            client.id: self.starts.sent(client, Weights(*rows), broadcast, round, self.layout)
+            for client, *rows in zip(clients, *sent, strict=True)
+            if not client.idle
+        }
         for client, update, seed in zip(clients, sent.parameters, seeds, strict=True):
             if (quirk := self.plan.quirks[client.id]).dp_clip or quirk.top_k or quirk.bits:
                 prepare_(update, quirk, self._trained, stream(seed, "privacy"))
@@ -198,25 +228,26 @@ class FederatedModule(LightningModule):
 
     def training_step(self, batch: list[Client], batch_idx: int) -> None:
         self.scores, self.delivered = {}, {}
-        self.outbox = self.train_clients(batch, self.weights())
+        self.outbox = self.train_clients(batch, broadcast := self.weights())
         if self.plan.lasting_momentum:
-            self._keep_moments()
+            self.moments |= self._of_all_ranks(self._next_moments)
+        kept = self._of_all_ranks(self._next_kept) if self.starts.keeps_models else {}
         optimizer: Any = self.optimizers()
         optimizer.step()  # the round callback has just set the gradient to global minus aggregate
         optimizer.zero_grad()
+        self.starts.end_round(broadcast, kept)
         if self.outbox is not None:
             raise RuntimeError("nobody took the clients' uploads: add the FederatedRound callback to the trainer")
 
-    def _keep_moments(self) -> None:
-        """Every rank keeps every client's, since a client may train on another rank in the next round."""
-        parts = [self._next_moments] * self.trainer.world_size
+    def _of_all_ranks(self, own: dict[int, Any]) -> dict[int, Any]:
+        """Every rank keeps what every client does, since a client may train on another rank in the next round."""
+        parts = [own] * self.trainer.world_size
         if len(parts) > 1:
-            torch.distributed.all_gather_object(parts, self._next_moments)
-        for part in parts:
-            self.moments.update(part)
+            torch.distributed.all_gather_object(parts, own)
+        return {client: kept for part in parts for client, kept in part.items()}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["moments"] = self.moments
+        checkpoint["moments"], checkpoint["starts"] = self.moments, self.starts.state_dict()
         # Only a run that is resumed after its last round needs these, to finish its folder.
         delivered = self.delivered if self.current_epoch + 1 == self.trainer.max_epochs else {}
         checkpoint["delivered"] = {id: tuple(weights) for id, weights in delivered.items()}
@@ -224,7 +255,7 @@ class FederatedModule(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if "fltom" in checkpoint:  # a command wrote it. Lightning calls this hook before any callback gets its state
             checkpoints.upgrade(checkpoint, self.trainer.ckpt_path)
-        self.moments = checkpoint["moments"]
+        self.moments, self._restored_starts = checkpoint["moments"], checkpoint["starts"]
         self.delivered = {id: Weights(*weights) for id, weights in checkpoint["delivered"].items()}
 
     def on_validation_epoch_start(self) -> None:

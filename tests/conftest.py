@@ -36,7 +36,7 @@ def pytest_fixture_setup(fixturedef):
 def seed():
     """A filter that is given no seed takes this one, in place of a secret."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fltom.filter.guard.secret_seed", lambda: helpers.SEED)
+        patch.setattr("fltom.filter.clock.secret_seed", lambda: helpers.SEED)
         yield helpers.SEED
 
 

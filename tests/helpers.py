@@ -40,7 +40,7 @@ ON_CLASSES = [
     if not it.needs_boxes and it.tasks != ("regression",) and name not in NEED_OTHER_DATA
 ]
 QUICK = {"sdea": {"epochs": 6}, "sdea-paper": {"epochs": 6}, "fldetector": {"start": 3}, "random-init": {"epochs": 1}}
-QUICK |= {"backdoor-indicator": {"samples": 20, "epochs": 2}, "fedgame": {"steps": 2}}
+QUICK |= {"backdoor-indicator": {"samples": 20, "epochs": 2}, "fedgame": {"steps": 2}, "repair": {"effort": 0.01}}
 
 
 def quick(defense):

@@ -14,11 +14,12 @@ from fltom.cli import sweep
 from fltom.cli.names import DEFENSE
 from fltom.cli.parser import read_yaml
 from fltom.core.storage import read_csv, write_csv
-from fltom.defenses.catalogue import DEFENSES
+from fltom.defenses import catalogue
 from fltom.report.metrics import SCORES
 from fltom.sweep.grid import cells
 
 CASES, COMMITTED = Path(__file__).with_name("cases.yaml"), Path(__file__).parents[1] / "results/leaderboard.csv"
+DEFENSES = [name for name, cls in catalogue.DEFENSES.items() if not cls.repairs]  # that one only follows others
 SEEDS = ("202", "203", "204")  # the lower half plays the first alone
 
 

@@ -18,6 +18,7 @@ from fltom.attacks.colluding import (
 from fltom.attacks.labels import LabelShift, RandomLabels, RenameClass, TargetLabel
 from fltom.attacks.lying import BlindSpot, CancellingLies, Liar
 from fltom.attacks.mixed import Mixed
+from fltom.attacks.patient import PatientBackdoor
 from fltom.attacks.schedule import Schedule
 from fltom.attacks.shaped import TRIGGERS, Cerberus, Neurotoxin, ThreeDFed
 from fltom.attacks.solo import GaussianNoise, RandomParameters, ScaledUpdate, SignFlip
@@ -55,6 +56,7 @@ ATTACKS: dict[str, type[Attack]] = {
     "cerberus": Cerberus,
     "3dfed": ThreeDFed,
     "hidden-backdoor": HiddenBackdoor,
+    "patient-backdoor": PatientBackdoor,
     "rnb": RandomBelief,
     "noisy-belief": NoisyBelief,
     "mib": MimicBelief,

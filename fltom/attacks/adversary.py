@@ -49,8 +49,13 @@ class Adversary:
         task: Task,
         seed: int,
         shards: Sequence[Samples] = (),
+        named: Sequence[int] = (),
     ) -> None:
-        """`shards` are all clients' samples, by id, for the attacks that train by themselves."""
+        """
+        Args:
+            shards: All clients' samples, by id, for the attacks that train by themselves.
+            named: The attackers, if they are not to be a random share.
+        """
         self._shards = shards
         checks.fraction("malicious", malicious)
         self._attacks = parts(attack)
@@ -62,16 +67,21 @@ class Adversary:
                 raise ValueError(reason)
         self.backdoors = [part for part in self._attacks if isinstance(part, Backdoor)]
         harmless = malicious == 0 or all(part.intention == Intention.BENIGN for part in self._attacks)
-        self.count = 0 if harmless else max(1, round(malicious * len(clients)))
+        self.count = 0 if harmless else len(named) or max(1, round(malicious * len(clients)))
         self.crafts = self.count > 0 and any(map(_tampers, self._attacks))
         if 0 < self.count < len(self._attacks):
             raise ValueError(f"{len(self._attacks)} attacks need as many attackers, and there are {self.count}")
-        self._order = [clients[i] for i in attack_order(len(clients), seed)]
+        drawn = [clients[place] for place in attack_order(len(clients), seed)]
+        self.order = list(dict.fromkeys([*named, *drawn]))  # in which clients are made attackers
         self._swaps: list[int] = []
         if schedule.swap_by:
             if 2 * self.count > len(clients):
                 raise ValueError("schedule.swap_by needs an honest partner for each attacker: at most half can attack")
             self._swaps = torch.randint(2, schedule.swap_by + 1, (self.count,), generator=stream(seed, "swap")).tolist()
+
+    def setup(self, server: Server) -> None:
+        for attack in self._attacks:
+            attack.setup(server)
 
     def roles(self, round: int) -> dict[int, tuple[int, Attack]]:
         """The rank and the attack of each client that attacks in this round."""
@@ -81,8 +91,8 @@ class Adversary:
         for place in range(self.count):
             rank, turn = divmod(place, len(self._attacks))
             swapped = bool(self._swaps) and round >= self._swaps[place]
-            if self._attacks[turn].intention != Intention.BENIGN:
-                roles[self._order[place + self.count * swapped]] = (rank, self._attacks[turn])
+            if self._attacks[turn].intention != Intention.BENIGN and round >= self._attacks[turn].first_round:
+                roles[self.order[place + self.count * swapped]] = (rank, self._attacks[turn])
         return roles
 
     def truth(self, round: int, clients: Sequence[int]) -> list[Intention]:

@@ -95,12 +95,17 @@ class Attack(Stateful):
         reads_own: If false, the simulator may save the attackers' training, and `Cohort.own` is then zero.
         needs_boxes: It is for detectors alone.
         tasks: The only ones that it is for, if any.
+        first_round: Until then its clients are honest, and count as honest.
     """
 
     intention = Intention.BYZANTINE
+    first_round = 1
     reads_own = True
     needs_boxes = False
     tasks: tuple[str, ...] = ()
+
+    def setup(self, server: Server) -> None:
+        """Called once, before the first round and before any state is restored."""
 
     def poison(self, batch: Samples, attacker: Attacker) -> Samples:
         """The batch that the attacker trains on. Return new tensors: do not change the given ones."""

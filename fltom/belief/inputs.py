@@ -1,6 +1,7 @@
 """Other people's inputs: a proxy in any usual form, and how a model is called with it."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -60,12 +61,25 @@ def _inputs_of(batch: Any) -> Inputs:
     )
 
 
+def _rows(loader: DataLoader[Any]) -> list[int] | None:
+    """Those of its data set that it gives, if it says so."""
+    if isinstance(loader.dataset, IterableDataset) or not hasattr(loader.batch_sampler, "sampler"):
+        return None
+    return sorted(set(loader.batch_sampler.sampler))  # type: ignore[union-attr]
+
+
+def stride_of(proxy: Proxy) -> int:
+    """Of a large DataLoader, one input in this many is taken."""
+    with seeded("proxy"):
+        rows = _rows(proxy) if isinstance(proxy, DataLoader) else None
+    return max(1, math.ceil(len(rows or ()) / MOST_LOADED))
+
+
 def _loaded(loader: DataLoader[Any]) -> Inputs:
     """In the data set's order, so that a client who shuffles gets the server's probes; as one batch, for padding."""
     batches: Any = loader
-    if not isinstance(loader.dataset, IterableDataset) and hasattr(loader.batch_sampler, "sampler"):
-        rows = sorted(set(loader.batch_sampler.sampler))  # type: ignore[union-attr]
-        rows = rows[:: max(1, -(-len(rows) // MOST_LOADED))]
+    if (rows := _rows(loader)) is not None:
+        rows = rows[:: stride_of(loader)]
         batches = [loader.collate_fn([loader.dataset[row] for row in rows])] if rows else []
     parts: list[Inputs] = []
     for batch in batches:

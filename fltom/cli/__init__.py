@@ -4,7 +4,7 @@ import argparse
 import sys
 from importlib import import_module
 
-from fltom.cli.arguments import PARSERS
+from fltom.cli import arguments
 from fltom.cli.errors import plain_errors
 from fltom.cli.quick_help import HELP_ALL, answer_early
 
@@ -13,6 +13,7 @@ COMMANDS = {
     "sweep": ("fltom.cli.sweep", "run a grid of federated runs, and write one table"),
     "report": ("fltom.cli.report", "write one page of tables and figures for a run, a sweep or an audit log"),
     "explain": ("fltom.cli.explain", "say and draw why a client got its verdict in a round of a run or a log"),
+    "repair": ("fltom.cli.repair", "take a backdoor out of a run's model, or out of a weights file"),
     "collect": ("fltom.cli.collect", "simulate runs or take finished ones, and store their beliefs as a corpus"),
     "fit": ("fltom.cli.fit", "pre-train the reasoner on a corpus"),
     "weights": ("fltom.cli.weights", "collect and fit in a few passes: make a reasoner from nothing"),
@@ -22,8 +23,10 @@ COMMANDS = {
 
 def run(command: str, args: list[str]) -> None:
     with plain_errors():
-        if command in PARSERS:
-            PARSERS[command]().parse_args(args)
+        if command in arguments.PARSERS:
+            arguments.PARSERS[command]().parse_args(args)
+        elif command == "repair":
+            arguments.repair().parse_known_args(args)
         elif command == "federate":
             answer_early(args)
             args = ["--help" if arg == HELP_ALL else arg for arg in args]

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from fltom.repair import MAX_LOSS
+
 WIDTHS = {"column": 3.3, "page": 6.9}  # inches, in a paper with two columns
 
 
@@ -40,6 +42,24 @@ def explain() -> argparse.ArgumentParser:
     parser.add_argument("--out", type=Path, help="a PNG, PDF or SVG file; for a run, by default a PNG in its folder")
     parser.add_argument("--data.root", dest="root", help="where the run's data is, if it has moved")
     parser.add_argument("--reasoner", help="where the run's reasoner is, if it has moved")
+    return parser
+
+
+def repair() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="fltom repair",
+        description="Take a backdoor out of a model. It needs no labels.",
+        epilog="Other flags are those of `fltom federate`, such as --config, --model.network and --data.root. They "
+        "name the network, the proxy, and as --model.weights any pre-trained weights. A run has its own.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "source", type=Path, metavar="RUN", help="a run's folder (its last version_N), or a weights file"
+    )
+    parser.add_argument("--out", type=Path, help="by default NAME-repaired.safetensors, beside the weights")
+    parser.add_argument("--effort", type=float, default=1.0, help="what the numbers of steps are multiplied by")
+    parser.add_argument("--max_loss", type=float, default=MAX_LOSS, help="the estimated accuracy that it may cost")
+    parser.add_argument("--device", default="cpu", help="such as cuda")
     return parser
 
 

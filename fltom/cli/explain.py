@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from fltom.callbacks.record_files import kept_rounds, record_path
+from fltom.callbacks.record_files import kept_rounds
 from fltom.cli import arguments
 from fltom.cli.checksums import reasoner_names
 from fltom.cli.parser import read_config
@@ -15,7 +15,7 @@ from fltom.core.storage import read_json, write_whole
 from fltom.datamodules.detection.tiling import Tiling
 from fltom.datamodules.federated import FederatedData
 from fltom.filter.explanation import Explanation, explain, explain_logged
-from fltom.filter.record import RoundRecord, proxy_digest
+from fltom.filter.record import RoundRecord, proxy_digest, record_path
 from fltom.reasoner.store import fingerprint, load_reasoner, released_reasoner
 from fltom.report.explanation import draw
 from fltom.report.runs import run_folder

@@ -14,6 +14,7 @@ from fltom.callbacks.federated_round import FederatedRound
 from fltom.callbacks.progress import RoundProgress
 from fltom.callbacks.record_files import RecordFiles
 from fltom.callbacks.run_records import RunRecords
+from fltom.callbacks.site_scores import SiteScores
 from fltom.cli.base import Command, with_resumed_config
 from fltom.cli.checksums import data_digests, reasoner_digests, start_digests
 from fltom.cli.names import ATTACK, DEFENSE, name_and_options
@@ -86,6 +87,8 @@ class Federate(Command):
             hint = f"One of {', '.join(names)}; several, as in {more}; or a class path. Options are --{key}.NAME."
             parser.add_argument(f"--{key}", type=base, help=hint)
         parser.add_argument("--malicious", type=float, default=0.2, help="The share of the clients who attack.")
+        hint = "The clients who attack, in the place of that share: by the names in your files, or else by number."
+        parser.add_argument("--attackers", type=list[int | str], default=[], help=hint)
         parser.add_class_arguments(Schedule, "schedule")
         parser.add_class_arguments(ServerOptimizer, "server")
         hint = (
@@ -95,11 +98,14 @@ class Federate(Command):
         parser.link_arguments("quirks", "data.quirks")
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        self.choose_network()
+        return super().instantiate_trainer(**kwargs)
+
+    def choose_network(self) -> None:
         if own := self.datamodule.own:  # the run's config says what was really used
             self.config.data.dataset = "own" if self.config.data.dataset == "digits" else self.config.data.dataset
             if not self._names_network and self.model.network_name == "small-cnn":
                 self.config.model.network = self.model.network_name = own.task.usual_network
-        return super().instantiate_trainer(**kwargs)
 
     def settings(self) -> dict[str, Any]:
         settings = super().settings()
@@ -126,7 +132,9 @@ class Federate(Command):
             schedule=made.schedule,
             optimizer=made.server,
             seed=made.seed_everything,
+            attackers=made.attackers,
         )
+        self.datamodule.clients_named(made.attackers)  # a wrong name is refused before the run gets a folder
         super().prepare()
 
     def own_callbacks(self) -> list[Callback]:
@@ -135,6 +143,7 @@ class Federate(Command):
         wants_bar = self.config.trainer.enable_progress_bar is not False and not has_bar
         return [
             self.round,
+            SiteScores(self.folder),
             self.records,
             RecordFiles(self.round, self.folder),
             *([RoundProgress()] if wants_bar else []),
@@ -161,6 +170,6 @@ def main(args: list[str]) -> None:
         if summary["attack_success_rate"] is not None:
             shown["backdoor success"] = "attack_success_rate"
         parts = [f"{label} {percent(summary[key])}" for label, key in shown.items()]
-        parts[1:1] = [f"{name} {summary[name]:.4g}" for name in ("rmse", "perplexity") if summary.get(name)]
+        parts[1:1] = [f"{name} {summary[name]:.4g}" for name in ("rmse", "perplexity", "auroc") if summary.get(name)]
         print(", ".join(parts))
         print(f"The run is in {command.folder}")

@@ -41,6 +41,9 @@ def _of_log(log: Path) -> None:
     for client, rounds, dropped, _, share, *_, causes, _ in clients.rows:
         if causes:
             print(f"{client!r}, with {share} of the data: {dropped} of {rounds} rounds; {causes}")
+    if audit.after_repair:
+        flagged = (f"{client}{pushes and f' (pushes {pushes})'}" for client, *_, pushes in audit.after_repair.rows)
+        print(f"{audit.after_repair.title}: {', '.join(flagged)}. This does not show that the model is clean.")
     print(f"The report is {page}, and its table and figure are in {page.with_suffix('')}")
 
 

@@ -79,7 +79,7 @@ class MARS(Filter):
         return keeping(kept)
 
 
-class BackdoorIndicator(Defense):
+class BackdoorIndicator(Filter):
     """Plant a task on noise images in each model; an upload that retains it holds a backdoor. Li and Dai 2024."""
 
     needs_clients = True
@@ -134,20 +134,20 @@ class BackdoorIndicator(Defense):
                 break
         return weights
 
-    def decide(self, view: View) -> Decision:
-        kept = torch.ones(len(view.uploads), dtype=torch.bool)
-        if "buffers" in self.state:  # the task's own statistics, which the broadcast model does not get
-            start = view.broadcast._replace(buffers=self.state["buffers"].to(view.broadcast.buffers))
-            kept = (
-                torch.stack([self._retained(view.server, start.moved(update)).max() for update in view.updates])
-                < self.threshold
-            )
-        if not kept.any():  # the task is then planted well enough
-            return Decision(torch.zeros_like(view.broadcast.parameters), keeping(kept))
-        start = median_buffers(view.broadcast, view.uploads.buffers[kept], view.uploads.counters[kept])
-        planted = self._planted(view, start.moved(geometry.mean(view.updates, kept)))
+    def screen(self, view: View) -> Sequence[Verdict]:
+        if "buffers" not in self.state:
+            return keeping(torch.ones(len(view.uploads), dtype=torch.bool))
+        # With the task's own statistics, which the broadcast model does not get.
+        start = view.broadcast._replace(buffers=self.state["buffers"].to(view.broadcast.buffers))
+        retained = torch.stack([self._retained(view.server, start.moved(update)).max() for update in view.updates])
+        return keeping(retained < self.threshold)
+
+    def revise(self, view: View, aggregate: Weights) -> Weights | None:
+        if "buffers" in self.state and torch.equal(aggregate.parameters, view.broadcast.parameters):
+            return None  # everyone was rejected, so the task is planted well enough
+        planted = self._planted(view, aggregate)
         self.state["buffers"] = planted.buffers.cpu()
-        return Decision(planted.parameters - view.broadcast.parameters, keeping(kept))
+        return aggregate._replace(parameters=planted.parameters)
 
 
 class FedGame(Defense):

@@ -1,4 +1,4 @@
-"""What a defense is: a rule that ends the round, or a filter or a mixer that can come before one."""
+"""What a defense is: a rule that ends the round, a filter or a mixer before one, or a stage after it."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -28,6 +28,7 @@ class Defense(Stateful, ABC):
         remembers_models: It keeps a vector of the model's size for each client, which the memory check counts.
         additive: The beliefs that its `challenge` asks for have the additive form.
         secure: It sits behind secure aggregation, so its view holds no client's weights.
+        repairs: What its `revise` returns is a repaired model.
     """
 
     needs_clients = False
@@ -35,6 +36,7 @@ class Defense(Stateful, ABC):
     remembers_models = False
     additive = False
     secure = False
+    repairs = False
 
     @abstractmethod
     def decide(self, view: View) -> Decision:
@@ -43,6 +45,13 @@ class Defense(Stateful, ABC):
     def merge_buffers(self, view: View, kept: Tensor) -> Weights:
         """The broadcast parameters with the next buffers: by default, the median of the rows that `kept` marks."""
         return median_buffers(view.broadcast, view.uploads.buffers[kept], view.uploads.counters[kept])
+
+    def revise(self, view: View, aggregate: Weights) -> Weights | None:
+        """The next global model, if it is not to be the `aggregate` that the step and the server's optimizer gave."""
+        return None
+
+    def note_repair(self, round: int) -> None:
+        """A stage has repaired the model after this round, so its weights may have nothing in common with the last."""
 
     def setup(self, server: Server) -> None:
         """Called once, before the first round and before any state is restored."""
@@ -111,6 +120,16 @@ class Mixer(Defense):
         mixed = self.pass_on(view)
         f = allowance("the trimmed mean", self.f, mixed, (len(mixed.updates) - 1) // 2)
         return Decision(trimmed_mean(mixed.updates, f))
+
+
+class Afterwards(Defense):
+    """Changes the model once a round is aggregated, by `revise` or `deliver`. It may follow any defense.
+
+    Alone, it follows the mean weighted by sample counts.
+    """
+
+    def decide(self, view: View) -> Decision:
+        return Decision(weighted_mean(view))
 
 
 def allowance(rule: str, own: int | None, view: View, bound: int) -> int:

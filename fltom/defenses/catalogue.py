@@ -10,6 +10,7 @@ from fltom.defenses.mixers import AdaptiveClipping, Bucketing, NearestNeighborMi
 from fltom.defenses.outliers import FLAME, AlignIns, DivideAndConquer, InferGuard, PaperNNM
 from fltom.defenses.personal import FedKNN, PaperBucketing
 from fltom.defenses.random_init import RandomInit
+from fltom.defenses.repair import Repair
 from fltom.defenses.reputation import AdaptiveAveraging, FoolsGold, PaperAdaptiveAveraging
 from fltom.defenses.sdea import SDEA, PaperSDEA
 from fltom.defenses.statistics import CenteredClipping, GeometricMedian, Median, RobustLearningRate, TrimmedMean
@@ -19,6 +20,7 @@ DEFENSES: dict[str, type[Defense]] = {
     "fedavg": FedAvg,
     "oracle": Oracle,
     "fltom": FLToM,
+    "repair": Repair,
     "median": Median,
     "trimmed-mean": TrimmedMean,
     "geometric-median": GeometricMedian,

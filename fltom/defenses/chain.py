@@ -11,7 +11,7 @@ from torch import Tensor
 from fltom.core.intention import ADMITTED, Verdict
 from fltom.core.layout import Weights
 from fltom.core.rules.geometry import finite_rows
-from fltom.defenses.base import Defense, Filter, Mixer, admitted_rows, keeping
+from fltom.defenses.base import Afterwards, Defense, Filter, Mixer, admitted_rows, keeping
 from fltom.simulation.rounds import Client, Decision, Server, View
 
 
@@ -21,7 +21,12 @@ class _Finite(Filter):
 
 
 class Chain(Defense):
-    """Filters and mixers, then the stage that ends the round. Its short form is `arc+nnm+median`."""
+    """Filters and mixers, the stage that ends the round, and any that come afterwards: `arc+nnm+median+repair`.
+
+    Attributes:
+        deciding: The stages up to the one that ends the round.
+        repaired: Whether the last call of `revise` repaired the model.
+    """
 
     def __init__(self, *, stages: list[Defense]) -> None:
         """
@@ -35,10 +40,13 @@ class Chain(Defense):
             raise ValueError("a chain needs at least one defense")
         self.additive = any(stage.additive for stage in self.stages)
         self.secure = any(stage.secure for stage in self.stages)
-        if self.secure and len(self.stages) > 1:
+        self.deciding, self.repaired = list(self.stages), False
+        while len(self.deciding) > 1 and isinstance(self.deciding[-1], Afterwards):
+            self.deciding.pop()
+        if self.secure and len(self.deciding) > 1:
             raise ValueError("behind secure aggregation no stage sees an update, so there can be no chain")
         mixer = None
-        for stage, following in pairwise(self.stages):
+        for stage, following in pairwise(self.deciding):
             name, next_name = type(stage).__name__, type(following).__name__
             if not isinstance(stage, Filter | Mixer):
                 raise ValueError(f"{name} ends the round with one update, so {next_name} cannot follow it")
@@ -59,10 +67,22 @@ class Chain(Defense):
             stage.prepare(client, broadcast, server)
 
     def deliver(self, client: Client, final: Weights, server: Server) -> Weights | None:
-        return self.stages[-1].deliver(client, final, server)
+        delivered = None
+        for stage in self.stages:
+            delivered = stage.deliver(client, delivered or final, server) or delivered
+        return delivered
+
+    def revise(self, view: View, aggregate: Weights) -> Weights | None:
+        revised, self.repaired = None, False
+        for stage in self.stages:
+            if weights := stage.revise(view, revised or aggregate):
+                revised, self.repaired = weights, self.repaired or stage.repairs
+        for stage in self.stages if self.repaired else ():
+            stage.note_repair(view.round)
+        return revised
 
     def merge_buffers(self, view: View, kept: Tensor) -> Weights:
-        return self.stages[-1].merge_buffers(view, kept) if kept.any() else view.broadcast
+        return self.deciding[-1].merge_buffers(view, kept) if kept.any() else view.broadcast
 
     def decide(self, view: View) -> Decision:
         verdicts = [ADMITTED] * len(view.uploads)
@@ -75,7 +95,7 @@ class Chain(Defense):
                 if verdict != ADMITTED:  # a plain admission leaves an earlier stage's score standing
                     verdicts[row] = verdict
 
-        *earlier, last = self.stages
+        *earlier, last = self.deciding
         if earlier or last.needs_finite:
             earlier.insert(0, _Finite())
         for stage in earlier:

@@ -21,13 +21,19 @@ from fltom.filter.policy import OnSplit
 from fltom.reasoner.network import Reasoner
 from fltom.reasoner.store import load_reasoner
 from fltom.simulation.quirks import attack_order
-from fltom.simulation.rounds import Decision, Server, Uploads, View
+from fltom.simulation.rounds import Client, Decision, Server, Uploads, View
+
+
+def _by_client(uploads: Uploads) -> dict[int, float]:
+    """Each one's number of samples."""
+    return dict(zip(uploads.clients.tolist(), uploads.samples.tolist(), strict=True))
 
 
 class FLToM(Filter):
     """Reject the clients whose intention the reasoner finds malicious, and bound the rest. It is never told f."""
 
     needs_clients = True
+    vouched: Sequence[int] = ()  # the clients in the order in which they are trusted, if a run names its attackers
 
     def __init__(
         self,
@@ -42,7 +48,7 @@ class FLToM(Filter):
         labels: bool = False,
         trusted: int = 0,
         sizes: bool = True,
-        on_split: OnSplit = "majority",
+        on_split: OnSplit = "camps",
     ) -> None:
         """
         Args:
@@ -56,7 +62,8 @@ class FLToM(Filter):
             labels: Read the server's labelled samples, up to 100, in case label attackers are the majority.
             trusted: How many clients it knows to be honest, for the same case: the last to be made attackers.
             sizes: Read how many samples and steps each client has.
-            on_split: Of two camps that label differently, with no anchor, side with the majority or admit both.
+            on_split: Of two camps that label differently, with no anchor: give both camps a model, side with the
+                majority, or admit both. From beliefs alone there is one model, so the first means the second.
         """
         network = self._loaded(reasoner)  # a bad file is refused before the run begins
         if groups is not None:
@@ -70,20 +77,22 @@ class FLToM(Filter):
         self.clip, self.claims, self.labels = checks.positive("clip", clip), claims, labels
         self._options: dict[str, Any] = {"reasoner": network, "clip": clip, "triggers": triggers, "on_error": "raise"}
         self._options["threshold"] = checks.fraction("threshold", threshold)
-        self._options["on_split"], self.sizes = on_split, sizes
+        self._options["on_split"] = "majority" if on_split == "camps" and not self.reads_weights else on_split
+        self.sizes = sizes
         self.trusted = checks.at_least("defense.trusted", 0, trusted)
 
     def _loaded(self, reasoner: str) -> Reasoner:
         return load_reasoner(reasoner)[0]
 
     def setup(self, server: Server) -> None:
-        # The uploads come with their beliefs, so the filter reads its proxy only where it is labelled.
+        # The uploads come with their beliefs, so the filter reads its proxy only for labels, or for two camps.
         known = server.trusted[:MOST_LABELS].decoded()
         if self.labels and not len(known):
             raise ValueError("defense.labels needs labelled samples, and data.trusted is 0")
         if self.labels and not self.reads_weights and not torch.equal(server.proxy[: len(known)], known.inputs):
             raise ValueError("a belief shows labelled samples only if they begin the proxy, and these do not")
-        proxy, labels = (known.inputs, known.targets) if self.labels else (server.proxy[:2], None)
+        unlabelled = server.proxy if self._options["on_split"] == "camps" else server.proxy[:2]
+        proxy, labels = (known.inputs, known.targets) if self.labels else (unlabelled, None)
         model, task = server.replica.model, server.task.name
         options: dict[str, Any] = self._options | {"seed": server.seed, "class_names": server.class_names}
         self.guard = FLToMFilter.pretrained(model, proxy, task=task, labels=labels, **options)
@@ -91,10 +100,22 @@ class FLToM(Filter):
             raise ValueError(f"defense.groups must be at most the {server.clients} clients, not {self.groups}")
         if self.trusted > server.clients:
             raise ValueError(f"defense.trusted must be at most the {server.clients} clients, not {self.trusted}")
-        self.guard.trusted = attack_order(server.clients, server.seed)[::-1][: self.trusted]
+        self.guard.trusted = (self.vouched or attack_order(server.clients, server.seed)[::-1])[: self.trusted]
+        self.guard.state_for(None, {})  # which tells it that a client can be sent a model of its own
 
     def challenge(self, round: int) -> int:
         return self.guard.challenge(round)
+
+    def prepare(self, client: Client, broadcast: Weights, server: Server) -> None:
+        client.start = self.deliver(client, broadcast, server) or client.start
+
+    def deliver(self, client: Client, final: Weights, server: Server) -> Weights | None:
+        """While there are two camps, each client gets its own camp's model."""
+        if not self.guard.second_camp:
+            return None
+        layout = server.replica.layout
+        is_second = str(client.id) in self.guard.second_camp
+        return layout.flatten(self.guard.state_for(client.id, layout.views(final))) if is_second else final
 
     def screen(self, view: View) -> Sequence[Verdict]:
         sent, layout = view.uploads, view.server.replica.layout
@@ -110,6 +131,9 @@ class FLToM(Filter):
         assert sent.beliefs is not None
         batch = Batch(layout, view.broadcast, sent.updates, sent.buffers, sent.counters)
         uploads = FlatUploads(clients, batch, view.probe, sent.beliefs)
+        if self.guard.second_camp:  # the beliefs in the view are all about the first camp's model
+            return list(self.guard.screen(state, dict(uploads), weights=_by_client(sent), **options).values())
+        options["weights"] = _by_client(sent)
         return list(self.guard.screen(state, uploads, beliefs=claims if self.claims else None, **options).values())
 
     def decide(self, view: View) -> Decision:
@@ -119,7 +143,7 @@ class FLToM(Filter):
         verdicts = dict(zip(clients, self.screen(view), strict=True))
         groups = self.guard.groups(verdicts, self.groups)
         means = dict(zip(groups, map(layout.views, view.secure_means(groups)), strict=True))
-        weights = dict(zip(clients, view.uploads.samples.tolist(), strict=True))
+        weights = _by_client(view.uploads)
         result = layout.flatten(self.guard.aggregate_groups(layout.views(view.broadcast), means, weights))
         of_groups = {client: verdict for group, verdict in self.guard.group_verdicts.items() for client in group}
         for client, verdict in verdicts.items():
@@ -127,6 +151,15 @@ class FLToM(Filter):
             if verdict.admitted and not of_group.admitted:
                 verdicts[client] = replace(of_group, score=verdict.score)
         return Decision(result.parameters - view.broadcast.parameters, list(verdicts.values()), buffers=result)
+
+    def revise(self, view: View, aggregate: Weights) -> Weights | None:
+        if not self.guard.second_camp:
+            return None
+        layout = view.server.replica.layout
+        return layout.flatten(self.guard.finish(layout.views(aggregate)))
+
+    def note_repair(self, round: int) -> None:
+        self.guard.note_repair()
 
     def standings(self, clients: Sequence[int]) -> list[Standing]:
         return self.guard.standings(clients)

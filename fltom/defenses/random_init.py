@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from fltom.core import checks
 from fltom.core.layout import Weights
 from fltom.core.seeds import stream
-from fltom.defenses.base import Defense, weighted_mean
-from fltom.simulation.rounds import SCORED_ROUNDS, Client, Decision, Server, View
+from fltom.defenses.base import Afterwards
+from fltom.simulation.rounds import SCORED_ROUNDS, Client, Server, View
 
 
 def _head(server: Server) -> nn.Linear:
@@ -17,8 +17,8 @@ def _head(server: Server) -> nn.Linear:
     return heads[-1]
 
 
-class RandomInit(Defense):
-    """`fedavg`; at the end each client draws the linear head anew and trains it on its own data. Qin et al. 2023."""
+class RandomInit(Afterwards):
+    """At the end each client draws the linear head anew and trains it on its own data. Qin et al. 2023."""
 
     def __init__(self, *, epochs: int = 10, lr: float = 0.005) -> None:
         """
@@ -31,9 +31,8 @@ class RandomInit(Defense):
     def setup(self, server: Server) -> None:
         _head(server)
 
-    def decide(self, view: View) -> Decision:
+    def revise(self, view: View, aggregate: Weights) -> None:
         self.state["round"] = view.round
-        return Decision(weighted_mean(view))
 
     def deliver(self, client: Client, final: Weights, server: Server) -> Weights | None:
         if self.state.get("round", 0) <= server.rounds - SCORED_ROUNDS:

@@ -49,15 +49,10 @@ class Admitted:
         ]
         return terms(self._batch.lengths(), shares(list(self.uploads), weights), standings, clip)
 
-    def next_state(
-        self, weights: Mapping[Any, float] | None, standings: Sequence[Standing] | None, clip: float
-    ) -> dict[str, Tensor]:
-        """The bounded mean, or without `standings` the plain one. With no upload it is a copy of the global state."""
+    def next_state(self, weights: Mapping[Any, float] | None, terms: Terms | None) -> dict[str, Tensor]:
+        """The bounded mean, or without `terms` the plain one. With no upload it is a copy of the global state."""
         if self.uploads:
-            if standings is None:
-                state = self.plain_mean(weights)
-            else:
-                state = self.bounded_mean(self.terms(weights, standings, clip))
+            state = self.bounded_mean(terms) if terms else self.plain_mean(weights)
             if is_finite(state, self._global):
                 return state
             warnings.warn("the aggregate overflows its dtype, so the model is kept as it is", RuntimeWarning, 3)

@@ -87,6 +87,10 @@ class Controls:
         else:
             self._given[name] = _checked(name, choice)
 
+    def reject(self, clients: Iterable[str]) -> None:
+        """But for any that the file lists."""
+        self._given |= dict.fromkeys(set(clients) - self._filed.keys(), "reject")
+
     def refresh(self) -> None:
         """Read the file again. A slip in it must not end a federation, or lift the overrides that it held."""
         try:

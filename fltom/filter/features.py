@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fltom.belief.definition import LIMIT, Belief, is_forged
-from fltom.belief.inputs import Proxy, read_proxy
+from fltom.belief.inputs import Proxy, read_proxy, stride_of
 from fltom.belief.inspection import inspected
 from fltom.belief.probes import KINDS
 from fltom.belief.responses import RoundProbes
@@ -115,6 +115,7 @@ class FeatureExtractor:
 
     Attributes:
         class_names: One for each of the probes' classes, if any were given.
+        inspection: The proxy, and how the model's outputs are read.
     """
 
     def __init__(
@@ -132,10 +133,11 @@ class FeatureExtractor:
         self.replica = Replica(model, frugal=True)
         weights = self.replica.read()
         found = inspected(self.replica.model, read_proxy(proxy), task, output)
+        self.inspection = found
         self._proxy, self._kind, self._reader = found.proxy, found.kind, found.reader
         self.class_names = names_of_classes(class_names, found)
         probes = self._probes(weights, 0)  # a proxy that does not fit fails now
-        self._labelled = None if labels is None else LabelledInputs(labels, self._proxy, probes)
+        self._labelled = None if labels is None else LabelledInputs(labels, self._proxy, probes, stride_of(proxy))
 
     def _probes(self, broadcast: Weights, seed: int, *, additive: bool = False) -> RoundProbes:
         return RoundProbes(self._kind, self.replica, self._proxy, broadcast, seed, self._reader, additive=additive)

@@ -15,15 +15,18 @@ class Outcome(NamedTuple):
         verdict: The one that the caller gets.
         dropped: Whether the filter and the controls leave it out, or would but for monitor mode or a fallback.
         override: What overruled the filter, if anything did.
+        camp: While there are two, the one whose model the client was given: 1 or 2.
     """
 
     verdict: Verdict
     dropped: bool
     override: str | None
+    camp: int | None = None
 
     def plain(self) -> dict[str, Any]:
         """As the audit log holds it."""
-        return self.verdict.plain() | {"dropped": self.dropped, "override": self.override}
+        camp = {"camp": self.camp} if self.camp else {}
+        return self.verdict.plain() | {"dropped": self.dropped, "override": self.override} | camp
 
 
 def outcomes_of(

@@ -11,7 +11,7 @@ from fltom.core import checks
 from fltom.core.intention import Verdict
 
 Fallback = Literal["keep", "admit", "raise"]
-OnSplit = Literal["majority", "admit"]
+OnSplit = Literal["camps", "majority", "admit"]
 
 _log = logging.getLogger("fltom")
 
@@ -23,7 +23,7 @@ class Policy:
     monitor: bool = False
     on_all_rejected: Fallback = "keep"
     on_error: Fallback = "keep"
-    on_split: OnSplit = "majority"
+    on_split: OnSplit = "camps"
 
     def __post_init__(self) -> None:
         for name, kind in (("on_all_rejected", Fallback), ("on_error", Fallback), ("on_split", OnSplit)):
@@ -44,7 +44,7 @@ class Policy:
                 raise RuntimeError(f"in round {round}, {cause}") from error
             option = option or (name if getattr(self, name) == "admit" else None)
             outcome = "the well-formed uploads are admitted" if option else "the model is kept as it is"
-            warnings.warn(f"in round {round}, {cause}, so {outcome}", RuntimeWarning, stacklevel=5)
+            warnings.warn(f"in round {round}, {cause}, so {outcome}", RuntimeWarning, stacklevel=6)
         return option
 
     @staticmethod

@@ -18,6 +18,11 @@ from fltom.reasoner.network import THRESHOLD
 FORMAT_VERSION = 3
 
 
+def record_path(folder: Path, round: int) -> Path:
+    """Where a run keeps a round's record."""
+    return folder / "cases" / f"{round}.safetensors"
+
+
 def proxy_digest(inputs: Tensor) -> str:
     return hashlib.sha256(inputs.cpu().numpy().tobytes()).hexdigest()
 
@@ -92,6 +97,18 @@ class RoundRecord:
     recorded: RecordedInputs | None
     proxy: str | None = None
     threshold: float = THRESHOLD
+
+    def pushed_classes(self) -> dict[str, int]:
+        """For each flagged client, the class to which it most often changes the broadcast model's answer, if any."""
+        if not self.recorded:
+            return {}
+        *answers, broadcast = self.recorded.answers
+        changed = {
+            name: own[(own != broadcast) & (own >= 0)] for name, own in zip(self.histories, answers, strict=True)
+        }
+        return {
+            name: int(own.mode().values) for name, own in changed.items() if len(own) and self.verdicts[name].flagged
+        }
 
     def save(self, path: Path, reasoner: str) -> None:
         """`reasoner` is the fingerprint of the one that gave the verdicts."""

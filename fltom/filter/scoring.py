@@ -49,6 +49,24 @@ class Scorer:
         self._both_camps, self._class_names = both_camps, class_names
         self.memory, self.means, self._steps = Memory(), RunningMeans(), StepCheck()
         self._intentions = CLASSES[reasoner.classes]
+        self.poisoner = Intention.DATA if Intention.DATA in self._intentions else Intention.MALICIOUS
+
+    def forget(self, name: str) -> None:
+        if name in self.memory:
+            self.memory.drop(name)
+        self.means.forget(name)
+
+    def restart(self, strangers: Iterable[str] = ()) -> None:
+        """The model has new weights. Each client keeps its scores and its bound, and is otherwise read afresh.
+
+        The `strangers` keep nothing.
+        """
+        for name in strangers:
+            self.forget(name)
+        state = self.memory.state_dict()
+        self.memory.load_state_dict(state | {"states": torch.full_like(state["states"], torch.nan)})
+        self.means.load_state_dict(RunningMeans().state_dict())
+        self._steps = StepCheck()
 
     def state_dict(self, clients: Iterable[str] | None = None) -> dict[str, Any]:
         """With the histories of everyone, or of these clients."""
@@ -95,7 +113,7 @@ class Scorer:
             found=found,
             trusted={row for row, name in enumerate(found.names) if name in trusted},
             byzantine=self._intentions[1],
-            poisoner=Intention.DATA if Intention.DATA in self._intentions else Intention.MALICIOUS,
+            poisoner=self.poisoner,
             admits_both_camps=self._both_camps,
         )
 

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from logging import ERROR, INFO, WARNING
 from statistics import fmean
 from typing import Any
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.common import FitIns, Parameters, log
 from flwr.server.strategy import Strategy as OlderStrategy
 from flwr.serverapp import Grid
@@ -65,6 +66,7 @@ class FLToMStrategy(Strategy, OlderStrategy):
         self.guard = FLToMFilter.pretrained(model, proxy, **options)
         self.verdicts: dict[Hashable, Verdict] = {}
         self._model, self._names = model, names
+        self._announced = False  # the round's global state could be read
         self._form: Hashable = None  # of the last round's replies
         self._offset: int | None = None  # from Flower's rounds, which begin at 1 after a restart, to the filter's
         self._max_weight = checked_max_weight(max_weight)
@@ -137,7 +139,7 @@ class FLToMStrategy(Strategy, OlderStrategy):
             weights=dict.fromkeys(uploads, 0.0) | self._counts(usual) if usual else None,
         )
         for client, verdict in self.verdicts.items():
-            if verdict.reason:
+            if verdict.reason and (verdict.flagged or str(client) not in self.guard.second_camp):
                 outcome = "drops" if not verdict.admitted else "would drop" if self.guard.monitor else "admits"
                 log(INFO, "FLToM %s node %s: %s", outcome, client, verdict.reason)
         return uploads
@@ -180,10 +182,22 @@ class FLToMStrategy(Strategy, OlderStrategy):
     def _counts(self, replies: Sequence[Reply]) -> dict[Hashable, float]:
         return believed({reply.client: reply.examples or 1 for reply in replies}, self._max_weight)
 
-    def _checked(self, arrays: ArrayRecord) -> ArrayRecord | None:
-        if (found := checked_result(arrays, self._reply_keys, self._global)) is None:
+    def _finished(self, arrays: ArrayRecord) -> ArrayRecord | None:
+        """The wrapped strategy's result, if it is finite, after `FLToMFilter.finish`."""
+        keys = self._reply_keys
+        if (found := checked_result(arrays, keys, self._global)) is None:
             log(WARNING, "FLToM keeps the model as it is: the strategy's result is not finite")
-        return found
+        if found is None or set(found) != keys.names.keys():  # the strategy may have a layout of its own
+            return found
+        state = self._global | keys.state(found)
+        finished = self.guard.finish(state)
+        return found if all(finished[name] is state[name] for name in state) else keys.record(finished)
+
+    def _second_model(self, client: Hashable) -> ArrayRecord | None:
+        """The model of the second camp, if the client is in one."""
+        if not self._announced or (state := self.guard.state_for(client, self._global)) is self._global:
+            return None
+        return self._keys.record(state)
 
     def _split(self, replies: Iterable[Message]) -> tuple[list[Reply], list[Message]]:
         """The answers, and the errors, which are the wrapped strategy's business."""
@@ -202,7 +216,13 @@ class FLToMStrategy(Strategy, OlderStrategy):
             configs = message.content.config_records
             name = next(iter(configs), "config")
             configs[name] = ConfigRecord({**configs.get(name, {}), **challenge})
-        return messages
+        return list(map(self._for_its_camp, messages))
+
+    def _for_its_camp(self, message: Message) -> Message:
+        if arrays := self._second_model(message.metadata.dst_node_id):
+            # Flower's strategies put one RecordDict into all their messages.
+            message.content = RecordDict(dict(message.content) | dict.fromkeys(message.content.array_records, arrays))
+        return message
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -214,7 +234,7 @@ class FLToMStrategy(Strategy, OlderStrategy):
         elif passed:
             with self._wrapped.sized_for(len(passed)):
                 arrays, metrics = self.strategy.aggregate_train(server_round, passed + errors)
-            arrays = arrays and self._checked(arrays)
+            arrays = arrays and self._finished(arrays)
         else:
             for message in errors:
                 log(WARNING, "Node %s failed: %s", message.metadata.src_node_id, message.error.reason)
@@ -232,7 +252,13 @@ class FLToMStrategy(Strategy, OlderStrategy):
     def configure_fit(self, server_round: int, parameters: Parameters, client_manager: Any) -> list[tuple[Any, FitIns]]:
         challenge = self._announce(server_round, as_record(parameters))
         chosen = self.strategy.configure_fit(server_round, parameters, client_manager)
-        return [(client, FitIns(ins.parameters, {**ins.config, **challenge})) for client, ins in chosen]
+        instructions = [(client, FitIns(ins.parameters, {**ins.config, **challenge})) for client, ins in chosen]
+        return list(map(self._for_its_camp_in_older_api, instructions))
+
+    def _for_its_camp_in_older_api(self, instruction: tuple[Any, Any]) -> tuple[Any, Any]:
+        client, ins = instruction
+        arrays = self._second_model(client.cid)
+        return (client, replace(ins, parameters=as_parameters(arrays, ins.parameters))) if arrays else instruction
 
     def aggregate_fit(self, server_round: int, results: Any, failures: Any) -> tuple[Parameters | None, dict[str, Any]]:
         (passed, rates), parameters, metrics = self._screened(list(map(ResultReply, results))), None, {}
@@ -241,7 +267,7 @@ class FLToMStrategy(Strategy, OlderStrategy):
         elif passed:
             with self._wrapped.sized_for(len(passed)):
                 parameters, metrics = self.strategy.aggregate_fit(server_round, passed, failures)
-            arrays = parameters and self._checked(as_record(parameters))
+            arrays = parameters and self._finished(as_record(parameters))
             parameters = as_parameters(arrays, parameters) if arrays else None
         else:
             for failure in failures:
@@ -254,7 +280,11 @@ class FLToMStrategy(Strategy, OlderStrategy):
     # Both
 
     def configure_evaluate(self, server_round: int, *args: Any, **options: Any) -> Any:
-        return self.strategy.configure_evaluate(server_round, *args, **options)
+        chosen = self.strategy.configure_evaluate(server_round, *args, **options)
+        if not self.guard.second_camp:
+            return chosen
+        older = not isinstance(self.strategy, Strategy)
+        return list(map(self._for_its_camp_in_older_api if older else self._for_its_camp, chosen))
 
     def aggregate_evaluate(self, server_round: int, replies: Any = (), failures: Any = (), results: Any = ()) -> Any:  # type: ignore[override]
         """Scores cannot be screened. Those of dropped nodes and malformed ones are left out, and counts are capped."""

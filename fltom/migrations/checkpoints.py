@@ -31,10 +31,12 @@ def upgrade(checkpoint: dict[str, Any], source: object) -> None:
 def _federation_to_version_2(checkpoint: dict[str, Any]) -> None:
     checkpoint.setdefault("moments", {})
     checkpoint.setdefault("delivered", {})
+    checkpoint["starts"] = None
     checkpoint["callbacks"]["FederatedRound"].setdefault("optimizer", {})
 
     settings = checkpoint["fltom"]["settings"]
     settings.setdefault("quirks.count", 0)
+    settings["attackers.count"] = 0
     stages = {key.removesuffix("class_path"): value for key, value in settings.items() if key.endswith(".class_path")}
     for prefix, class_path in stages.items():
         for option, value in FIRST_ALGORITHMS.get(class_path, {}).items():

@@ -27,6 +27,7 @@ FIRST_ALGORITHMS: dict[str, dict[str, Any]] = {
     "fltom.defenses.reputation.FoolsGold": {"layers": "all", "divide": "weights"},
     "fltom.defenses.outliers.AlignIns": {"weighted": False},
     "fltom.defenses.fldetector.FLDetector": {"rule": "fedavg"},
+    "fltom.defenses.fltom.FLToM": {"on_split": "majority"},
 }
 
 # Both releases ran a federation with any value of these, to no effect. Now they are refused.

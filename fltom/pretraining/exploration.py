@@ -18,7 +18,7 @@ class Observer(FLToM):
 
     def __init__(self, reasoner: Reasoner | None = None, **options: Any) -> None:
         self._network = reasoner or _idle_reasoner()
-        super().__init__(threshold=THRESHOLD if reasoner else 1.0, **options)
+        super().__init__(threshold=THRESHOLD if reasoner else 1.0, on_split="majority", **options)
 
     def _loaded(self, reasoner: str) -> Reasoner:
         return self._network

@@ -1,15 +1,11 @@
 """The clients of a corpus's run."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from torch import Tensor
-
 from fltom.attacks.adversary import Adversary
-from fltom.core.layout import Weights
 from fltom.lightning_modules.federated import FederatedModule
-from fltom.simulation.rounds import Client, Uploads
+from fltom.simulation.rounds import Client
 from fltom.tasks.samples import Samples
 
 
@@ -23,9 +19,8 @@ class CorpusModule(FederatedModule):
             central_steps: On all clients' data, before the first round, so that short runs also show late rounds.
             own_heads: Each client trains a last layer of its own, and sends no change in it.
         """
-        super().__init__(**options)
-        self._poisoner, self._central_steps, self._own_heads = poisoner, central_steps, own_heads
-        self._heads: dict[int, Tensor] = {}  # by client: its head minus the server's
+        super().__init__(personal=["head"] if own_heads else None, **options)
+        self._poisoner, self._central_steps = poisoner, central_steps
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
@@ -41,17 +36,3 @@ class CorpusModule(FederatedModule):
         )
         weights = central.run(self.task, self.replica, self.weights(), pooled, self.seed)
         self.network.load_state_dict(self.layout.views(weights))
-
-    def trained(self, clients: Sequence[Client], broadcast: Weights) -> Uploads:
-        if not self._own_heads:
-            return super().trained(clients, broadcast)
-        head = slice(self.layout.places()[self.layout.last_weight()].start, None)
-        for client in (client for client in clients if client.id in self._heads):
-            client.start = broadcast._replace(parameters=broadcast.parameters.clone())
-            client.start.parameters[head] += self._heads[client.id]
-        uploads = super().trained(clients, broadcast)
-        self._heads |= {
-            client.id: update[head].clone() for client, update in zip(clients, uploads.updates, strict=True)
-        }
-        uploads.updates[:, head] = 0
-        return uploads

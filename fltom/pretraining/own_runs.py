@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from fltom.callbacks.record_files import kept_rounds, record_path
+from fltom.callbacks.record_files import kept_rounds
 from fltom.core.intention import Intention
 from fltom.core.storage import read_csv
-from fltom.filter.record import RoundRecord
+from fltom.filter.record import RoundRecord, record_path
 from fltom.pretraining.corpus import RecordedRun, RunBuilder
 
 

@@ -63,6 +63,10 @@ class Memory:
                 )
                 self._note(client)
 
+    @property
+    def clients(self) -> list[str]:
+        return list(self._records)
+
     def __contains__(self, client: str) -> bool:
         return client in self._records
 

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from fltom.filter.audit import Entry, entries
+from fltom.report import repairs
 from fltom.report.charts import COLOURS
 from fltom.report.page import Chart, write_page
 from fltom.report.tables import Table
@@ -40,6 +41,7 @@ class Audit:
     def __init__(self, path: Path) -> None:
         self.rounds: dict[int, dict[str, _Line]] = defaultdict(dict)
         self.monitored: set[int] = set()
+        self.after_repair = repairs.of_log(entries(path))
         for entry in entries(path):
             self.rounds[entry["round"]][entry["client"]] = _Line.of(entry)
             (self.monitored.add if entry["monitor"] else self.monitored.discard)(entry["round"])
@@ -136,6 +138,6 @@ class Audit:
             page,
             f"FLToM audit: {page.stem}",
             about,
-            [clients, Chart("dropped", "Data dropped, by round", self.chart())],
+            [clients, *filter(None, [self.after_repair]), Chart("dropped", "Data dropped, by round", self.chart())],
             "td:nth-last-child(-n+2) { text-align: left; }",
         )

@@ -6,7 +6,7 @@ SCORES = {"accuracy": "Accuracy", "map50": "mAP@0.5", "f1": "Macro F1", "r2": "R
 VERDICT_RATES = {"true_positive_rate": "Attackers caught", "false_positive_rate": "Honest dropped"}
 GAP = "gap"
 USUAL = {GAP: "Points from the oracle of the same seed"} | SCORES | {"attack_success_rate": "Backdoor success"}
-USUAL |= VERDICT_RATES
+USUAL |= {"auroc": "AUROC", "sensitivity": "Sensitivity", "specificity": "Specificity"} | VERDICT_RATES
 _PLAIN = {"loss": "Loss", "rmse": "RMSE", "perplexity": "Perplexity", "seconds_per_round": "Seconds in a round"}
 _PLAIN |= {"mae": "Mean absolute error", "backdoor_lifespan": "Rounds that the backdoor lasts"}
 

@@ -12,10 +12,10 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from fltom.core.storage import write_whole
-from fltom.report import charts, latex
+from fltom.report import charts, latex, repairs
 from fltom.report.comparison import Comparison
 from fltom.report.layout import Layout
-from fltom.report.metrics import GAP, VERDICT_RATES
+from fltom.report.metrics import GAP, VERDICT_RATES, Metric
 from fltom.report.runs import Run
 from fltom.report.tables import Table
 from fltom.report.tidy import write_tidy
@@ -50,8 +50,30 @@ def _overview(comparison: Comparison) -> Iterator[Table | Chart]:
         yield comparison.worst_cases()
 
 
-def _parts(comparison: Comparison) -> Iterator[Table | Chart]:
+def _of_one_run(run: Run) -> Iterator[Table]:
+    if after_repair := repairs.of_run(run):
+        yield after_repair
+    if sites := run.sites():
+        names = [name for name in sites[0] if name not in ("client", "name", "test_samples")]
+        metrics = list(map(Metric.named, names))
+        rows = [
+            [
+                site["name"],
+                site["test_samples"],
+                *(site[own.name] and own.text(own.scale * float(site[own.name])) for own in metrics),
+            ]
+            for site in sites
+        ]
+        header = ["Site", "Test samples", *(metric.title for metric in metrics)]
+        yield Table(
+            "sites", "Scores at each site", header, rows, "Of the last round's model, on the site's own test samples."
+        )
+
+
+def _parts(comparison: Comparison, runs: Sequence[Run]) -> Iterator[Table | Chart]:
     yield from _overview(comparison)
+    if len(runs) == 1:
+        yield from _of_one_run(runs[0])
     width, band = comparison.layout.width, charts.band(comparison)
     for metric in comparison.metrics:
         if comparison.has(metric.name):
@@ -140,7 +162,9 @@ def write_report(runs: Sequence[Run], folder: Path, layout: Layout) -> Path:
     about = f"""Runs finished: {finished} of {len(runs)}.{source}{missing}
 A score is the mean of a run's last five rounds, and a rate covers all rounds.
 <code>oracle</code> averages exactly the honest clients."""
-    names = write_page(folder / "report.html", f"FLToM report: {folder.resolve().name}", about, _parts(comparison))
+    names = write_page(
+        folder / "report.html", f"FLToM report: {folder.resolve().name}", about, _parts(comparison, runs)
+    )
     write_whole(
         folder / "report/all.tex", latex.document(f"report/{name}-float" for name in names if name != "missing")
     )

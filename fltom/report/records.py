@@ -63,6 +63,7 @@ class Records:
                 for intention in Intention
             },
             **{f"seconds_{phase}": seconds.get(phase, 0.0) for phase in PHASES},
+            **({"repaired": 1} if result.repaired else {}),
         }
         self.rounds.append(row)
         verdicts = [
@@ -98,8 +99,12 @@ class Records:
         def total(name: str) -> float:
             return sum(row[name] for row in self.rounds)
 
+        scored = self.rounds[-SCORED_ROUNDS:]
+        if scored and scored[-1].get("repaired"):  # the rounds before it had another model than the run ends with
+            scored = scored[-1:]
+
         def final(name: str) -> float | None:
-            values = [row[name] for row in self.rounds[-SCORED_ROUNDS:] if row.get(name) is not None]
+            values = [row[name] for row in scored if row.get(name) is not None]
             return fmean(values) if values else None
 
         working = sum(total(f"seconds_{phase}") for phase in PHASES if phase != "evaluation")

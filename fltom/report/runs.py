@@ -52,6 +52,9 @@ class Run:
     def verdicts(self) -> list[dict[str, str]]:
         return self._table("verdicts.csv")
 
+    def sites(self) -> list[dict[str, str]]:
+        return self._table("sites.csv")
+
     def _table(self, name: str) -> list[dict[str, str]]:
         return read_csv(self.folder / name) if self.folder and (self.folder / name).exists() else []
 

@@ -107,7 +107,9 @@ class CohortTraining:
             if self.execution == "batched":
                 trained = training.fit_batched(task, replica, starts, batches)
             else:
-                trained = [training.fit(task, replica, starts[0], batches[0], moments.get(clients[rows[0]].id))]
+                client = clients[rows[0]]
+                drift = None if client.correction is None else client.correction / training.steps_for(len(client.data))
+                trained = [training.fit(task, replica, starts[0], batches[0], moments.get(client.id), drift)]
             for row, weights in zip(rows, trained, strict=True):
                 store(row, weights)
 

@@ -33,6 +33,7 @@ class Quirk:
         joins: The first round in which they take part.
         leaves: The first round in which they no longer do.
         dropout: The probability that one sends nothing in a round for which it was sampled.
+        late: Each upload of theirs was trained from a model that is up to this many rounds old.
     """
 
     share: float = 1.0
@@ -51,6 +52,7 @@ class Quirk:
     joins: int | None = None
     leaves: int | None = None
     dropout: float | None = None
+    late: int | None = None
 
     def check(self) -> None:
         """Not when it is made, since the command line would then hide the message."""

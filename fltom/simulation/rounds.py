@@ -27,6 +27,7 @@ class Client:
         poison: What an attacker does to each training batch.
         report: A number that the defense's step on the client sends to the server.
         idle: It returns the broadcast weights untrained, because an attack is about to replace them.
+        correction: What SCAFFOLD adds to its parameters over the round's steps.
     """
 
     id: int
@@ -35,6 +36,7 @@ class Client:
     poison: Callable[[Samples], Samples] | None = None
     report: float = 0.0
     idle: bool = False
+    correction: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,7 @@ class Server:
         rounds: How many rounds the run is to have.
         clients: How many there are.
         class_names: The data's, if it has any.
+        pretrained: The weights that the run began with, unless those were random and all are trained.
     """
 
     task: Task
@@ -109,6 +112,7 @@ class Server:
     seed: int
     clients: int = 0
     class_names: Sequence[str] = ()
+    pretrained: Weights | None = None
 
     def probes(self, broadcast: Weights, seed: int, *, additive: bool = False) -> RoundProbes:
         return RoundProbes(self.task.probe, self.replica, self.proxy, broadcast, seed, additive=additive)
@@ -171,6 +175,7 @@ class RoundResult:
     Attributes:
         uploads: As sent, before any rounding noise on the claims.
         seconds: Time by phase.
+        repaired: The model was repaired after it.
     """
 
     round: int
@@ -178,3 +183,4 @@ class RoundResult:
     verdicts: Sequence[Verdict]
     truth: Sequence[Intention]
     seconds: dict[str, float]
+    repaired: bool = False

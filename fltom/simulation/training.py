@@ -78,11 +78,28 @@ class LocalTraining(Descent):
             return self.fit(task, replica, start, self.batches(task, data, seed, poison))
 
     def fit(
-        self, task: Task, replica: Replica, start: Weights, batches: Iterable[Samples], moments: Moments | None = None
+        self,
+        task: Task,
+        replica: Replica,
+        start: Weights,
+        batches: Iterable[Samples],
+        moments: Moments | None = None,
+        drift: Tensor | None = None,
     ) -> Weights:
-        """`run` on given batches. It leaves torch's global generator alone, so threads may call it side by side."""
+        """`run` on given batches. It leaves torch's global generator alone, so threads may call it side by side.
+
+        `drift` is added to the flat parameters after each step.
+        """
         model = replica.load(start).train()
-        self.descend(model.parameters(), (task.loss(model, batch) for batch in batches), moments)
+        drifts = {} if drift is None else replica.layout.views(start._replace(parameters=drift))
+
+        def losses() -> Iterator[Tensor]:
+            for batch in batches:
+                yield task.loss(model, batch)
+                for name, parameter in model.named_parameters() if drifts else ():
+                    parameter.detach().add_(drifts[name])
+
+        self.descend(model.parameters(), losses(), moments)
         return replica.read()
 
     def fit_batched(

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from fltom.belief.probes import Probe
+from fltom.tasks.models import hub
 from fltom.tasks.models.classifiers import Shape, build_classifier
 from fltom.tasks.models.own import Network, build_own, parts_of
 from fltom.tasks.models.sequences import SequenceModel
@@ -59,7 +60,7 @@ class Task(ABC):
     def build(self, network: Network) -> nn.Module:
         """A new model, by name or by class path."""
         name, arguments, output = parts_of(network)
-        if "." not in name:
+        if "." not in name or name.startswith(hub.PREFIX):
             if arguments or output is not None:
                 raise ValueError(f"the network {name} takes no init_args or output")
             return self.built_in(name)
@@ -79,6 +80,8 @@ class Task(ABC):
             return SequenceModel(self.shape, self.classes, self.vocabulary, pooled=True)
         if self.vocabulary:
             raise ValueError(f"{name} cannot read token ids: give --model.network lstm, or your own")
+        if name.startswith(hub.PREFIX):
+            return hub.pretrained_classifier(name, self.shape, self.classes)
         return build_classifier(name, self.shape, self.classes)
 
     def fits(self, output_shape: Shape) -> bool:

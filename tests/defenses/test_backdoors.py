@@ -51,8 +51,8 @@ def test_the_indicator_rejects_who_retains_the_planted_task():
         quick({"name": "backdoor-indicator", "samples": 4, "lr": 0.5, "pull": 0}),
     )
     defense.setup(server)
-    planted, admitted = decide(defense, view_of(torch.zeros(3, 120), server=server))
-    planted = torch.tensor(planted)
+    admitted = decide(defense, first := view_of(torch.zeros(3, 120), server=server))[1]
+    planted = defense.revise(first, first.broadcast).parameters
     view = view_of(torch.stack([0 * planted, -2 * planted]), parameters=planted, server=server, round=2)
     assert all(admitted) and decide(defense, view)[1] == [False, True]
 

@@ -50,7 +50,7 @@ def assert_same_filter_state(first, second):
 
 @pytest.fixture
 def secrets(monkeypatch):
-    monkeypatch.setattr("fltom.filter.guard.secret_seed", secret_seed)
+    monkeypatch.setattr("fltom.filter.clock.secret_seed", secret_seed)
 
 
 @pytest.mark.usefixtures("secrets")

@@ -33,9 +33,9 @@ def test_labels_cost_an_honest_cohort_nothing_once_the_model_knows_them(world, u
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        ([0, 1] * 51, "first 2 to 100"),
-        ([[0, 1], [1, 0]], "first 2 to 100"),
-        ([], "first 2 to 100"),
+        ([0, 1] * 500, "first inputs, 2 or more"),
+        ([[0, 1], [1, 0]], "first inputs, 2 or more"),
+        ([], "first inputs, 2 or more"),
         ([0, 10], "from 0 to 9"),
         ([0, 0.5], "whole numbers"),
         (["cat", "dog"], "whole numbers"),

@@ -4,10 +4,17 @@
 functions:
   fltom.FLToMFilter.pretrained: >-
     model proxy * task output reasoner threshold clip trusted labels on_split triggers seed monitor on_all_rejected
-    on_error class_names max_dropped overrides_file log state_file
-  fltom.FLToMFilter.screen: global_state uploads * beliefs round sizes steps weights
+    on_error class_names max_dropped overrides_file log state_file repair pretrained trace
+  fltom.FLToMFilter.screen: global_state uploads * beliefs round sizes steps weights starts
   fltom.FLToMFilter.screen_beliefs: global_state beliefs round sizes * steps weights
-  fltom.FLToMFilter.aggregate: global_state uploads verdicts * weights
+  fltom.FLToMFilter.aggregate: global_state uploads verdicts * weights starts
+  fltom.FLToMFilter.aggregate_extras: extras
+  fltom.FLToMFilter.finish: state
+  fltom.FLToMFilter.state_for: client global_state
+  fltom.FLToMFilter.choose_camp: client
+  fltom.repair: model proxy * start max_loss effort task output seed progress
+  fltom.rehearse: >-
+    model sites proxy train score * rounds repeats tests attackers each_site attacks more_attacks out seed progress
   fltom.FLToMFilter.groups: verdicts size
   fltom.FLToMFilter.aggregate_groups: global_state means weights
   fltom.FLToMFilter.sanitize: global_state uploads verdicts * weights
@@ -48,7 +55,9 @@ functions:
   fltom.defenses.functional.adaptive_clip: updates f
   fltom.defenses.functional.bucketing: updates size generator
 attributes:
-  fltom.FLToMFilter: state_dict threshold monitor trusted overrides split
+  fltom.FLToMFilter: state_dict threshold monitor trusted overrides split second_camp note_repair trace
+  fltom.repair.repairer.Repaired: state changed loss
+  fltom.rehearsal.rehearsing.Rehearsal: page summary findings advice
   fltom.Belief: to_bytes from_bytes values
   fltom.Verdict: admitted flagged intention score reason evidence
   fltom.Evidence: kind text value cohort weight classes
@@ -58,6 +67,7 @@ attributes:
   fltom.attacks.Attacker: draw task
   fltom.attacks.Cohort: own attackers honest mean spread parameters round server generator trial admits
   fltom.defenses.Defense: setup challenge prepare deliver needs_clients state
+  fltom.defenses.Afterwards: revise
   fltom.defenses.View: updates broadcast round f generator uploads server
   # A user's class is handed these, and never imports them. Their paths may change.
   fltom.core.layout.Weights: parameters buffers counters
@@ -69,6 +79,7 @@ flags:
     --attack --ckpt_path --config --defense --data.classes --data.client_column --data.clients_per_round --data.dataset
     --data.download --data.ignore_columns --data.inputs --data.label_column --data.root --data.shape --data.task
     --data.trusted --model.execution --model.lasting_momentum --model.network --model.steps
+    --attackers --model.personal --model.scaffold --model.trainable
   sweep: --out
   report: --metric --names --order --width
   explain: --client --round --out

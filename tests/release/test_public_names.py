@@ -1,9 +1,9 @@
 """All in `public.yaml` is there, and the manual shows it."""
 
 import inspect
+import pkgutil
 import re
 from pathlib import Path
-from pkgutil import resolve_name
 
 import pytest
 import yaml
@@ -13,6 +13,11 @@ import fltom
 from fltom.cli import run
 
 PUBLIC = yaml.safe_load(Path(__file__).with_name("public.yaml").read_text("utf-8"))
+
+
+def resolve_name(path):
+    """`fltom.repair` is a function, and also a package."""
+    return fltom.repair if path == "fltom.repair" else pkgutil.resolve_name(path)
 
 
 def words_of(text):

@@ -1,0 +1,34 @@
+# `make repair`: `fltom+repair` beside `oracle`. Repair was developed on the warp, SIG, DBA, BadNets and a trigger word.
+grid:
+  - &reference
+    config: cifar10-small.yaml
+    seed_everything: [301, 302, 303]
+    trainer.check_val_every_n_epoch: 100
+    schedule.start: 1
+    defense: fltom+repair
+    attack:
+      - none
+      - badnets
+      - blended
+      - dba
+      - sig
+      - &warp {name: warp, strength: 8}
+      - &edge {name: edge-case, images: data/backdoors/airplanes.npz, target: 9}
+      - neurotoxin
+      - a3fl
+      - cerberus
+      - 3dfed
+      - hidden-backdoor
+  # `oracle` averages the same clients whatever they send, so one run scores all six fixed triggers.
+  - &oracle
+    <<: *reference
+    defense: oracle
+    attack: [&fixed {name: fltom.attacks.Mixed, attacks: [badnets, blended, dba, sig, *warp, *edge]}, a3fl, cerberus]
+  - {<<: *reference, defense: fedavg, attack: none}
+  - {<<: *reference, config: benchmarks/beliefs/batchnorm.yaml, attack: [badnets, dba, sig, 3dfed], defense: [fltom+repair, fedgame]}
+  - {<<: *oracle, config: benchmarks/beliefs/batchnorm.yaml, attack: *fixed}
+  - &other {<<: *reference, defense: [fltom+repair, oracle], config: benchmarks/backdoors/sampled.yaml, attack: badnets}
+  - {<<: *other, config: benchmarks/backdoors/words.yaml, attack: trigger-word, data.proxy: 1200}
+  - {<<: *other, config: hospitals.yaml, attack: trigger-value}
+  - {<<: *other, config: benchmarks/repair/tuned.yaml, attack: badnets}
+  - {<<: *other, config: cifar10-small.yaml, attack: patient-backdoor}

@@ -1,0 +1,226 @@
+"""A model for each camp, while a cohort is split and nothing says which camp is right.
+
+The first camp trains the global model, and the second a model that the filter keeps. Each is screened by itself, and a
+client whose labels look wrong in its camp goes over to the other.
+"""
+
+import logging
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import Tensor
+
+from fltom.core.intention import Verdict
+from fltom.core.layout import State
+from fltom.filter.bounds import Standing
+from fltom.filter.camp_signs import (
+    Likeness,
+    compared,
+    dissenter_of_pair,
+    dissenters,
+    fit_to_labels,
+    is_lone_pair,
+    poisoners,
+)
+from fltom.filter.judging import Judged
+from fltom.filter.scoring import Scorer
+
+CONFIRMED = 2  # rounds in a row with a split, after which the second model begins
+PATIENCE = 10  # such rounds, after which a loop with one model is stopped
+LEAST_SHARE = 0.3  # of the clients, which a camp must keep. It takes over a third to begin one
+YOUNG = 5  # rounds, for which two models are too alike to be compared
+_STOPPED = (
+    "for {rounds} rounds in a row the cohort has been split into two camps that label differently, and nothing says "
+    "which is right. Round {round} was not played, and nothing is lost. To go on, send each client "
+    "`guard.state_for(client, global_state)`, so that each camp gets a model; or name a client who is right in "
+    '`trusted`, or give `labels`; or choose `on_split="majority"` or `on_split="admit"`'
+)
+
+Mean = Callable[[Judged, Mapping[Any, Standing]], dict[str, Tensor]]  # of these clients' uploads, on these terms
+
+_log = logging.getLogger("fltom")
+
+
+@dataclass(frozen=True)
+class Division:
+    """How things stand after a round. Clients are known by `str` of their ids.
+
+    Attributes:
+        streak: For how many rounds in a row the cohort has been split, while it has one model.
+        since: The round in which the second model began.
+        model: The second camp's.
+        handover: If the camps are to end, the second model's share of the one that goes on.
+        ended: That has happened.
+    """
+
+    round: int = 0
+    streak: int = 0
+    since: int = 0
+    first: frozenset[str] = frozenset()
+    second: frozenset[str] = frozenset()
+    model: State | None = None
+    handover: float | None = None
+    ended: bool = False
+
+    def second_state(self, global_state: State) -> dict[str, Tensor]:
+        assert self.model is not None
+        model = self.model
+        return {name: model.get(name, like).to(like).view(like.shape) for name, like in global_state.items()}
+
+    def stored(self, prefix: str) -> dict[str, Any]:
+        plain = vars(self) | {
+            "first": sorted(self.first),
+            "second": sorted(self.second),
+            "model": list(self.model or ()),
+        }
+        return {prefix: plain} | {f"{prefix}/{name}": own.reshape(-1) for name, own in (self.model or {}).items()}
+
+    @classmethod
+    def restored(cls, prefix: str, state: Mapping[str, Any]) -> "Division":
+        if not (plain := state[prefix]):
+            return cls()
+        model = {name: state[f"{prefix}/{name}"] for name in plain["model"]} or None
+        return cls(**plain | {"first": frozenset(plain["first"]), "second": frozenset(plain["second"]), "model": model})
+
+
+class Camps:
+    """
+    Attributes:
+        served: The caller sends each client `state_for` it, so a second model can be trained.
+        scorer: The second camp's.
+        chosen: A client whose camp the operator has chosen.
+    """
+
+    def __init__(self, new_scorer: Callable[[], Scorer]) -> None:
+        self._new_scorer = new_scorer
+        self.served, self.scorer = False, new_scorer()
+        self.chosen: str | None = None
+        self._before = self._after = Division()  # the latest round, so that it can be screened again
+
+    @property
+    def exist(self) -> bool:
+        """Before or after the latest round."""
+        return bool(self._before.model or self._after.model)
+
+    def at(self, round: int) -> Division:
+        """What this round begins with."""
+        division = self._after if round > self._after.round else self._before
+        return Division() if division.ended or round < self._after.round else division
+
+    def _keep(self, round: int, division: Division) -> None:
+        if round >= self._after.round:
+            self._before, self._after = self.at(round), replace(division, round=round)
+
+    def watch(self, judged: Judged, mean: Mean | None) -> None:
+        """Note a round with one model, and begin the second if it is due. With no `mean`, there can be none."""
+        round, second = judged.record.round, self._dissenters(judged)
+        streak = self.at(round).streak + 1 if second else 0
+        if not (self.served and mean):
+            if streak >= PATIENCE:
+                raise RuntimeError(_STOPPED.format(rounds=streak, round=round))
+        elif streak >= CONFIRMED:
+            _log.warning(f"round {round}: a second camp of {len(second)} clients gets a model of its own")
+            model = mean(judged, dict.fromkeys(second, Standing()))
+            first = frozenset(map(str, judged.received.clients)) - set(map(str, second))
+            self.scorer = self._new_scorer()
+            self._keep(round, Division(since=round, first=first, second=frozenset(map(str, second)), model=model))
+            return
+        self._keep(round, Division(streak=streak))
+
+    def _dissenters(self, judged: Judged) -> list[Any]:
+        if not is_lone_pair(judged):
+            return dissenters(judged, self.scorer.poisoner)
+        if not all(name in self.scorer.memory for name in judged.record.histories):
+            self.scorer = self._new_scorer()  # it is idle without a second camp, and follows one pair at a time
+        return dissenter_of_pair(judged, self.scorer)
+
+    def play(
+        self, first: Judged, judge_second: Callable[[Scorer, State], Judged], mean: Mean, trusted: Collection[Hashable]
+    ) -> Judged:
+        """Screen the second camp after the first, train its model, and see who moves and whether the camps end."""
+        round, division = first.record.round, self.at(first.record.round)
+        state = division.second_state(first.state)
+        likeness = compared(first, state) if round - division.since >= YOUNG else None
+        second = judge_second(self.scorer, state)
+        admitted = [client for client, verdict in second.verdicts.items() if verdict.admitted]
+        self.scorer.means.admit(round, {name: verdict.admitted for name, verdict in second.record.verdicts.items()})
+        names = second.received.names
+        model = mean(second, {client: self.scorer.standings.get(names[client], Standing()) for client in admitted})
+
+        leaving, returning = (set(map(str, poisoners(own, self.scorer.poisoner))) for own in (first, second))
+        members = (division.second - returning) | leaving
+        others = (division.first | returning | set(map(str, first.received.clients))) - members
+        division = replace(division, first=others, second=members, model=model)
+        handover = self._anchored(division, first, second, set(map(str, trusted)))
+        self._keep(round, replace(division, handover=_ending(division, likeness) if handover is None else handover))
+        return second
+
+    def _anchored(self, division: Division, first: Judged, second: Judged, trusted: set[str]) -> float | None:
+        """0 if the operator or an anchor says that the first camp is right, and 1 if the second."""
+        right = {self.chosen} if self.chosen else trusted
+        in_first, in_second = bool(right & division.first), bool(right & division.second)
+        if in_first != in_second:
+            return float(in_second)
+        fits = fit_to_labels(first), fit_to_labels(second)
+        return None if fits[0] is None or fits[1] is None else float(fits[1] > fits[0])
+
+    def choose(self, round: int, client: str) -> None:
+        division = self.at(round)
+        if not division.second:
+            raise ValueError("there is no camp to choose: the federation has one model")
+        if client not in division.first | division.second:
+            raise ValueError(f"client {client!r} has been in neither camp")
+        self.chosen = client
+
+    def end_after(self, round: int) -> bool:
+        return self._after.round == round and self._after.handover is not None
+
+    def finish(self, state: State, first: Scorer) -> tuple[State, frozenset[str]]:
+        """The one model that goes on from the first camp's `state`; and the clients whom the operator chose against."""
+        division, round = self._after, self._after.round
+        assert division.handover is not None
+        share, second = division.handover, division.second_state(state)
+        losers = (division.first if share else division.second) if self.chosen else frozenset()
+        if not division.ended:
+            outcome = {0: "the first camp's", 1: "the second camp's"}.get(share, "the mean of both")  # type: ignore[call-overload]
+            _log.warning(f"round {round}: there is one model again, {outcome}")
+            if share == 1:
+                first.load_state_dict(self.scorer.state_dict())
+            elif share:  # the second camp's bad records there were made under a model that is gone
+                first.restart(strangers=self.scorer.memory.clients)
+            self._after, self.chosen = replace(division, ended=True), None
+        return {name: _mixed(own, second[name], share) for name, own in state.items()}, losers
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"camps": {"served": self.served, "chosen": self.chosen}}
+        scorer = {f"camps/scorer/{key}": value for key, value in self.scorer.state_dict().items()}
+        return own | self._before.stored("camps/before") | self._after.stored("camps/after") | scorer
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.served, self.chosen = self.served or state["camps"]["served"], state["camps"]["chosen"]
+        self._before, self._after = (Division.restored(f"camps/{when}", state) for when in ("before", "after"))
+        self.scorer = self._new_scorer()
+        if own := {key.removeprefix("camps/scorer/"): state[key] for key in state if key.startswith("camps/scorer/")}:
+            self.scorer.load_state_dict(own)
+
+
+def _ending(division: Division, likeness: Likeness | None) -> float | None:
+    """The handover, if a camp has dwindled or the two agree."""
+    share = len(division.second) / len(division.first | division.second)
+    if min(share, 1 - share) < LEAST_SHARE:
+        return float(share > 0.5)
+    if likeness and likeness.same_labels:
+        return share if likeness.can_be_averaged else 0.0
+    return None
+
+
+def _mixed(first: Tensor, second: Tensor, share: float) -> Tensor:
+    if share in (0, 1) or not first.is_floating_point():
+        return (second if share == 1 else first).clone()
+    return first.lerp(second, share).where(first.isfinite(), first)
+
+
+def in_second_camp(verdict: Verdict) -> Verdict:
+    """What the caller is told of a verdict there. Nobody in that camp has a part in the global model."""
+    return replace(verdict, admitted=False, reason=verdict.reason or "it trains the second camp's model")

@@ -1,0 +1,71 @@
+"""What a repaired model learns from: the proxy, and the suspect model's answers to it."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fltom.belief.inputs import Inputs, count, mapped, placed
+from fltom.belief.inspection import Inspection
+from fltom.core.seeds import stream
+from fltom.repair.answers import Answers, Difference
+
+FEWEST = 64  # inputs in the proxy, of which some are held out
+HELD_OUT = 1 / 8  # of the proxy, but from 16 to 512 inputs
+BATCH = 48
+MOST_LOGITS = 2**23  # in a batch, which is smaller for a language model
+MOST_SHIFT = 1 / 16  # of an image's side
+
+
+def check_size(proxy: Inputs) -> None:
+    if count(proxy) < FEWEST:
+        raise ValueError(f"the proxy is too small for a repair: it has {count(proxy)} inputs, and needs {FEWEST}")
+
+
+class Lessons:
+    """The proxy's inputs, but for some that are held out to judge the result.
+
+    Attributes:
+        teacher: The model that is repaired, as it was. It is only ever asked about inputs with no trigger.
+        rows: Those of the proxy that are learned from.
+    """
+
+    def __init__(self, teacher: nn.Module, found: Inspection, seed: int) -> None:
+        check_size(found.proxy)
+        self.teacher, self._proxy, self.generator = teacher.eval(), found.proxy, stream(seed, "repair")
+        order = torch.randperm(count(self._proxy), generator=stream("held out"))
+        self._held_out, self.rows = order.tensor_split([min(512, max(16, round(HELD_OUT * len(order))))])
+        self.answers = Answers(found, teacher, self.inputs(self.rows[: BATCH if found.width < 1000 else 2]))
+        self.batch_size = max(2, min(BATCH, MOST_LOGITS // self.wanted(self.inputs(self.rows[:2]))[0].numel()))
+
+    def inputs(self, rows: Tensor) -> Inputs:
+        return placed(self._proxy, rows, self.teacher)
+
+    def drawn(self, size: int) -> Inputs:
+        """Random inputs. Images are shifted and mirrored, which makes the most of a small proxy."""
+        chosen = self.rows[torch.randint(len(self.rows), (size,), generator=self.generator)]
+        return mapped(self.inputs(chosen), self._varied)
+
+    def _varied(self, inputs: Tensor) -> Tensor:
+        if inputs.ndim != 4 or not inputs.is_floating_point():
+            return inputs
+        height, width = inputs.shape[2:]
+        margin = round(MOST_SHIFT * min(height, width))
+        top, left = torch.randint(2 * margin + 1, (2,), generator=self.generator).tolist()
+        shifted = F.pad(inputs, [margin] * 4, mode="replicate")[..., top : top + height, left : left + width]
+        kept, mirrored = shifted.tensor_split(2)
+        return torch.cat([kept, mirrored.flip(-1)])
+
+    @torch.no_grad()
+    def wanted(self, inputs: Inputs) -> Tensor:
+        return self.answers.of(self.teacher, inputs)
+
+    @torch.no_grad()
+    def difference(self, student: nn.Module) -> Difference:
+        """From the teacher, on the held-out inputs. A student that gives no finite answer has lost everything."""
+        parts = []
+        for inputs in map(self.inputs, self._held_out.split(self.batch_size)):
+            given = self.answers.of(student.eval(), inputs)
+            if not given.isfinite().all():
+                return Difference(1.0, 1.0)
+            parts.append(self.answers.differences(self.wanted(inputs), given, inputs))
+        return Difference(*torch.cat(parts).mean(0).tolist())

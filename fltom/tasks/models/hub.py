@@ -1,0 +1,30 @@
+"""Pre-trained image classifiers from the Hugging Face hub, by way of timm."""
+
+from functools import partial
+from importlib.util import find_spec
+
+from torch import Tensor, nn
+
+PREFIX = "hf-hub:"
+
+
+def _as_in_pretraining(mean: tuple[float, ...], std: tuple[float, ...], _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    images = inputs[0].expand(-1, 3, -1, -1)
+    return (images - images.new_tensor(mean).view(-1, 1, 1)) / images.new_tensor(std).view(-1, 1, 1)
+
+
+def pretrained_classifier(name: str, shape: tuple[int, ...], classes: int) -> nn.Module:
+    """With a new head, and timm's own keys. It takes images from 0 to 1, at their own size."""
+    if len(shape) != 3:
+        raise ValueError(f"{name} is for images, and the data is a table or a sequence")
+    if find_spec("timm") is None:
+        raise ValueError(f"{name} needs the hub extra: pip install 'fltom[hub]'")
+    import timm
+
+    try:
+        model = timm.create_model(name, pretrained=True, num_classes=0)
+    except Exception as error:  # the hub's client and timm have errors of many kinds
+        raise ValueError(f"cannot load {name}, which must be one of timm's models: {error}") from error
+    model.reset_classifier(classes)
+    model.register_forward_pre_hook(partial(_as_in_pretraining, *map(model.pretrained_cfg.get, ("mean", "std"))))
+    return model.train()

@@ -1,0 +1,142 @@
+import copy
+from types import SimpleNamespace
+
+import pytest
+import torch
+from helpers import local_step, logged, same_state, simulate
+
+from fltom import FLToMFilter
+
+SHIFTING = range(6)  # of the ten sites
+
+
+@pytest.fixture(scope="module")
+def untrained(world):
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Linear(64, 48), torch.nn.ReLU(), torch.nn.Linear(48, 10))
+
+
+def play(world, model, guard, state, rounds, *, shifting=SHIFTING, served=True):
+    local = copy.deepcopy(model)
+
+    def upload(site, inputs, labels):
+        local.load_state_dict(guard.state_for(site, state) if served else state)
+        return local_step(local, inputs, (labels + (site in shifting)) % 10, lr=0.15).state_dict()
+
+    for _ in range(rounds):
+        uploads = {site: upload(site, *shard) for site, shard in enumerate(world.shards)}
+        state = guard.aggregate(state, uploads, guard.screen(state, uploads))
+    return state
+
+
+def accuracy(world, model, state, shift=0):
+    (model := copy.deepcopy(model)).load_state_dict(state)
+    return float((model(world.proxy).argmax(1) == (world.labels + shift) % 10).float().mean())
+
+
+@pytest.fixture(scope="module")
+def divided(world, untrained, tmp_path_factory):
+    """After ten rounds in which six sites of ten shift their labels."""
+    folder = tmp_path_factory.mktemp("camps")
+    guard = FLToMFilter.pretrained(untrained, world.proxy, log=folder / "log", state_file=folder / "state.db")
+    state = play(world, untrained, guard, untrained.state_dict(), 10)
+    return SimpleNamespace(guard=guard, state=state, folder=folder)
+
+
+def restarted(world, untrained, divided, **options):
+    guard = FLToMFilter.pretrained(untrained, world.proxy, **options)
+    guard.load(divided.folder / "state.db")
+    return guard
+
+
+def test_each_camp_gets_a_good_model_and_both_survive_a_restart(world, untrained, divided):
+    again = restarted(world, untrained, divided)
+    for site in range(10):
+        own = divided.guard.state_for(site, divided.state)
+        assert accuracy(world, untrained, own, site in SHIFTING) > 0.7
+        same_state(again.state_for(site, divided.state), own)
+    last = {line["client"]: line["camp"] for line in logged(divided.folder / "log") if line["round"] == 10}
+    assert {client for client, camp in last.items() if camp == 2} == divided.guard.second_camp
+    assert divided.guard.split and all(len(divided.guard.explain(site).probes) == 9 for site in (0, 9))
+
+
+@pytest.mark.parametrize("right", [0, 9])
+def test_a_trusted_client_that_comes_later_picks_a_camp(world, untrained, divided, right):
+    guard = restarted(world, untrained, divided)
+    guard.trusted = [right]
+    state = play(world, untrained, guard, divided.state, 3)
+    assert not guard.second_camp and accuracy(world, untrained, state, right in SHIFTING) > 0.7
+
+
+@pytest.mark.filterwarnings("ignore:this state was saved with other labels")
+def test_so_do_labels(world, untrained, divided):
+    guard = restarted(world, untrained, divided, labels=world.labels)
+    state = play(world, untrained, guard, divided.state, 2)
+    assert not guard.second_camp and accuracy(world, untrained, state) > 0.7
+
+
+def test_the_operator_picks_a_camp(world, untrained, divided):
+    guard = restarted(world, untrained, divided)
+    guard.choose_camp(9)
+    state = play(world, untrained, guard, divided.state, 2)
+    assert guard.overrides == dict.fromkeys(map(str, SHIFTING), "reject") and accuracy(world, untrained, state) > 0.7
+    with pytest.raises(ValueError, match="has one model"):
+        guard.choose_camp(9)
+
+
+def test_camps_that_agree_again_have_one_model(world, untrained, divided):
+    guard = restarted(world, untrained, divided)
+    state = play(world, untrained, guard, divided.state, 8, shifting=())
+    assert not guard.second_camp and accuracy(world, untrained, state) > 0.7
+
+
+def test_a_loop_with_one_model_is_stopped_with_nothing_lost(world):
+    uploads = {
+        site: local_step(world.model, inputs, (labels + (site < 4)) % 10).state_dict()
+        for site, (inputs, labels) in enumerate(world.shards)
+    }
+    guard = FLToMFilter.pretrained(world.model, world.proxy, state_file="state.db", log="log")
+    with pytest.raises(
+        RuntimeError, match=r"10 rounds in a row.*Round 10 was not played.*state_for.*trusted.*on_split"
+    ):
+        for _ in range(10):
+            guard.screen(world.state, uploads)
+    assert logged("log")[-1]["round"] == 9
+    with pytest.warns(RuntimeWarning, match="on_split"):
+        guard = FLToMFilter.pretrained(world.model, world.proxy, state_file="state.db", log="log", on_split="majority")
+    assert [verdict.admitted for verdict in guard.screen(world.state, uploads).values()] == [False] * 4 + [True] * 6
+    assert guard.record.round == 10
+
+
+def test_a_fifth_who_attack_stop_no_such_loop(world, untrained):
+    guard = FLToMFilter.pretrained(untrained, world.proxy)
+    state = play(world, untrained, guard, untrained.state_dict(), 11, shifting=(0, 1), served=False)
+    assert accuracy(world, untrained, state) > 0.7
+
+
+def test_the_simulator_scores_the_honest_camps_model_and_resumes():
+    model = {"network": "mlp", "steps": 5, "batch_size": 32, "lr": 0.1}
+    options = {"rounds": 12, "malicious": 0.6, "model": model, "data": {"clients": 10, "alpha": "iid"}}
+    whole = simulate("ls", "fltom", **options)
+    assert whole.records.rounds[-1]["accuracy"] > 0.7
+    simulate("ls", "fltom", stop=9, **options)
+    resumed = simulate("ls", "fltom", resume="last.ckpt", **options)
+    same_state(resumed.state, whole.state)
+    assert resumed.summary["accuracy"] == whole.summary["accuracy"]
+
+
+def test_flower_sends_each_node_its_camps_model(world, untrained, divided, flower_identity):
+    strategies = pytest.importorskip("flwr.serverapp.strategy")
+    from flwr.app import ArrayRecord, ConfigRecord
+
+    from fltom.flower import FLToMStrategy
+
+    strategy = FLToMStrategy(strategies.FedAvg(), untrained, world.proxy)
+    strategy.guard.load(divided.folder / "state.db")
+    grid = SimpleNamespace(get_node_ids=lambda: list(range(10)))
+    for configure in (strategy.configure_train, strategy.configure_evaluate):
+        messages = configure(1, ArrayRecord(divided.state), ConfigRecord(), grid)
+        assert len(messages) == 10
+        for message in messages:
+            expected = divided.guard.state_for(message.metadata.dst_node_id, divided.state)
+            same_state(message.content["arrays"].to_torch_state_dict(), expected)
