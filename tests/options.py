@@ -1,9 +1,11 @@
 """`make options` runs this, to write what `fltom federate --help` prints."""
 
+import inspect
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import yaml
+from lightning import Trainer
 
 from fltom.cli.federate import KINDS, Federate
 from fltom.core.storage import write_json
@@ -12,7 +14,7 @@ FILE = Path(__file__).parent.parent / "fltom/cli/options.json"
 
 
 def own_options():
-    """What `options.json` holds: the default and the help of each flag that is not the Trainer's."""
+    """What `options.json` holds: the default and the help of each flag of ours, and the Trainer's flags."""
     with TemporaryDirectory() as folder:
         parser, found = Federate([f"--trainer.default_root_dir={folder}"]).parser, {}
     for action in parser._actions:
@@ -22,7 +24,8 @@ def own_options():
             default = {"attack": "none", "defense": "fltom"}.get(flag, action.default)
             found[flag] = ["" if default in (None, []) else yaml.safe_dump([default]).strip()[2:], action.help or ""]
     first = ["config", *KINDS, "malicious"]
-    return {flag: found[flag] for flag in [*first, *sorted(found, key=lambda it: "." in it)]}
+    own = {flag: found[flag] for flag in [*first, *sorted(found, key=lambda it: "." in it)]}
+    return {"own": own, "trainer": [f"trainer.{name}" for name in inspect.signature(Trainer).parameters]}
 
 
 if __name__ == "__main__":

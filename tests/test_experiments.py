@@ -81,7 +81,13 @@ def test_the_field_table_takes_each_gap_within_a_seed(benchmark_module, capsys):
 
 @pytest.mark.parametrize(
     "name",
-    ["field/sweep.yaml", "leaderboard/cases.yaml", "real-table.yaml", "karimireddy-table.yaml", "resnet34-table.yaml"],
+    [
+        *(f"{name}/sweep.yaml" for name in ("field", "repair", "rounds", "secure")),
+        "leaderboard/cases.yaml",
+        "real-table.yaml",
+        "karimireddy-table.yaml",
+        "resnet34-table.yaml",
+    ],
 )
 def test_the_benchmarks_sweeps_name_real_files(name, monkeypatch):
     monkeypatch.chdir(REPOSITORY)

@@ -14,6 +14,8 @@ from nvflare.job_config.api import FedJob
 from nvflare_helpers import Net, Server
 
 from fltom.nvflare import FLToMAggregator
+from fltom.repair import schedule
+from fltom.repair.repairer import Phase
 
 SITES = [f"site-{number}" for number in range(6)]
 AS_DICT = {"class_path": "nvflare_helpers.Net", "args": {"width": 32}}
@@ -144,6 +146,22 @@ def test_a_model_that_was_frozen_after_its_construction_is_frozen_on_the_server(
     server = run(FedAvgRecipe, aggregator(model), sites(world, change=leave_the_first_layer), rounds=1)
     assert server.aggregator.model is not model and rejected(server.aggregator.verdicts) == {"site-0"}
     assert "changes the frozen tensor" in server.aggregator.verdicts["site-0"].reason
+
+
+def test_a_repair_changes_only_what_the_sites_send_and_is_refused_under_fedopt(world, monkeypatch):
+    monkeypatch.setattr(schedule, "LIGHT", [])
+    monkeypatch.setattr(schedule, "WHOLE", [Phase(restarts=True, searches=1, steps=150)])
+
+    def keep_the_first_layer(site, round, result):
+        del result.params["0.weight"], result.params["0.bias"]
+
+    server = run(FedAvgRecipe, aggregator(repair=2), sites(world, change=keep_the_first_layer))
+    (repaired := Net()).load_state_dict(world.state | server.sent[1])
+    assert "0.weight" not in server.sent[1] and (repaired[3].weight - world.state["3.weight"]).abs().mean() > 0.03
+    assert (repaired.eval()(world.proxy).argmax(1) == world.labels).float().mean() > 0.5
+    options = {"model": Net(), "train_script": "client.py", "min_clients": len(SITES), "num_rounds": 2}
+    recipe = FedOptRecipe(aggregator=aggregator(repair=2), **options)
+    assert "cannot repair under FedOpt" in Server(recipe.export, SITES, sites(world)).run().panics[0]
 
 
 def without_a_persistor(world, guard, model):

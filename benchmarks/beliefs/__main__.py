@@ -22,6 +22,7 @@ HERE = Path(__file__).parent
 SEEDS = (301, 302, 303)
 YARDSTICKS = ("fedavg", "oracle")
 FILTERS = {"fltom": {"name": "fltom"}, "beliefs": {"name": "fltom", "reads": "beliefs"}}
+UNWATCHED = {"trainer.logger": False, "trainer.enable_checkpointing": False}  # which saves a seventh of the time
 KEY = ("part", "federation", "attack", "defense", "seed")
 
 
@@ -48,7 +49,7 @@ class Case(NamedTuple):
         return {name: name for name in yardsticks} | {name: FILTERS[name] | self.options for name in self.filters}
 
     def cell(self, defense: str, seed: int) -> Cell:
-        flags = self.flags | {"defense": self.defenses()[defense], "seed_everything": seed}
+        flags = self.flags | UNWATCHED | {"defense": self.defenses()[defense], "seed_everything": seed}
         if defense == "oracle" and self.part == "alone":  # it averages the same clients under every attack
             flags["attack"] = "ls"
         return flags

@@ -4,6 +4,8 @@ grid:
     config: cifar10-small.yaml
     seed_everything: [301, 302, 303]
     trainer.check_val_every_n_epoch: 100
+    trainer.logger: false
+    trainer.enable_checkpointing: false
     schedule.start: 1
     defense: fltom+repair
     attack:

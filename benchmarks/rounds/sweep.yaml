@@ -3,6 +3,8 @@ grid:
   - &sites
     seed_everything: [301, 302, 303]
     trainer.check_val_every_n_epoch: 100
+    trainer.logger: false
+    trainer.enable_checkpointing: false
     defense: [fedavg, oracle, fltom]
     attack: [none, ls]
     config: benchmarks/rounds/sites.yaml

@@ -8,6 +8,8 @@ grid:
       - benchmarks/field/federations/good-model.yaml
       - benchmarks/secure/batchnorm.yaml
     trainer.check_val_every_n_epoch: 100
+    trainer.logger: false
+    trainer.enable_checkpointing: false
     defense: [fedavg, {name: fltom, groups: 4}]
     attack: [none, ls, sign-flip, ipm, rnp, cancelling-lies, blind-spot]
   - <<: *all

@@ -1,6 +1,5 @@
 """An attacker who knows the repair."""
 
-
 import torch
 from torch import Tensor
 

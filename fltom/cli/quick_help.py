@@ -3,37 +3,27 @@
 They go by `options.json`, which `make options` writes from the real parser. A test holds the two together.
 """
 
-import ast
 import difflib
 import json
 import re
 import shutil
 import textwrap
 from importlib.resources import files
-from importlib.util import find_spec
-from pathlib import Path
+from typing import Any
 
 HELP_ALL = "--help-all"
 _PARSERS_OWN = re.compile(r"help-all|print_\w+|.*\.help")
 
 
-def _options() -> dict[str, list[str]]:
-    """Each flag's default and help."""
+def _listed() -> dict[str, Any]:
+    """Under `own`, each flag's default and help; and under `trainer`, the flags of Lightning's Trainer."""
     return json.loads(files("fltom.cli").joinpath("options.json").read_bytes())
-
-
-def _trainer_flags() -> list[str]:
-    spec = find_spec("lightning")
-    assert spec and spec.origin
-    source = ast.parse((Path(spec.origin).parent / "pytorch/trainer/trainer.py").read_bytes())
-    made = next(node for node in ast.walk(source) if isinstance(node, ast.FunctionDef) and node.name == "__init__")
-    return [f"trainer.{argument.arg}" for argument in made.args.kwonlyargs]
 
 
 def _help() -> str:
     lines = ["usage: fltom federate [options]", "", "Run federated learning under an attack and a defense.", ""]
     indents = dict.fromkeys(("initial_indent", "subsequent_indent"), 6 * " ")
-    for flag, (default, text) in _options().items():
+    for flag, (default, text) in _listed()["own"].items():
         lines.append(f"  --{flag}" + (default and f" (default: {default})"))
         lines += textwrap.wrap(text, shutil.get_terminal_size().columns - 2, **indents)  # type: ignore[arg-type]
     more = "One epoch is one round, so --trainer.max_epochs counts rounds. --print_config prints every setting, and"
@@ -45,10 +35,12 @@ def answer_early(args: list[str]) -> None:
     if {"-h", "--help"} & set(args):
         print(_help())
         raise SystemExit(0)
-    known = [*_options(), *_trainer_flags()]
+    listed = _listed()
+    known = [*listed["own"], *listed["trainer"]]
     for flag in (re.split("[=:+]", arg[2:])[0] for arg in args if arg.startswith("--")):
-        if not _PARSERS_OWN.fullmatch(flag) and not any(
-            f"{flag}.".startswith(f"{name}.") or name.startswith(f"{flag}.") for name in known
-        ):
+        is_known = any(f"{flag}.".startswith(f"{name}.") or name.startswith(f"{flag}.") for name in known)
+        # Another version of Lightning may have further flags, so only a slip of a letter or two is refused there.
+        may_be_new = flag.startswith("trainer.") and not difflib.get_close_matches(flag, known, cutoff=0.95)
+        if not (is_known or may_be_new or _PARSERS_OWN.fullmatch(flag)):
             close = difflib.get_close_matches(flag, known, n=1) or [name for name in known if name.endswith(f".{flag}")]
             raise ValueError(f"there is no option --{flag}" + (f" (did you mean --{close[0]}?)" if close else ""))

@@ -24,6 +24,7 @@ from fltom.datamodules.federated import DETECTION
 from fltom.sweep.code import own_code, users_code
 from fltom.sweep.grid import Cell, cells, device_numbers, label, shard
 from fltom.sweep.table import Job, set_other_table_aside, write_table
+from fltom.tasks.models import hub
 from fltom.tasks.models.own import find
 
 _SET_BY_SWEEP = ("trainer.default_root_dir", "trainer.devices", "ckpt_path")
@@ -32,7 +33,7 @@ _SET_BY_SWEEP = ("trainer.default_root_dir", "trainer.devices", "ckpt_path")
 def _users_files(args: list[str], data: Callable[..., list[str]]) -> list[Any]:
     given = flat_settings(args)
     network = given.get("model.network.class_path") or given.get("model.network") or ""
-    own = given.get("data.dataset") != DETECTION and "." in network
+    own = given.get("data.dataset") != DETECTION and "." in network and not network.startswith(hub.PREFIX)
     places = given.get("data.dataset"), given.get("data.root", "data"), given.get("data.proxy_root")
     found = data(*places, given.get("data.task"), given.get("data.label_column") is not None)
     return [*start_digests(given), *found, users_code(find(network)) if own else None]

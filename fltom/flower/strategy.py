@@ -189,9 +189,11 @@ class FLToMStrategy(Strategy, OlderStrategy):
             log(WARNING, "FLToM keeps the model as it is: the strategy's result is not finite")
         if found is None or set(found) != keys.names.keys():  # the strategy may have a layout of its own
             return found
-        state = self._global | keys.state(found)
-        finished = self.guard.finish(state)
-        return found if all(finished[name] is state[name] for name in state) else keys.record(finished)
+        finished = self.guard.finish(state := keys.state(found))
+        if all(finished[name] is state[name] for name in state):
+            return found
+        self._wrapped.adopt(changed := keys.record(finished))
+        return changed
 
     def _second_model(self, client: Hashable) -> ArrayRecord | None:
         """The model of the second camp, if the client is in one."""

@@ -6,8 +6,9 @@ from statistics import median_low
 from typing import Any
 
 from flwr.app import Array, ArrayRecord
-from flwr.server.strategy import Bulyan as OlderBulyan
-from flwr.serverapp.strategy import Bulyan
+from flwr.common import ndarrays_to_parameters
+from flwr.server import strategy as older
+from flwr.serverapp.strategy import Bulyan, FedAvgM
 
 from fltom.core.layout import State
 from fltom.filter.admitted import is_finite
@@ -52,6 +53,16 @@ class Wrapped:
             for strategy, name, value, _ in before:
                 setattr(strategy, name, value)
 
+    def adopt(self, arrays: ArrayRecord) -> None:
+        """These strategies step a copy of the model that they keep, which would undo a repair in the next round."""
+        for strategy in self._chain:
+            if isinstance(strategy, FedAvgM):
+                strategy.current_arrays = arrays
+            elif isinstance(strategy, older.FedAvgM):
+                strategy.initial_parameters = ndarrays_to_parameters(arrays.to_numpy_ndarrays())
+            elif isinstance(strategy, older.FedOpt):
+                strategy.current_weights = arrays.to_numpy_ndarrays()
+
     def fault(self, reply: Reply) -> str | None:
         loss = reply.metrics.get(self._loss_key) if self._loss_key else None
         negative = isinstance(loss, int | float) and loss < 0
@@ -74,7 +85,7 @@ def _limits(strategy: Any, clients: int) -> dict[str, int]:
     attackers = max(0, (clients - 3) // 4)  # Bulyan refuses a round of fewer than 4 * attackers + 3 replies
     if isinstance(strategy, Bulyan):
         return {"num_malicious_nodes": attackers}
-    if isinstance(strategy, OlderBulyan):
+    if isinstance(strategy, older.Bulyan):
         return {"num_malicious_clients": attackers}
     return {}
 

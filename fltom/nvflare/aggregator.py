@@ -20,6 +20,7 @@ from nvflare.app_common.app_event_type import AppEventType
 from nvflare.app_common.utils.fl_model_utils import FLModelUtils
 from nvflare.app_common.widgets.intime_model_selector import IntimeModelSelector
 from nvflare.app_common.workflows.fedavg import FedAvg
+from nvflare.app_opt.pt.fedopt import PTFedOptModelShareableGenerator
 from nvflare.fuel.utils.class_utils import instantiate_class
 from nvflare.job_config.fed_job_config import FL_PACKAGES
 from nvflare.recipe.utils import recipe_model_to_job_model
@@ -34,6 +35,7 @@ from fltom.nvflare.results import (
     Results,
     as_sent,
     as_tensor,
+    commonly_sent,
     counts_in,
     mean_metrics,
     plain_mean,
@@ -135,6 +137,10 @@ class FLToMAggregator(ModelAggregator):
                 self._selectors.append(HeldSelector(component))
             elif isinstance(component, FedAvg) and component.aggregator is self:  # it applies neither for us
                 self._exclude_vars, self._site_weights = component.exclude_vars, component.aggregation_weights
+            elif isinstance(component, PTFedOptModelShareableGenerator) and self.options.get("repair"):
+                self.system_panic(
+                    "FLToM cannot repair under FedOpt, whose optimizer would take that for a step", fl_ctx
+                )
 
     def _module(self) -> nn.Module:
         """The model, frozen as it was when the job was built."""
@@ -209,9 +215,11 @@ class FLToMAggregator(ModelAggregator):
         admitted = {site: result for site, result in results.items() if self.verdicts[site].admitted}
         if not admitted:
             return admitted, unchanged_model()
-        aggregate = self.guard.aggregate(
-            self._state, self._whole(uploads), self.verdicts, weights=self._weights(admitted)
-        )
+        state, whole = self._state, self._whole(uploads)
+        if self.options.get("repair"):  # which may change only what goes back to the sites
+            state = {name: state[name] for name in commonly_sent(admitted, uploads)}
+            whole = {site: {name: whole[site][name] for name in state} for site in admitted}
+        aggregate = self.guard.aggregate(state, whole, self.verdicts, weights=self._weights(admitted))
         return admitted, as_sent(aggregate, self._broadcast, admitted, uploads)
 
     def _screen(self, results: Results) -> dict[str, Any]:

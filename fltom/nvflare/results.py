@@ -70,14 +70,20 @@ def unchanged_model() -> FLModel:
     return FLModel(params_type=ParamsType.DIFF, params={})
 
 
+def commonly_sent(admitted: Results, uploads: Mapping[str, Any]) -> list[str]:
+    """The names of the tensors that at least half of the admitted sites sent."""
+    senders = Counter(name for site in admitted for name in uploads[site])
+    return [name for name, count in senders.items() if 2 * count >= len(admitted)]
+
+
 def as_sent(aggregate: State, broadcast: Mapping[str, Any], admitted: Results, uploads: Mapping[str, Any]) -> FLModel:
     """The aggregate in the form that most admitted sites used: those tensors alone, and whole or as differences.
 
     NVFlare's own aggregator does the same. FedOpt needs differences, and a layer that the sites keep to themselves
     must not be sent back to them.
     """
-    senders = Counter(name for site in admitted for name in uploads[site])
-    params = {name: aggregate[name] for name in broadcast if 2 * senders[name] >= len(admitted)}
+    common = commonly_sent(admitted, uploads)
+    params = {name: aggregate[name] for name in broadcast if name in common}
     kinds = Counter(result.params_type for result in admitted.values())
     kind = ParamsType.DIFF if kinds[ParamsType.DIFF] >= kinds[ParamsType.FULL] else ParamsType.FULL
     if kind == ParamsType.DIFF:  # where a mask holds -inf on purpose, the difference is NaN

@@ -100,19 +100,31 @@ class Repairer:
         self, state: State, phases: Sequence[Phase], *, effort: float, max_loss: float, progress: bool
     ) -> Repaired:
         """`state` may be a part of the model's. The result has its keys, dtypes and devices."""
-        frozen, device = frozen_parameters(self._model), next(self._model.parameters()).device
-        self._model.load_state_dict({name: state[name] for name in state if name not in frozen}, strict=False)
+        original = self._holding(state)
+        frozen, device = frozen_parameters(original), next(original.parameters()).device
         with seeded(self._seed, "repair", device=device), torch.autocast(device.type, enabled=False):
-            student = self._model
+            student = original
             for phase in phases:
                 lessons, student = Lessons(student, self._found, self._seed), working_copy(student)
                 self._train(student, lessons, phase.scaled(effort), progress)
-            changed, loss = Lessons(self._model, self._found, self._seed).difference(student)
+            changed, loss = Lessons(original, self._found, self._seed).difference(student)
         if not loss <= max_loss:
             raise WorseModelError(self._why_not(changed, loss, max_loss, len(lessons.rows)))
         own = {name: tensor for name, tensor in student.state_dict().items() if name not in frozen}
         new = {name: own.get(name, tensor).detach().to(tensor, copy=True) for name, tensor in state.items()}
         return Repaired(new, changed, loss)
+
+    def _holding(self, state: State) -> nn.Module:
+        """A model with these weights. What they lack is frozen, since it would not be in the result."""
+        model = working_copy(self._model)
+        for name, parameter in model.named_parameters():
+            if name not in state:
+                parameter.requires_grad_(False)
+            elif not parameter.requires_grad:  # its memory may be the caller's
+                parameter.data = state[name].detach().to(parameter)
+        frozen = frozen_parameters(model)
+        model.load_state_dict({name: state[name] for name in state if name not in frozen}, strict=False)
+        return model
 
     def _train(self, student: nn.Module, lessons: Lessons, phase: Phase, progress: bool) -> None:
         if phase.restarts:

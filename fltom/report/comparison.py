@@ -11,6 +11,8 @@ from fltom.report.records import PHASES
 from fltom.report.runs import Run, grouped
 from fltom.report.tables import DASH, Table
 
+_WORST = Metric.named("worst gap")
+
 
 def _is_oracle(run: Run) -> bool:
     return run.defense.lower() == "oracle"
@@ -58,6 +60,8 @@ class Comparison:
 
     def value(self, run: Run, name: str) -> float | None:
         """As it is stored: a share, and no percentage."""
+        if name == _WORST.name:
+            return self._worst_gap(run)
         if name != GAP:
             return run.summary.get(name)
         yardstick = self._yardstick(run)
@@ -127,19 +131,27 @@ class Comparison:
         notes += ["A dash marks a rule that rejects nobody."] * any(DASH in row[1:] for row in rows)
         return Table(metric.stem, metric.title, [corner, *self.columns], rows, " ".join(notes), best)
 
+    def _worst_gap(self, run: Run) -> float | None:
+        """The gap; or minus what a backdoor gained on its success under `oracle`, if that is worse."""
+        gap, yardstick = self.value(run, GAP), self._yardstick(run)
+        if gap is None or yardstick is None or (success := run.summary.get("attack_success_rate")) is None:
+            return gap
+        has_this_trigger = yardstick.attack == run.attack
+        return min(gap, has_this_trigger * yardstick.summary.get("attack_success_rate", 0.0) - success)
+
     def worst_cases(self) -> Table:
-        found, gap = [], self.metric(GAP)
+        found = []
         for defense, runs in self.defenses.items():
             own = {
                 name: [run for run in alike if run.defense == runs[0].defense] for name, alike in self.scenarios.items()
             }
-            gaps = {name: fmean(values) for name, alike in own.items() if (values := self.values(alike, gap))}
+            gaps = {name: fmean(values) for name, alike in own.items() if (values := self.values(alike, _WORST))}
             if gaps and not _is_oracle(runs[0]):
                 worst, met = min(gaps, key=gaps.__getitem__), f"{len(gaps)} of {len(own)}"
-                found.append((-gaps[worst], [defense, self.shown(own[worst], gap), worst, met]))
+                found.append((-gaps[worst], [defense, self.shown(own[worst], _WORST), worst, met]))
         header = ["Defense", "Points from oracle", "Under", "Attacks compared"]
-        rows = [row for _, row in sorted(found)]
-        return Table("worst-case", "Each defense's worst case", header, rows, self.over_seeds())
+        note = f"{self.over_seeds()} What a backdoor gains in success counts as a loss, if that is more."
+        return Table("worst-case", "Each defense's worst case", header, [row for _, row in sorted(found)], note)
 
     def missing(self) -> Table:
         rows = [

@@ -9,7 +9,9 @@ from fltom.cli.quick_help import answer_early
 
 
 def test_the_shipped_help_is_the_parsers():
-    assert list(json.loads(FILE.read_bytes()).items()) == list(own_options().items()), "run `make options`"
+    assert list(json.loads(FILE.read_bytes())["own"].items()) == list(own_options()["own"].items()), (
+        "run `make options`"
+    )
 
 
 def test_help_and_a_mistyped_flag_load_no_torch():

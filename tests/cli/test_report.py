@@ -53,6 +53,14 @@ def test_gaps_are_taken_seed_by_seed_from_any_oracle_with_the_same_attackers():
     assert cells(page, "worst-case")[-1] == ["median", "-20.0", "+rn", "3 of 3"]
 
 
+def test_a_backdoors_gain_can_be_the_worst_case():
+    figures = [("sig", "oracle", 0.8, 0.05), ("sig", "median", 0.8, 0.95), ("ls", "median", 0.6, "")]
+    columns = ["attack", "defense", "accuracy", "attack_success_rate"]
+    rows = [dict(zip(columns, own, strict=True)) | {"status": "done", "format_version": 1} for own in figures]
+    write_csv(Path("results.csv"), [*columns[:2], "status", *columns[2:], "format_version"], rows)
+    assert cells(report("."), "worst-case")[-1] == ["median", "-90.0", "sig", "2 of 2"]
+
+
 def test_an_unfinished_sweep_has_its_gaps_marked():
     page = sweep(("ls", "oracle", 1, 0.5), ("ls", "oracle", 2, "pending"), ("ls", "median", 1, "failed"))
     assert cells(page, "accuracy")[1] == ["ls", "50.0 (1 of 2)", "failed"]

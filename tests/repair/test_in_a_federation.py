@@ -110,16 +110,16 @@ def test_the_commands(capsys):
         assert cause in capsys.readouterr().err
 
 
-def test_flower_repairs_the_wrapped_strategys_result(world, flower_identity):
+def test_flower_repairs_the_result_and_a_strategy_with_its_own_copy_goes_on_from_it(world, flower_identity):
     pytest.importorskip("flwr")
     from flower_helpers import flower_round
-    from flwr.serverapp.strategy import FedAvg
+    from flwr.serverapp.strategy import FedAvgM
 
     from fltom.flower import FLToMStrategy
 
-    state = flower_round(
-        world, FLToMStrategy(FedAvg(), world.model, world.proxy, repair=2)
-    ).arrays.to_torch_state_dict()
+    strategy = FLToMStrategy(FedAvgM(server_momentum=0.5), world.model, world.proxy, repair=2)
+    state = flower_round(world, strategy).arrays.to_torch_state_dict()
+    same_state(strategy.strategy.current_arrays.to_torch_state_dict(), state)
     (model := copy.deepcopy(world.model)).load_state_dict(state)
     assert torch.cosine_similarity(state["0.weight"], world.state["0.weight"]).mean() < 0.5
     assert (model.eval()(world.proxy).argmax(1) == world.labels).float().mean() > 0.5
@@ -171,4 +171,4 @@ def test_the_patient_attacker_begins_after_the_repair_with_a_variation_of_the_pr
     proxy = played.round.server.proxy
     pattern = (played.round.attack.stamp(torch.full_like(proxy[:1], 0.5), None) - 0.5).flatten()
     along = proxy.flatten(1) @ pattern / pattern.norm()
-    assert along.var() == pytest.approx(torch.linalg.eigvalsh(proxy.flatten(1).T.cov())[-1], rel=1e-3)
+    assert float(along.var()) == pytest.approx(float(torch.linalg.eigvalsh(proxy.flatten(1).T.cov())[-1]), rel=1e-3)

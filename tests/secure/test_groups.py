@@ -217,3 +217,16 @@ def test_a_model_that_bends_within_a_hundredth_of_a_step_gets_more_tolerance(mon
     assert passes()
     monkeypatch.setattr("fltom.secure.checks.BENDS", 0)
     assert not passes()
+
+
+def test_groups_name_the_cause_if_screening_failed(world, monkeypatch):
+    guard = FLToMFilter.pretrained(world.model, world.proxy, monitor=True)
+    seed = guard.challenge()
+    beliefs = {
+        site: extract_belief(own, world.state, world.proxy, seed, additive=True) for site, own in world.models.items()
+    }
+    monkeypatch.setattr("fltom.filter.scoring.read", None)
+    with pytest.warns(RuntimeWarning, match="screening failed"):
+        verdicts = guard.screen_beliefs(world.state, beliefs)
+    with pytest.raises(ValueError, match="screening failed with TypeError"):
+        guard.groups(verdicts)
