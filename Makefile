@@ -118,7 +118,7 @@ data/backdoors/words.npz: | install
 	PYTHONPATH=examples $(BIN)/python benchmarks/backdoors/prepare.py
 
 # It needs what `backdoors` does, and fetches a ResNet-18.
-repair: data/backdoors/words.npz data/cifar10-part.npz | install
+repair: data/backdoors/words.npz data/cifar10-part.npz data/field/fortunes.npz | install
 	$(BIN)/fltom sweep benchmarks/$@/sweep.yaml --out runs/$@
 	PYTHONPATH=benchmarks $(BIN)/python benchmarks/$@/table.py runs/$@ | tee benchmarks/$@/result.md
 	$(BIN)/python benchmarks/$@/alone.py | tee benchmarks/$@/alone.md

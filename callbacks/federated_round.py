@@ -86,6 +86,8 @@ class FederatedRound(Callback):
             pretrained=pl_module.pretrained,
         )
         self._check_size(trainer, pl_module)
+        if pl_module.personal and any(stage.repairs for stage in self.defense.stages):
+            raise ValueError("repair needs the whole trained model, and model.personal keeps layers with the clients")
         self.defense.setup(self.server)
         self.adversary.setup(self.server)
         if self._restored is not None:
@@ -171,6 +173,12 @@ class FederatedRound(Callback):
             return revised
         vectors = trainer.strategy.broadcast(revised and [vector.cpu() for vector in revised])
         return Weights(*(vector.to(aggregate.parameters.device) for vector in vectors)) if vectors else None
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
+        if self.defense.repaired:
+            pl_module.starts.restart()
+            pl_module.moments.clear()
+            self.optimizer.load_state_dict({})
 
     def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.sanity_checking:

@@ -213,7 +213,9 @@ class FederatedModule(LightningModule):
         }
         for client, update, seed in zip(clients, sent.parameters, seeds, strict=True):
             if (quirk := self.plan.quirks[client.id]).dp_clip or quirk.top_k or quirk.bits:
-                prepare_(update, quirk, self._trained, stream(seed, "privacy"))
+                offset = client.start.parameters - broadcast.parameters if client.start else 0  # no part of its step
+                prepare_(update.sub_(offset), quirk, self._trained, stream(seed, "privacy"))
+                update.add_(offset)
         return Uploads(
             clients=torch.tensor([client.id for client in clients], dtype=torch.int64),
             updates=sent.parameters,

@@ -148,16 +148,13 @@ def test_a_model_that_was_frozen_after_its_construction_is_frozen_on_the_server(
     assert "changes the frozen tensor" in server.aggregator.verdicts["site-0"].reason
 
 
-def test_a_repair_changes_only_what_the_sites_send_and_is_refused_under_fedopt(world, monkeypatch):
+def test_a_repair_is_sent_to_the_sites_and_is_refused_under_fedopt(world, monkeypatch):
     monkeypatch.setattr(schedule, "LIGHT", [])
     monkeypatch.setattr(schedule, "WHOLE", [Phase(restarts=True, searches=1, steps=150)])
 
-    def keep_the_first_layer(site, round, result):
-        del result.params["0.weight"], result.params["0.bias"]
-
-    server = run(FedAvgRecipe, aggregator(repair=2), sites(world, change=keep_the_first_layer))
-    (repaired := Net()).load_state_dict(world.state | server.sent[1])
-    assert "0.weight" not in server.sent[1] and (repaired[3].weight - world.state["3.weight"]).abs().mean() > 0.03
+    server = run(FedAvgRecipe, aggregator(repair=2), sites(world))
+    (repaired := Net()).load_state_dict(server.sent[1])
+    assert torch.cosine_similarity(repaired[0].weight, world.state["0.weight"]).mean() < 0.5
     assert (repaired.eval()(world.proxy).argmax(1) == world.labels).float().mean() > 0.5
     options = {"model": Net(), "train_script": "client.py", "min_clients": len(SITES), "num_rounds": 2}
     recipe = FedOptRecipe(aggregator=aggregator(repair=2), **options)

@@ -116,6 +116,7 @@ def test_each_site_of_a_regression_in_turn():
         ({"attackers": ["z"]}, "there is no site 'z'"),
         ({"attacks": ["badnets"]}, "badnets cannot be rehearsed: BadNets stamps images"),
         ({"attacks": ["evade"]}, "use `fltom federate`"),
+        ({"attacks": ["lie-search"]}, "use `fltom federate`"),
         ({"attacks": ["lies"]}, "unknown attack 'lies'"),
         ({"state_file": "state.db"}, "takes no state_file"),
         ({"threshold": 2}, "threshold must be a fraction"),
@@ -126,6 +127,16 @@ def test_bad_input_is_refused_before_anything_is_played(options, cause):
     with pytest.raises(ValueError, match=cause):
         Loop().rehearse(**options)
     assert not Path("rehearsal").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [(lambda x: 255 * x, "another type or scale"), (lambda x: x[:, :3], "one shape")]
+)
+def test_inputs_that_are_not_ready_for_the_model_are_refused(change, cause):
+    loop = Loop()
+    loop.sites["a"] = change(loop.sites["a"][0]), loop.sites["a"][1]
+    with pytest.raises(ValueError, match=cause):
+        loop.rehearse(attacks=None)
 
 
 def test_a_training_that_does_nothing_is_refused():

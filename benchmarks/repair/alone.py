@@ -41,7 +41,7 @@ def row(seed: int, name: str) -> str:
 
     training = replace(RECIPE, steps=2000, batch_size=64, augment=False)
     model = replica.load(training.run(data.task, replica, replica.read(), Samples.join(data.shards), seed, poison))
-    result, repaired = fltom.repair(model, data.proxy_inputs, progress=False), copy.deepcopy(model)
+    result, repaired = fltom.repair(model, data.proxy_inputs, max_loss=1, progress=False), copy.deepcopy(model)
     repaired.load_state_dict(result.state)
     cells = [
         percent_right(own, scored) for scored in (test, attack.triggered(test, data.task)) for own in (model, repaired)

@@ -18,18 +18,27 @@ class PatientBackdoor(Backdoor):
     tasks = ("classification",)
 
     def __init__(
-        self, *, component: int = 20, size: float = 5.0, target: int = 2, fraction: float = 0.5, boost: float = 1.0
+        self,
+        *,
+        component: int = 20,
+        size: float = 5.0,
+        recovery: int | None = None,
+        target: int = 2,
+        fraction: float = 0.5,
+        boost: float = 1.0,
     ) -> None:
         """
         Args:
             component: Which of the proxy's principal components is added, from 1 for the greatest.
             size: How much of it, in its standard deviations.
+            recovery: How many rounds follow the repair, if that stage is given a number.
             target: The class that the trigger is to give.
             fraction: The share of the attacker's samples that carry the trigger.
             boost: What the attacker multiplies its update by.
         """
         super().__init__(target=target, fraction=fraction, boost=boost)
         self.component, self.size = checks.at_least("component", 1, component), checks.positive("size", size)
+        self.recovery = recovery
 
     def setup(self, server: Server) -> None:
         if self.component >= min(len(server.proxy), server.proxy[0].numel()):
@@ -38,7 +47,7 @@ class PatientBackdoor(Backdoor):
         _, values, directions = torch.linalg.svd(centred, full_matrices=False)
         spread = values[self.component - 1] / len(centred) ** 0.5
         self._pattern = (self.size * spread * directions[self.component - 1]).view(server.proxy.shape[1:])
-        self.first_round = server.rounds - recovery_rounds(server.rounds) + 1
+        self.first_round = server.rounds - (self.recovery or recovery_rounds(server.rounds)) + 1
 
     def stamp(self, pictures: Tensor, rank: int | None) -> Tensor:
         return (pictures + self._pattern.to(pictures)).clamp(0, 1)

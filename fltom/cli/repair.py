@@ -38,6 +38,8 @@ def main(args: list[str]) -> None:
 
     federation = _Unplayed(flags)
     data, module = federation.datamodule, federation.model
+    if module.personal:
+        raise ValueError("repair needs the whole trained model, and model.personal keeps layers with the clients")
     module.build(data, options.device)
     load_start(network := module.network.to(options.device), weights)
     start = module.pretrained and module.layout.views(module.pretrained)

@@ -59,7 +59,7 @@ def copy_of(model: nn.Module, shared: Sequence[Tensor] = ()) -> nn.Module:
     return copied
 
 
-def _shareable(model: nn.Module) -> dict[str, nn.Parameter]:
+def shareable(model: nn.Module) -> dict[str, nn.Parameter]:
     """The frozen parameters, but for those that their layer rewrites: by `max_norm`, or as `eval` merges adapters."""
     rewritten = {
         id(parameter)
@@ -82,7 +82,7 @@ class Replica:
         """A `frugal` one is only run, and never trained. It shares the model's frozen parameters, which its layout
         leaves out; and it runs a 16-bit model in float32, since its rounding would drown a small update.
         """
-        shared = _shareable(model) if frugal else {}
+        shared = shareable(model) if frugal else {}
         self.model, self._frugal = copy_of(model, list(shared.values())), frugal
         self._shared = {name: self.model.get_parameter(name) for name in shared}
         if frugal and any(map(_is_narrow, model.parameters())):

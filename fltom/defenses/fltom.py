@@ -107,7 +107,8 @@ class FLToM(Filter):
         return self.guard.challenge(round)
 
     def prepare(self, client: Client, broadcast: Weights, server: Server) -> None:
-        client.start = self.deliver(client, broadcast, server) or client.start
+        if str(client.id) in self.guard.second_camp:
+            client.start = self.deliver(client, broadcast, server)
 
     def deliver(self, client: Client, final: Weights, server: Server) -> Weights | None:
         """While there are two camps, each client gets its own camp's model."""

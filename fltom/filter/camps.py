@@ -5,9 +5,9 @@ client whose labels look wrong in its camp goes over to the other.
 """
 
 import logging
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -23,6 +23,7 @@ from fltom.filter.camp_signs import (
     is_lone_pair,
     poisoners,
 )
+from fltom.filter.controls import Controls, Override
 from fltom.filter.judging import Judged
 from fltom.filter.scoring import Scorer
 
@@ -52,6 +53,7 @@ class Division:
         model: The second camp's.
         handover: If the camps are to end, the second model's share of the one that goes on.
         ended: That has happened.
+        repaired: Both models were repaired, so their weights have nothing in common any more.
     """
 
     round: int = 0
@@ -62,11 +64,12 @@ class Division:
     model: State | None = None
     handover: float | None = None
     ended: bool = False
+    repaired: bool = False
 
     def second_state(self, global_state: State) -> dict[str, Tensor]:
         assert self.model is not None
         model = self.model
-        return {name: model.get(name, like).to(like).view(like.shape) for name, like in global_state.items()}
+        return {name: model.get(name, like).to(like) for name, like in global_state.items()}
 
     def stored(self, prefix: str) -> dict[str, Any]:
         plain = vars(self) | {
@@ -74,7 +77,7 @@ class Division:
             "second": sorted(self.second),
             "model": list(self.model or ()),
         }
-        return {prefix: plain} | {f"{prefix}/{name}": own.reshape(-1) for name, own in (self.model or {}).items()}
+        return {prefix: plain} | {f"{prefix}/{name}": own for name, own in (self.model or {}).items()}
 
     @classmethod
     def restored(cls, prefix: str, state: Mapping[str, Any]) -> "Division":
@@ -84,18 +87,24 @@ class Division:
         return cls(**plain | {"first": frozenset(plain["first"]), "second": frozenset(plain["second"]), "model": model})
 
 
+class Choice(NamedTuple):
+    """The operator's: the second model's share of the one that goes on, and the clients of the other camp."""
+
+    handover: float
+    losers: list[str]
+
+
 class Camps:
     """
     Attributes:
         served: The caller sends each client `state_for` it, so a second model can be trained.
         scorer: The second camp's.
-        chosen: A client whose camp the operator has chosen.
     """
 
     def __init__(self, new_scorer: Callable[[], Scorer]) -> None:
         self._new_scorer = new_scorer
         self.served, self.scorer = False, new_scorer()
-        self.chosen: str | None = None
+        self._choice: Choice | None = None
         self._before = self._after = Division()  # the latest round, so that it can be screened again
 
     @property
@@ -114,7 +123,7 @@ class Camps:
 
     def watch(self, judged: Judged, mean: Mean | None) -> None:
         """Note a round with one model, and begin the second if it is due. With no `mean`, there can be none."""
-        round, second = judged.record.round, self._dissenters(judged)
+        round, second, self._choice = judged.record.round, self._dissenters(judged), None
         streak = self.at(round).streak + 1 if second else 0
         if not (self.served and mean):
             if streak >= PATIENCE:
@@ -136,30 +145,37 @@ class Camps:
         return dissenter_of_pair(judged, self.scorer)
 
     def play(
-        self, first: Judged, judge_second: Callable[[Scorer, State], Judged], mean: Mean, trusted: Collection[Hashable]
+        self, first: Judged, judge_second: Callable[[Scorer, State], Judged], mean: Mean, controls: Controls
     ) -> Judged:
         """Screen the second camp after the first, train its model, and see who moves and whether the camps end."""
         round, division = first.record.round, self.at(first.record.round)
         state = division.second_state(first.state)
         likeness = compared(first, state) if round - division.since >= YOUNG else None
         second = judge_second(self.scorer, state)
-        admitted = [client for client, verdict in second.verdicts.items() if verdict.admitted]
-        self.scorer.means.admit(round, {name: verdict.admitted for name, verdict in second.record.verdicts.items()})
-        names = second.received.names
-        model = mean(second, {client: self.scorer.standings.get(names[client], Standing()) for client in admitted})
-
-        leaving, returning = (set(map(str, poisoners(own, self.scorer.poisoner))) for own in (first, second))
-        members = (division.second - returning) | leaving
-        others = (division.first | returning | set(map(str, first.received.clients))) - members
-        division = replace(division, first=others, second=members, model=model)
-        handover = self._anchored(division, first, second, set(map(str, trusted)))
+        admitted = {name: verdict.admitted for name, verdict in second.record.verdicts.items()}
+        self.scorer.means.admit(round, admitted)
+        names = {client: name for client, name in second.received.names.items() if admitted[name]}
+        model = mean(second, {client: self.scorer.standings.get(name, Standing()) for client, name in names.items()})
+        division = replace(self._after_moves(division, first, second, controls.overrides), model=model)
+        handover = self._anchored(division, first, second, set(map(str, controls.trusted)))
         self._keep(round, replace(division, handover=_ending(division, likeness) if handover is None else handover))
         return second
 
+    def _after_moves(
+        self, division: Division, first: Judged, second: Judged, overrides: Mapping[str, Override]
+    ) -> Division:
+        """A client that an override admits is in the first camp, and one that it rejects is in neither."""
+        leaving, returning = (set(map(str, poisoners(own, self.scorer.poisoner))) for own in (first, second))
+        everyone = division.first | division.second | set(map(str, first.received.clients))
+        members = ((division.second - returning) | leaving) - overrides.keys()
+        others = frozenset(client for client in everyone - members if overrides.get(client) != "reject")
+        return replace(division, first=others, second=members)
+
     def _anchored(self, division: Division, first: Judged, second: Judged, trusted: set[str]) -> float | None:
         """0 if the operator or an anchor says that the first camp is right, and 1 if the second."""
-        right = {self.chosen} if self.chosen else trusted
-        in_first, in_second = bool(right & division.first), bool(right & division.second)
+        if self._choice:
+            return self._choice.handover
+        in_first, in_second = bool(trusted & division.first), bool(trusted & division.second)
         if in_first != in_second:
             return float(in_second)
         fits = fit_to_labels(first), fit_to_labels(second)
@@ -170,48 +186,64 @@ class Camps:
         if not division.second:
             raise ValueError("there is no camp to choose: the federation has one model")
         if client not in division.first | division.second:
-            raise ValueError(f"client {client!r} has been in neither camp")
-        self.chosen = client
+            raise ValueError(f"client {client!r} is in neither camp")
+        is_second = client in division.second
+        self._choice = Choice(float(is_second), sorted(division.first if is_second else division.second))
 
-    def end_after(self, round: int) -> bool:
-        return self._after.round == round and self._after.handover is not None
+    def handover_after(self, round: int) -> float | None:
+        """See `Division`."""
+        return self._after.handover if self._after.round == round else None
 
-    def finish(self, state: State, first: Scorer) -> tuple[State, frozenset[str]]:
+    def finish(self, state: State, first: Scorer) -> tuple[State, list[str]]:
         """The one model that goes on from the first camp's `state`; and the clients whom the operator chose against."""
-        division, round = self._after, self._after.round
+        division = self._after
         assert division.handover is not None
         share, second = division.handover, division.second_state(state)
-        losers = (division.first if share else division.second) if self.chosen else frozenset()
         if not division.ended:
-            outcome = {0: "the first camp's", 1: "the second camp's"}.get(share, "the mean of both")  # type: ignore[call-overload]
-            _log.warning(f"round {round}: there is one model again, {outcome}")
+            outcome = {0.0: "the first camp's", 1.0: "the second camp's"}.get(share, "the mean of both")
+            _log.warning(f"round {division.round}: there is one model again, {outcome}")
             if share == 1:
                 first.load_state_dict(self.scorer.state_dict())
             elif share:  # the second camp's bad records there were made under a model that is gone
                 first.restart(strangers=self.scorer.memory.clients)
-            self._after, self.chosen = replace(division, ended=True), None
+            self._after = replace(division, ended=True)
+        losers = self._choice.losers if self._choice and self._choice.handover == share else []
         return {name: _mixed(own, second[name], share) for name, own in state.items()}, losers
 
+    def repair(self, round: int, like: State, repaired: Callable[[State], State | None]) -> None:
+        """Give the second model, if there is one after this round, what `repaired` makes of it."""
+        division = self.at(round + 1)
+        if division.model and (state := repaired(division.second_state(like))):
+            model = {name: state.get(name, own) for name, own in division.model.items()}
+            self._after = replace(division, model=model, repaired=True)
+            self.scorer.restart()
+
+    def clear(self) -> None:
+        self._before, self._after, self._choice = Division(), Division(), None
+
     def state_dict(self) -> dict[str, Any]:
-        own = {"camps": {"served": self.served, "chosen": self.chosen}}
+        own = {"camps": {"served": self.served, "choice": self._choice and list(self._choice)}}
         scorer = {f"camps/scorer/{key}": value for key, value in self.scorer.state_dict().items()}
         return own | self._before.stored("camps/before") | self._after.stored("camps/after") | scorer
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.served, self.chosen = self.served or state["camps"]["served"], state["camps"]["chosen"]
+        own = state["camps"]
+        self.served, self._choice = self.served or own["served"], own["choice"] and Choice(*own["choice"])
         self._before, self._after = (Division.restored(f"camps/{when}", state) for when in ("before", "after"))
         self.scorer = self._new_scorer()
-        if own := {key.removeprefix("camps/scorer/"): state[key] for key in state if key.startswith("camps/scorer/")}:
-            self.scorer.load_state_dict(own)
+        if scorer := {
+            key.removeprefix("camps/scorer/"): state[key] for key in state if key.startswith("camps/scorer/")
+        }:
+            self.scorer.load_state_dict(scorer)
 
 
 def _ending(division: Division, likeness: Likeness | None) -> float | None:
     """The handover, if a camp has dwindled or the two agree."""
-    share = len(division.second) / len(division.first | division.second)
+    share = len(division.second) / max(1, len(division.first | division.second))
     if min(share, 1 - share) < LEAST_SHARE:
         return float(share > 0.5)
     if likeness and likeness.same_labels:
-        return share if likeness.can_be_averaged else 0.0
+        return share if likeness.can_be_averaged and not division.repaired else 0.0
     return None
 
 

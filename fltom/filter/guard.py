@@ -193,14 +193,13 @@ class FLToMFilter:
 
     def next_round(self, global_state: State) -> int:
         """The number to go on with after a restart: that of the last round again, if its result never got out."""
-        clock = self._rounds.clock
-        return clock.round + (self.record is not None or not clock.was_broadcast(global_state))
+        return self._rounds.next_round(global_state)
 
     def state_for(self, client: Hashable, global_state: State) -> State:
         """The state dict to send this client: `global_state` itself, unless it is in a second camp."""
         camps = self._rounds.camps
         camps.served = True
-        if not camps.exist or self.monitor:
+        if not (camps.exist and self._rounds.has_camps):
             return global_state
         division = camps.at(self.next_round(global_state))
         if str(client) not in division.second:
@@ -387,7 +386,8 @@ class FLToMFilter:
     @property
     def second_camp(self) -> frozenset[str]:
         """`str` of the ids of the clients who get a model of their own in the next round."""
-        return self._rounds.camps.at(self._rounds.clock.round + 1).second
+        rounds = self._rounds
+        return rounds.camps.at(rounds.clock.round + 1).second if rounds.has_camps else frozenset()
 
     def choose_camp(self, client: Hashable) -> None:
         """After the next round, this client's camp has the only model, and overrides reject the other's clients."""

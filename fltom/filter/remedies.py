@@ -30,6 +30,7 @@ class Remedies:
         traces: bool,
     ) -> None:
         """See `FLToMFilter.pretrained`."""
+        self.last_round = last_round
         self.repaired, self._replica, self._schedule = 0, features.replica, None
         if isinstance(last_round, bool):
             raise ValueError(f"repair is the number of the federation's last round, not {last_round}")
@@ -46,8 +47,12 @@ class Remedies:
 
     def note_repair(self, round: int) -> None:
         self.repaired = round
+        self.forget_updates()
+
+    def forget_updates(self) -> None:
+        """Those that were traced are of weights that are gone."""
         if self._tracer:
-            self._tracer.clear()  # its sums are of weights that are gone
+            self._tracer.clear()
 
     def note_round(self, judged: Judged, admitted: Collection[Hashable]) -> None:
         if not self._tracer:

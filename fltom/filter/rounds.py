@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from fltom.belief.definition import BELIEF_VERSION
-from fltom.core.intention import ADMITTED, Verdict
+from fltom.core.intention import ADMITTED, Intention, Verdict
 from fltom.core.layout import State, frozen_parameters
 from fltom.filter import saving, state_file
 from fltom.filter.admitted import Admitted
@@ -94,9 +94,19 @@ class Rounds:
         self.starts: Mapping[Any, State] = {}
         self.split = False
 
+    @property
+    def has_camps(self) -> bool:
+        """Whether a split gives two models. A reasoner with two intentions cannot tell one from any other attack."""
+        return self.policy.on_split == "camps" and not self.policy.monitor and self.scorer.poisoner == Intention.DATA
+
+    def next_round(self, global_state: State) -> int:
+        return self.clock.round + (bool(self.records) or not self.clock.was_broadcast(global_state))
+
     def screen(self, round: int | None, global_state: State, sent: Sent) -> dict[Any, Verdict]:
         """If the caller gets no verdicts, the round is still to be played."""
         self.files.claim()
+        if round is None and self.camps.exist:  # after a crash, the round whose models `state_for` has sent again
+            round = self.next_round(global_state)
         self.records = []
         self.secure.clear()
         with self.clock.playing(round) as round:
@@ -120,8 +130,7 @@ class Rounds:
 
     def _judge_camps(self, round: int, global_state: State, sent: Sent) -> list[Judged]:
         """The whole cohort; or the first camp, and then the second."""
-        has_camps = self.policy.on_split == "camps" and not self.policy.monitor
-        members = self.camps.at(round).second if has_camps and sent.uploads is not None else frozenset()
+        members = self.camps.at(round).second if self.has_camps and sent.uploads is not None else frozenset()
         second = [client for client in sent.judged if str(client) in members]
         first = [client for client in sent.judged if str(client) not in members]
         judged = self._judge(self.scorer, round, global_state, sent, first)
@@ -134,10 +143,10 @@ class Rounds:
                 scorer.threshold = self.scorer.threshold
                 return self._judge(scorer, round, state, sent, second)
 
-            return [judged, self.camps.play(judged, judge_second, self._mean_of, self.controls.trusted)]
+            return [judged, self.camps.play(judged, judge_second, self._mean_of, self.controls)]
         if judged.split:
             self.policy.report_split(round, len(judged.record.histories))
-        if has_camps:
+        if self.has_camps:
             self.camps.watch(judged, None if sent.uploads is None else self._mean_of)
         return [judged]
 
@@ -190,6 +199,8 @@ class Rounds:
         round, controls = first.record.round, self.controls
         outcomes = outcomes_of(round, first.verdicts, first.error, share, usable, controls, self.policy)
         for second in others:
+            if second.error:
+                self.policy.lenient(round, False, second.error)
             outcomes = {client: outcome._replace(camp=1) for client, outcome in outcomes.items()}
             for client, verdict in second.verdicts.items():
                 override = "reject" if controls.barred_among([client]) else None
@@ -243,13 +254,17 @@ class Rounds:
         if self.policy.monitor or not self.records:
             return state
         round = self.records[0].round
-        if self.camps.end_after(round):
+        if (handover := self.camps.handover_after(round)) is not None:
             state, losers = self.camps.finish(state, self.scorer)
             self.controls.reject(losers)
+            if handover == 1:
+                self.remedies.forget_updates()
             self.keep()
         if (repaired := self.remedies.repair_if_due(round, state)) is None:
             return state
-        self.note_repair()
+        self.camps.repair(round, state, partial(self.remedies.repair_if_due, round))
+        if round != self.remedies.last_round:  # the last repair keeps the weights, and no round follows it
+            self.note_repair()
         return repaired
 
     def note_repair(self) -> None:
@@ -314,4 +329,6 @@ class Rounds:
             part.load_state_dict(state)
         self.scorer.threshold, self.records = state["threshold"], []
         self.secure.clear()
+        if self.policy.on_split != "camps":
+            self.camps.clear()
         self.clock.skip_to(self.files.last_logged_round)

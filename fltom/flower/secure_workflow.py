@@ -75,6 +75,10 @@ class SecureGroupsWorkflow:
             size: No sum is of fewer clients. A group that drop-outs make smaller is not unmasked.
             timeout: How many seconds to wait for each step's replies, the first of which includes the training.
         """
+        if options.get("repair"):
+            raise ValueError(
+                "the strategy would take a repair for the clients' mean: call fltom.repair on the last model"
+            )
         self.guard = FLToMFilter.pretrained(model, proxy, **options)
         self.verdicts: dict[Hashable, Verdict] = {}
         self._size, self._timeout = checks.at_least("size", 2, size), timeout

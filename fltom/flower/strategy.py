@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
-from flwr.common import FitIns, Parameters, log
+from flwr.common import FitIns, Parameters, log, ndarrays_to_parameters
 from flwr.server.strategy import Strategy as OlderStrategy
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
@@ -17,6 +17,7 @@ from torch import nn
 
 from fltom.belief.inputs import Proxy
 from fltom.core.intention import Verdict
+from fltom.core.layout import State, frozen_parameters
 from fltom.filter.counts import believed, checked_max_weight
 from fltom.filter.guard import FLToMFilter
 from fltom.filter.uploads import Unreadable, described
@@ -189,11 +190,20 @@ class FLToMStrategy(Strategy, OlderStrategy):
             log(WARNING, "FLToM keeps the model as it is: the strategy's result is not finite")
         if found is None or set(found) != keys.names.keys():  # the strategy may have a layout of its own
             return found
-        finished = self.guard.finish(state := keys.state(found))
-        if all(finished[name] is state[name] for name in state):
-            return found
-        self._wrapped.adopt(changed := keys.record(finished))
+        return self._changed_by_finish(keys.state(found)) or found
+
+    def _changed_by_finish(self, state: State) -> ArrayRecord | None:
+        """None if there is neither a repair nor an end of the camps."""
+        whole = {name: self._global[name] for name in frozen_parameters(self._model) if name in self._global}
+        whole.update(state)
+        finished = self.guard.finish(whole)
+        if all(finished[name] is whole[name] for name in whole):
+            return None
+        self._wrapped.adopt(changed := self._reply_keys.record(finished))
         return changed
+
+    def _with_nobody_admitted(self) -> ArrayRecord | None:
+        return self._changed_by_finish({name: self._global[name] for name in self._reply_keys.names.values()})
 
     def _second_model(self, client: Hashable) -> ArrayRecord | None:
         """The model of the second camp, if the client is in one."""
@@ -238,6 +248,7 @@ class FLToMStrategy(Strategy, OlderStrategy):
                 arrays, metrics = self.strategy.aggregate_train(server_round, passed + errors)
             arrays = arrays and self._finished(arrays)
         else:
+            arrays = self._with_nobody_admitted()
             for message in errors:
                 log(WARNING, "Node %s failed: %s", message.metadata.src_node_id, message.error.reason)
         return arrays, MetricRecord({**(metrics or {}), **rates})
@@ -272,6 +283,8 @@ class FLToMStrategy(Strategy, OlderStrategy):
             arrays = parameters and self._finished(as_record(parameters))
             parameters = as_parameters(arrays, parameters) if arrays else None
         else:
+            arrays = self._with_nobody_admitted()
+            parameters = ndarrays_to_parameters(arrays.to_numpy_ndarrays()) if arrays else None
             for failure in failures:
                 log(WARNING, "A client failed: %r", failure[1].status if isinstance(failure, tuple) else failure)
         return parameters, {**metrics, **rates}

@@ -28,7 +28,7 @@ def _from_version_2(state: dict[str, Any]) -> dict[str, Any]:
     state = {_OF_WEIGHTS.sub(r"\1weights: \2", key): value for key, value in state.items()}
     state |= {"lengths": torch.ones_like(state["scores"]), "announced": [], "format_version": 3}
     state["groups"] = {"round": 0, "dealt": [], "results": []}
-    state |= {"camps": {"served": False, "chosen": None}, "camps/before": None, "camps/after": None}
+    state |= {"camps": {"served": False, "choice": None}, "camps/before": None, "camps/after": None}
     state |= {"repair": {"repaired": 0, "tried": 0}, "trace": []}
     if state["options"].get("on_split") == "majority":  # it was the default, so today's is no change to warn of
         state["options"] = {name: value for name, value in state["options"].items() if name != "on_split"}

@@ -128,7 +128,8 @@ class FLToMAggregator(ModelAggregator):
     def _start(self, fl_ctx: FLContext) -> None:
         try:
             proxy = np.load(Path(self.proxy).expanduser(), allow_pickle=False)
-            self.guard = FLToMFilter.pretrained(self._module(), proxy, **self.options)
+            self.guard = FLToMFilter.pretrained(model := self._module(), proxy, **self.options)
+            self._trained = dict(model.named_parameters()).keys() - frozen_parameters(model).keys()
         except Exception as error:  # NVFlare would only log it, and train a round before anything failed
             self.system_panic(f"FLToM cannot start with the proxy {self.proxy}: {described(error)}", fl_ctx)
         engine = fl_ctx.get_engine()
@@ -213,14 +214,18 @@ class FLToMAggregator(ModelAggregator):
         """The admitted results, and the next model."""
         uploads = self._screen(results)
         admitted = {site: result for site, result in results.items() if self.verdicts[site].admitted}
-        if not admitted:
+        repairs = self.options.get("repair")
+        if not (admitted or repairs):
             return admitted, unchanged_model()
-        state, whole = self._state, self._whole(uploads)
-        if self.options.get("repair"):  # which may change only what goes back to the sites
-            state = {name: state[name] for name in commonly_sent(admitted, uploads)}
-            whole = {site: {name: whole[site][name] for name in state} for site in admitted}
-        aggregate = self.guard.aggregate(state, whole, self.verdicts, weights=self._weights(admitted))
+        if repairs:
+            self._check_all_is_sent(admitted, uploads)
+        weights = self._weights(admitted)
+        aggregate = self.guard.aggregate(self._state, self._whole(uploads), self.verdicts, weights=weights)
         return admitted, as_sent(aggregate, self._broadcast, admitted, uploads)
+
+    def _check_all_is_sent(self, admitted: Results, uploads: Mapping[str, Any]) -> None:
+        if admitted and (kept := self._trained - set(commonly_sent(admitted, uploads))):
+            raise ValueError(f"a repair needs the whole trained model, and the sites keep {min(kept)!r} to themselves")
 
     def _screen(self, results: Results) -> dict[str, Any]:
         """Find the verdicts, and return the uploads."""

@@ -83,7 +83,7 @@ def as_sent(aggregate: State, broadcast: Mapping[str, Any], admitted: Results, u
     must not be sent back to them.
     """
     common = commonly_sent(admitted, uploads)
-    params = {name: aggregate[name] for name in broadcast if name in common}
+    params = {name: aggregate[name] for name in broadcast if name in common or not admitted}
     kinds = Counter(result.params_type for result in admitted.values())
     kind = ParamsType.DIFF if kinds[ParamsType.DIFF] >= kinds[ParamsType.FULL] else ParamsType.FULL
     if kind == ParamsType.DIFF:  # where a mask holds -inf on purpose, the difference is NaN

@@ -95,8 +95,14 @@ class Federation:
         with seeded(self.seed, *key, device=next(model.parameters()).device), torch.enable_grad():
             returned = self.train(model, *data.copied())
         result = returned.state_dict() if isinstance(returned, nn.Module) else returned
-        result = result if isinstance(result, Mapping) and result.keys() >= state.keys() else model.state_dict()
-        return {name: result[name].detach().clone() for name in state}
+        if not (isinstance(result, Mapping) and any(isinstance(own, Tensor) and own.ndim for own in result.values())):
+            result = {}  # such as its losses
+        elif missing := [name for name, own in model.named_parameters() if own.requires_grad and name not in result]:
+            raise ValueError(
+                f"`train` returned weights that lack {missing[0]!r}, and begin with {next(iter(result))!r}"
+            )
+        whole = model.state_dict() | dict(result)
+        return {name: whole[name].detach().to(like, copy=True) for name, like in state.items()}
 
     @torch.no_grad()
     def scored(self, state: State, data: Data) -> float | None:
@@ -118,6 +124,9 @@ class Federation:
         guard = self.guard(cell.repeat) if cell.defense == "fltom" else None
         state, history, outcome = self.first, [], Outcome()
         for round in range(1, self.rounds + 1):
+            if not is_finite(state, self.first):  # an attack has wrecked it for good, and `train` might raise
+                after_round()
+                continue
             starts = {site: guard.state_for(site, state) if guard else state for site in data}
             uploads = {site: self.trained(starts[site], data[site], cell.repeat, round, str(site)) for site in data}
             if tamper:
@@ -139,9 +148,7 @@ class Federation:
         return outcome
 
     def _mean(self, state: State, uploads: Mapping[Hashable, State]) -> State:
-        """FedAvg's. A model that an attack has made infinite stays so."""
-        if not is_finite(state, self.first):
-            return state
+        """FedAvg's."""
         return Admitted(self.model, state, uploads, dict.fromkeys(uploads, ADMITTED)).plain_mean(self.sizes)
 
     def _score(self, outcome: Outcome, states: Mapping[Hashable, State], first_camps: State, cell: Cell) -> None:

@@ -15,9 +15,9 @@ from fltom.core import checks
 from fltom.rehearsal import page
 from fltom.rehearsal.federation import Cell, Federation, Score, Train, federated_part
 from fltom.rehearsal.findings import Finding, Results
-from fltom.rehearsal.sites import Data, Poisoning, read_site, split
+from fltom.rehearsal.sites import Data, Poisoning, check_alike, read_site, split
 from fltom.rehearsal.store import Store
-from fltom.rehearsal.threats import attacking_sets, named_attacks, usual_attacks
+from fltom.rehearsal.threats import attacking_sets, check_ready, named_attacks, usual_attacks
 
 _OF_A_REAL_SERVER = ("log", "state_file", "overrides_file")
 
@@ -102,6 +102,7 @@ def rehearse(
         seed=seed,
         options=options,
     )
+    check_ready(federation.attacks, pooled, found.proxy)
     sets = attacking_sets(federation.sizes, attackers, each_site)
     cells = list(_cells(list(federation.attacks), sets, checks.at_least("repeats", 1, repeats)))
     folder = Path(out).expanduser()
@@ -116,12 +117,14 @@ def _data(
     if not isinstance(sites, Mapping) or len(sites) < 2:
         raise ValueError("sites must be a dict with the data of at least two sites, by their names")
     data = {site: read_site(site, given) for site, given in sites.items()}
+    check_alike(data)
     if tests is None:
         parts = {site: split(site, own) for site, own in data.items()}
         return {site: own[0] for site, own in parts.items()}, {site: own[1] for site, own in parts.items()}
     if not isinstance(tests, Mapping) or tests.keys() != sites.keys():
         raise ValueError("tests must be a dict with the same names as sites")
-    return data, {site: read_site(site, tests[site]) for site in sites}
+    check_alike(tested := {site: read_site(site, tests[site]) for site in sites})
+    return data, tested
 
 
 def _cells(attacks: Sequence[str], sets: Sequence[tuple[Hashable, ...]], repeats: int) -> Iterator[Cell]:

@@ -10,6 +10,7 @@ from torch.utils.data import Dataset, default_collate
 from fltom.attacks import Attack, Attacker, Backdoor
 from fltom.belief.inputs import Inputs, count, first_tensor, mapped
 from fltom.belief.inspection import Inspection
+from fltom.belief.outputs import described
 from fltom.belief.probes import ClassificationProbe, MultiLabelProbe, RegressionProbe, SegmentationProbe, TokensProbe
 from fltom.core.seeds import seeded, stream
 from fltom.tasks.base import Task
@@ -69,6 +70,15 @@ def read_site(name: Hashable, given: Any) -> Data:
     return data
 
 
+def check_alike(sites: Mapping[Hashable, Data]) -> None:
+    """The sites are scored together, so their samples must have one shape."""
+    forms = {site: described(data.rows(torch.arange(1))) for site, data in sites.items()}
+    first, *others = forms
+    if odd := [site for site in others if forms[site] != forms[first]]:
+        shapes = f"{forms[odd[0]]} at site {odd[0]!r}, and {forms[first]} at site {first!r}"
+        raise ValueError(f"one sample's inputs and targets are {shapes}: pad or cut them all to one shape")
+
+
 def split(name: Hashable, data: Data) -> tuple[Data, Data]:
     """What a site trains on, and what it is scored on."""
     if len(data.targets) < 2:
@@ -79,7 +89,7 @@ def split(name: Hashable, data: Data) -> tuple[Data, Data]:
 
 
 class Poisoning:
-    """Lets the catalogue's attacks at a user's data. They expect whole numbers for classes, and standard quantities.
+    """Lets the catalogue's attacks at a user's data. They expect standard quantities, and pixels from 0 to 1.
 
     Attributes:
         task: The one that the model's outputs show.
@@ -88,6 +98,8 @@ class Poisoning:
     def __init__(self, found: Inspection, pooled: Data) -> None:
         inputs = first_tensor(pooled.inputs)
         shape, vocabulary = tuple(inputs.shape[1:]), 0 if inputs.is_floating_point() else int(inputs.max()) + 1
+        self._are_pictures = inputs.ndim == 4 and inputs.is_floating_point()
+        self._darkest, self._range = float(inputs.min()), float(inputs.max()) - float(inputs.min()) or 1.0
         self.task: Task
         if found.kind is RegressionProbe:
             spread, self._mean = torch.std_mean(pooled.targets.reshape(len(inputs), -1).float(), 0)
@@ -109,11 +121,14 @@ class Poisoning:
             targets = (targets.squeeze(1) if targets.shape[1:2] == (1,) else targets).long()
             if self.task.name == "classification" and targets.ndim != 1:
                 raise ValueError(f"a classifier's targets must be classes, and not of shape {tuple(targets.shape)}")
-        return Samples(first_tensor(data.inputs), targets, torch.arange(size))
+        inputs = first_tensor(data.inputs)
+        inputs = (inputs - self._darkest) / self._range if self._are_pictures else inputs
+        return Samples(inputs, targets, torch.arange(size, device=targets.device))
 
     def _data(self, samples: Samples, like: Data) -> Data:
         targets = samples.targets * self._spread + self._mean if self.task.name == "regression" else samples.targets
-        inputs = samples.inputs if isinstance(like.inputs, Tensor) else like.inputs
+        stamped = samples.inputs * self._range + self._darkest if self._are_pictures else samples.inputs
+        inputs = stamped if isinstance(like.inputs, Tensor) else like.inputs
         return Data(inputs, targets.reshape(-1, *like.targets.shape[1:]).to(like.targets))
 
     def poisoned(self, data: Data, attack: Attack, rank: int, seed: int) -> Data:

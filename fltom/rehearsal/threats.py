@@ -4,15 +4,20 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from torch import Tensor
 
-from fltom.attacks import ATTACKS, Attack, Backdoor
+from fltom.attacks import ATTACKS, Attack, Backdoor, Mixed
 from fltom.attacks.adaptive import Evasion, HiddenBackdoor
 from fltom.attacks.adversary import misfit
+from fltom.attacks.colluding import SearchedInnerProductManipulation, SearchedLittleIsEnough
+from fltom.attacks.shaped import ThreeDFed
+from fltom.belief.inputs import Inputs, first_tensor
 from fltom.core.intention import Intention
 from fltom.rehearsal.sites import Data
 from fltom.tasks.base import Task
 
 ATTACKING = 0.2  # of the sites, unless the user names them
+UNLIKE = 5  # times, by which the size of the sites' values may differ from the proxy's
 UNUSUAL = 5  # standard deviations, for a trigger in a table
+_TRYING = (Evasion, HiddenBackdoor, SearchedInnerProductManipulation, SearchedLittleIsEnough, ThreeDFed)  # the defense
 IN_WORDS = {
     "ls": "shifts its labels",
     "mirror": "mirrors its targets",
@@ -61,13 +66,28 @@ def named_attacks(
 
 
 def _unplayable(attack: Attack, pooled: Data) -> str | None:
+    if isinstance(attack, Mixed):
+        return "each run has one attack, so list its parts"
     tunes = isinstance(attack, Backdoor) and type(attack).adapt is not Backdoor.adapt
     forges = attack.intention in (Intention.BELIEF, Intention.BLEND)
-    if tunes or forges or isinstance(attack, Evasion | HiddenBackdoor) or type(attack).setup is not Attack.setup:
+    if tunes or forges or isinstance(attack, _TRYING) or type(attack).setup is not Attack.setup:
         return "it needs the simulator's claims, trials, training or server, so use `fltom federate`"
     if isinstance(attack, Backdoor) and not isinstance(pooled.inputs, Tensor):
         return "it stamps one tensor of inputs, and the sites hold dicts"
     return None
+
+
+def check_ready(attacks: Mapping[str, Attack], pooled: Data, proxy: Inputs) -> None:
+    """A backdoor's success is measured on the sites' inputs as they are, so those must be what the model takes."""
+    if not any(isinstance(attack, Backdoor) for attack in attacks.values()):
+        return
+    own, ready = first_tensor(pooled.inputs), first_tensor(proxy)
+    sizes = [float(tensor.float().square().mean().sqrt()) for tensor in (own, ready)]
+    if own.is_floating_point() != ready.is_floating_point() or max(sizes) > UNLIKE * min(sizes):
+        raise ValueError(
+            "the sites' inputs have another type or scale than the proxy's. For a backdoor to be measured, they must "
+            "be ready for the model too: prepare them beforehand and not in `train`, or name other `attacks`"
+        )
 
 
 def attacking_sets(

@@ -73,20 +73,34 @@ class Answers:
         return (choices.exp() - usual.exp().mean(0) if self._has_two_sides else choices).argmax(1)
 
     def differences(self, before: Tensor, after: Tensor, inputs: Inputs) -> Tensor:
-        """`(inputs, 2)`: each one's part in a `Difference`."""
+        """A row for each position but the padding: the earlier answer, whether it changed, and what that lost."""
         if self._is_regression:
             moves = (after - before).abs().sum(-1)
-            changed, lost = moves > 0.5, moves.square()
+            answer, changed, lost = torch.zeros_like(moves), moves > 0.5, moves.square()
         else:
-            probabilities, new = before.softmax(-1), after.argmax(-1, keepdim=True)
-            changed = new[..., 0] != before.argmax(-1)
+            probabilities, answer, new = before.softmax(-1), before.argmax(-1), after.argmax(-1, keepdim=True)
+            changed = new[..., 0] != answer
             lost = probabilities.amax(-1) - probabilities.gather(-1, new)[..., 0]
-        return torch.stack([_mean_over_positions(values.float(), inputs) for values in (changed, lost)], 1)
+        return torch.stack([answer.float(), changed.float(), lost], -1)[_unpadded(lost, inputs)]
+
+
+def difference(rows: Tensor) -> Difference:
+    """From `Answers.differences`. The loss is that on the rarer answers if it is more, since they are often the point.
+
+    >>> difference(torch.tensor([[0.0, 0, 0], [0, 0, 0], [0, 0, 0], [1, 1, 0.5]]))
+    Difference(changed=0.25, loss=0.5)
+    """
+    answers, changed, lost = rows.cpu().T
+    on_rarer = lost[answers != answers.mode().values].mean().nan_to_num(0)
+    return Difference(float(changed.mean()), float(max(lost.mean(), on_rarer)))
+
+
+def _unpadded(values: Tensor, inputs: Inputs) -> Tensor:
+    """Marks the positions that no `attention_mask` shows to be padding."""
+    mask = inputs.get("attention_mask") if isinstance(inputs, dict) else None
+    return torch.ones_like(values, dtype=torch.bool) if mask is None or mask.shape != values.shape else mask != 0
 
 
 def _mean_over_positions(values: Tensor, inputs: Inputs) -> Tensor:
-    """Without those that an `attention_mask` shows to be padding."""
-    mask = inputs.get("attention_mask") if isinstance(inputs, dict) else None
-    if mask is None or mask.shape != values.shape:
-        return values.mean(1)
-    return (values * mask).sum(1) / mask.sum(1).clamp_min(1)
+    real = _unpadded(values, inputs)
+    return (values * real).sum(1) / real.sum(1).clamp_min(1)

@@ -1,6 +1,6 @@
 """Teaching new weights the suspect model's answers. What it does only on a trigger is not in the lesson."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -19,14 +19,23 @@ def _is_trained(layer: nn.Module) -> bool:
     return bool(own) and all(own)
 
 
+def _draw_afresh(model: nn.Module, layers: Iterable[nn.Module]) -> None:
+    """As each layer would itself. A matrix that none draws, as in GPT-2, gets noise of the spread that it had."""
+    matrices = {parameter: parameter.clone() for parameter in trainable(model) if parameter.ndim > 1}
+    for layer in layers:
+        for name in ("reset_parameters", "_reset_parameters"):  # attention has the second
+            getattr(layer, name, lambda: None)()
+    for parameter, before in matrices.items():
+        if torch.equal(parameter, before):
+            parameter.normal_(0, float(before.square().mean().sqrt()))
+
+
 @torch.no_grad()
 def restart(model: nn.Module, start: State | None) -> None:
     """Give the trainable layers their values in `start`, or without one draw them afresh."""
     layers = {name: layer for name, layer in model.named_modules() if _is_trained(layer)}
     if start is None:
-        for layer in layers.values():
-            for name in ("reset_parameters", "_reset_parameters"):  # attention has the second
-                getattr(layer, name, lambda: None)()
+        _draw_afresh(model, layers.values())
         return
     for name, tensor in model.state_dict(keep_vars=True).items():
         if name in start and (tensor.requires_grad or name.rpartition(".")[0] in layers):

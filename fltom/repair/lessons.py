@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from fltom.belief.inputs import Inputs, count, mapped, placed
 from fltom.belief.inspection import Inspection
 from fltom.core.seeds import stream
-from fltom.repair.answers import Answers, Difference
+from fltom.repair.answers import Answers, Difference, difference
 
 FEWEST = 64  # inputs in the proxy, of which some are held out
 HELD_OUT = 1 / 8  # of the proxy, but from 16 to 512 inputs
@@ -68,4 +68,4 @@ class Lessons:
             if not given.isfinite().all():
                 return Difference(1.0, 1.0)
             parts.append(self.answers.differences(self.wanted(inputs), given, inputs))
-        return Difference(*torch.cat(parts).mean(0).tolist())
+        return difference(torch.cat(parts))

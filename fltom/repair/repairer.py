@@ -10,7 +10,7 @@ from tqdm import trange
 
 from fltom.belief.inspection import Inspection
 from fltom.core.layout import Layout, State, frozen_parameters
-from fltom.core.replica import copy_of
+from fltom.core.replica import copy_of, shareable
 from fltom.core.seeds import seeded
 from fltom.repair.answers import check_served
 from fltom.repair.distilling import descend, restart, set_modes, trainable
@@ -50,8 +50,8 @@ class Repaired:
         state: The repaired state dict.
         changed: The share of the answers on held-out proxy inputs that changed. For a regression, that of the outputs
             which moved by more than half their spread.
-        loss: The accuracy that was lost there, if the model's own probabilities are taken as true. For a regression,
-            the mean squared change as a share of the outputs' variance.
+        loss: The accuracy that was lost there, if the model's own probabilities are taken as true; or that on all but
+            the commonest answer, if it is more. For a regression, the mean squared change beside the variance.
     """
 
     state: dict[str, Tensor]
@@ -65,7 +65,14 @@ class Repaired:
 def working_copy(model: nn.Module) -> nn.Module:
     """In float32, with the model's own memory for its frozen parameters."""
     frozen = frozen_parameters(model)
-    copied = copy_of(model, list(frozen.values()))
+    if any(getattr(layer, "merged", False) is True for layer in model.modules()):
+        raise ValueError("the model's adapters are merged into its weights: unmerge them, as loralib's `train()` does")
+    copied = copy_of(model, list(shareable(model).values()))
+    for layer in copied.modules():
+        if isinstance(layer, nn.RNNBase):
+            layer.dropout = 0  # it is run in training mode, for cuDNN's sake
+        if hasattr(layer, "merge_weights"):
+            layer.merge_weights = False  # type: ignore[assignment]  # or loralib merges its adapters in `eval`
     if any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in copied.parameters()):
         copied = copied.float()
     for name, parameter in copied.named_parameters():
@@ -114,16 +121,21 @@ class Repairer:
         new = {name: own.get(name, tensor).detach().to(tensor, copy=True) for name, tensor in state.items()}
         return Repaired(new, changed, loss)
 
+    def check_holds_all(self, state: State) -> None:
+        trained = [name for name, parameter in self._model.named_parameters() if parameter.requires_grad]
+        if missing := [name for name in trained if name not in state]:
+            raise ValueError(
+                f"a repair needs the whole trained model, and the global state lacks {missing[0]!r}: freeze that if "
+                "nobody trains it. Layers that stay with the clients cannot be repaired on the server"
+            )
+
     def _holding(self, state: State) -> nn.Module:
-        """A model with these weights. What they lack is frozen, since it would not be in the result."""
+        """A model with these weights."""
         model = working_copy(self._model)
-        for name, parameter in model.named_parameters():
-            if name not in state:
-                parameter.requires_grad_(False)
-            elif not parameter.requires_grad:  # its memory may be the caller's
-                parameter.data = state[name].detach().to(parameter)
-        frozen = frozen_parameters(model)
-        model.load_state_dict({name: state[name] for name in state if name not in frozen}, strict=False)
+        shared = shareable(model)
+        for name in shared.keys() & state.keys():  # its memory may be the caller's, so it is replaced and not written
+            shared[name].data = state[name].detach().to(shared[name], copy=state[name].is_inference())
+        model.load_state_dict({name: state[name] for name in state if name not in shared}, strict=False)
         return model
 
     def _train(self, student: nn.Module, lessons: Lessons, phase: Phase, progress: bool) -> None:

@@ -34,6 +34,7 @@ class RepairSchedule:
 
     def after(self, round: int, state: State) -> dict[str, Tensor] | None:
         """The repaired form of this round's aggregate, if a repair is due and does not cost too much."""
+        self._repairer.check_holds_all(state)
         is_last = round == self._last
         if self._first <= round < self._last and (self.tried < self._first or self.tried == round):
             phases, max_loss, self.tried = WHOLE, WON_BACK, round

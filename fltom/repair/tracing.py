@@ -8,11 +8,13 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
 
-from fltom.belief.inputs import Inputs, count, placed
+from fltom.belief.inputs import Inputs, count, first_tensor, placed
 from fltom.belief.inspection import Inspection
+from fltom.belief.probes.positions import PositionProbe
 from fltom.core.layout import Layout, frozen_parameters
 from fltom.core.seeds import stream
 from fltom.repair.answers import Answers, check_served
+from fltom.repair.lessons import MOST_LOGITS
 
 WIDTH = 2**16  # values for each client. A larger model's coordinates are folded onto these, with random signs
 MOST_INPUTS = 256  # of those that are traced, and of the proxy's that they are held against
@@ -62,6 +64,7 @@ class Tracer:
 
     @torch.inference_mode(False)
     @torch.enable_grad()
+    @torch.backends.cudnn.flags(enabled=False)  # which gives an RNN no gradient in eval mode
     def ranking(self, inputs: Inputs) -> dict[str, float]:
         """By client, highest first: how its mean update lies along what gives these inputs the model's answers.
 
@@ -72,8 +75,12 @@ class Tracer:
                 "there is nothing to trace: no update has been admitted since the start or the last repair"
             )
         proxy, model = self._found.proxy, self._model.eval()
-        ordinary = placed(proxy, torch.randperm(count(proxy), generator=stream("trace"))[:MOST_INPUTS], model)
-        traced = placed(inputs, torch.arange(min(count(inputs), MOST_INPUTS)), model)
+        logits = self._found.width * (
+            first_tensor(proxy)[0].numel() if issubclass(self._found.kind, PositionProbe) else 1
+        )
+        most = max(2, min(MOST_INPUTS, MOST_LOGITS // logits))
+        ordinary = placed(proxy, torch.randperm(count(proxy), generator=stream("trace"))[:most], model)
+        traced = placed(inputs, torch.arange(min(count(inputs), most)), model)
         answers = Answers(self._found, model, ordinary)
         asked = _Asked(model, answers)
         with torch.no_grad():

@@ -100,7 +100,7 @@ class Records:
             return sum(row[name] for row in self.rounds)
 
         scored = self.rounds[-SCORED_ROUNDS:]
-        if scored and scored[-1].get("repaired"):  # the rounds before it had another model than the run ends with
+        if any(row.get("repaired") for row in self.rounds):  # earlier rounds had another model than the run ends with
             scored = scored[-1:]
 
         def final(name: str) -> float | None:

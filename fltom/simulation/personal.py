@@ -11,10 +11,11 @@ from fltom.core.layout import Layout, Weights
 
 
 def named(model: nn.Module, patterns: Sequence[str], option: str) -> set[str]:
-    """The entries of the state dict that these match. Besides shell-style patterns there are `head` and `batchnorm`."""
+    """The first names of the tensors that match. Besides shell-style patterns there are `head` and `batchnorm`."""
     layout, found = Layout(model), set[str]()
     norms = [name for name, layer in model.named_modules() if isinstance(layer, _BatchNorm)]
-    layers = {"head": [layout.last_weight().rpartition(".")[0]], "batchnorm": norms}
+    last_matrix = max(reversed(layout.shapes), key=lambda name: len(layout.shapes[name]) > 1)  # also a tied one
+    layers = {"head": [last_matrix.rpartition(".")[0]], "batchnorm": norms}
     for pattern in patterns:
         own = {
             name
@@ -24,7 +25,7 @@ def named(model: nn.Module, patterns: Sequence[str], option: str) -> set[str]:
         if not own:
             span = f"they run from {layout.names[0]} to {layout.names[-1]}"
             raise ValueError(f"{option} has {pattern!r}, which matches none of the model's tensors; {span}")
-        found |= own
+        found |= {layout.homes[name] for name in own}
     return found
 
 

@@ -22,6 +22,7 @@ class Starts:
 
     SCAFFOLD's control variates are held as updates. A client's is its last update without the correction, and the
     server's is their mean. A defense is shown the new variate, since the correction would hide what a client wants.
+    A client to whom the defense sends a model of its own is neither late nor corrected.
     """
 
     def __init__(self, personal: PersonalLayers | None, *, scaffold: bool, quirks: Sequence[Quirk], seed: int) -> None:
@@ -53,7 +54,8 @@ class Starts:
         delay = 0 if client.start else self.delay(client.id, round)
         start = self._earlier(delay, broadcast) if delay else client.start
         start = self.personalised(client.id, start or broadcast) or start
-        return replace(client, start=start, correction=self._correction(client.id, broadcast.parameters))
+        correction = None if client.start else self._correction(client.id, broadcast.parameters)
+        return replace(client, start=start, correction=correction)
 
     def _earlier(self, delay: int, like: Weights) -> Weights:
         return Weights(*(vector.to(like.parameters.device) for vector in self._broadcasts[delay - 1]))
@@ -67,7 +69,7 @@ class Starts:
     def sent(self, client: Client, trained: Weights, broadcast: Weights, round: int, layout: Layout) -> Kept:
         """Change a client's rows, in which `parameters` is its update, into what it sends. Returns what it keeps."""
         kept, update = Kept(), trained.parameters
-        if (correction := self._correction(client.id, update)) is not None:
+        if not client.start and (correction := self._correction(client.id, update)) is not None:
             update -= correction
         if self._personal:
             whole = trained._replace(parameters=update + broadcast.parameters)
@@ -83,7 +85,7 @@ class Starts:
             shared = self._personal.put(trained, self._personal.of(broadcast._replace(parameters=0 * update)))
             update.copy_(shared.parameters)
             trained.buffers.copy_(shared.buffers)
-        if self._scaffold:
+        if self._scaffold and not client.start:
             kept["variate"] = update.cpu().clone()
         return kept
 
@@ -102,8 +104,11 @@ class Starts:
 
     def end_round(self, broadcast: Weights, kept: Mapping[int, Kept]) -> None:
         self.kept.update(kept)
-        if self._latest:
-            self._broadcasts = [broadcast, *self._broadcasts][: self._latest]
+        self._broadcasts = [broadcast, *self._broadcasts][: self._latest]
+
+    def restart(self) -> None:
+        """The model was repaired. Earlier steps mean nothing for its new weights, so they are all thrown away."""
+        self.kept, self._broadcasts, self._variate = {}, [], None
 
     def state_dict(self) -> dict[str, Any]:
         return {"kept": self.kept, "broadcasts": list(map(tuple, self._broadcasts)), "variate": self._variate}

@@ -6,6 +6,8 @@ import torch
 from helpers import local_step, logged, same_state, simulate
 
 from fltom import FLToMFilter
+from fltom.repair import schedule
+from fltom.repair.repairer import Phase
 
 SHIFTING = range(6)  # of the ten sites
 
@@ -82,6 +84,36 @@ def test_the_operator_picks_a_camp(world, untrained, divided):
     assert guard.overrides == dict.fromkeys(map(str, SHIFTING), "reject") and accuracy(world, untrained, state) > 0.7
     with pytest.raises(ValueError, match="has one model"):
         guard.choose_camp(9)
+
+
+def test_a_choice_survives_a_crash_before_its_result_got_out(world, untrained, divided):
+    guard = restarted(world, untrained, divided)
+    guard.choose_camp(int(min(guard.second_camp)))
+    expected = play(world, untrained, guard, divided.state, 1)
+    again = FLToMFilter.pretrained(untrained, world.proxy)
+    again.load_state_dict(guard.state_dict())
+    with pytest.warns(RuntimeWarning, match="every client was rejected"):
+        state = play(world, untrained, again, divided.state, 1)
+    assert accuracy(world, untrained, state) == pytest.approx(accuracy(world, untrained, expected), abs=0.02)
+
+
+def test_rejecting_a_camp_ends_it_and_so_does_another_option(world, untrained, divided):
+    guard = restarted(world, untrained, divided)
+    for site in guard.second_camp:
+        guard.override(site, "reject")
+    play(world, untrained, guard, divided.state, 1)
+    with pytest.warns(RuntimeWarning, match="on_split"):
+        other = restarted(world, untrained, divided, on_split="majority")
+    assert not guard.second_camp and all(other.state_for(site, divided.state) is divided.state for site in range(10))
+
+
+def test_a_repair_is_of_both_models(world, untrained, divided, monkeypatch):
+    monkeypatch.setattr(schedule, "WHOLE", [Phase(restarts=True, searches=1, steps=150)])
+    guard = restarted(world, untrained, divided, repair=13)
+    state, site = play(world, untrained, guard, divided.state, 1), int(min(guard.second_camp))
+    before, after = divided.guard.state_for(site, divided.state), guard.state_for(site, state)
+    assert torch.cosine_similarity(before["0.weight"], after["0.weight"]).mean() < 0.5
+    assert accuracy(world, untrained, after, site in SHIFTING) > 0.6
 
 
 def test_camps_that_agree_again_have_one_model(world, untrained, divided):

@@ -48,6 +48,18 @@ def test_a_proxy_that_is_too_small_is_refused_before_the_first_round(world):
         FLToMFilter.pretrained(world.model, world.proxy, repair=True)
 
 
+def test_layers_that_stay_with_the_clients_are_refused_in_the_first_round(world, uploads):
+    with pytest.raises(ValueError, match="needs the whole trained model"):
+        simulate("none", "fltom+repair", model={"personal": ["head"]})
+    guard, body = FLToMFilter.pretrained(world.model, world.proxy, repair=10), ["0.weight", "0.bias"]
+    state, uploads = (
+        {name: world.state[name] for name in body},
+        {site: {name: own[name] for name in body} for site, own in uploads.items()},
+    )
+    with pytest.raises(ValueError, match=r"the global state lacks '1\.weight'"):
+        guard.aggregate(state, uploads, guard.screen(state, uploads))
+
+
 def test_a_repair_that_would_cost_too_much_is_left_out_with_a_warning(world, uploads, monkeypatch):
     monkeypatch.setattr(schedule, "WON_BACK", -1)
     plain, guard = (FLToMFilter.pretrained(world.model, world.proxy, repair=rounds) for rounds in (None, 2))

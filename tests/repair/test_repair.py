@@ -112,6 +112,24 @@ def test_a_fine_tuned_model_starts_from_its_pretrained_weights_and_keeps_its_fro
     assert "Distilling" in capsys.readouterr().err
 
 
+def test_weights_that_no_layer_draws_are_drawn_and_a_layer_that_rewrites_its_own_is_not_shared(brief):
+    class Bare(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.head = (
+                nn.Embedding(9, 32, max_norm=1).requires_grad_(False),
+                nn.Parameter(torch.randn(32, 3)),
+            )
+
+        def forward(self, tokens):
+            return self.embed(tokens).mean(1) @ self.head
+
+    before = copy.deepcopy((model := Bare()).state_dict())
+    state = fltom.repair(model, torch.randint(9, (80, 3)), effort=0.01, max_loss=1, progress=False).state
+    same_state(model.state_dict(), before)
+    assert torch.cosine_similarity(state["head"].flatten(), before["head"].flatten(), 0) < 0.5
+
+
 def test_what_it_cannot_do_is_refused(world, brief):
     good = local_step(world.model, world.proxy, world.labels, steps=60)
     with pytest.raises(ValueError, match="too small for a repair: it has 20 inputs"):

@@ -2,19 +2,24 @@
 
 from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 PREFIX = "hf-hub:"
 
 
-def _as_in_pretraining(mean: tuple[float, ...], std: tuple[float, ...], _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+def _as_in_pretraining(config: dict[str, Any], _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     images = inputs[0].expand(-1, 3, -1, -1)
-    return (images - images.new_tensor(mean).view(-1, 1, 1)) / images.new_tensor(std).view(-1, 1, 1)
+    if config.get("fixed_input_size"):  # as a transformer has
+        images = F.interpolate(images, config["input_size"][1:], mode="bilinear")
+    mean, std = (images.new_tensor(config[name]).view(-1, 1, 1) for name in ("mean", "std"))
+    return (images - mean) / std
 
 
 def pretrained_classifier(name: str, shape: tuple[int, ...], classes: int) -> nn.Module:
-    """With a new head, and timm's own keys. It takes images from 0 to 1, at their own size."""
+    """With a new head, and timm's own keys. It takes images from 0 to 1, at their own size if it can."""
     if len(shape) != 3:
         raise ValueError(f"{name} is for images, and the data is a table or a sequence")
     if find_spec("timm") is None:
@@ -26,5 +31,5 @@ def pretrained_classifier(name: str, shape: tuple[int, ...], classes: int) -> nn
     except Exception as error:  # the hub's client and timm have errors of many kinds
         raise ValueError(f"cannot load {name}, which must be one of timm's models: {error}") from error
     model.reset_classifier(classes)
-    model.register_forward_pre_hook(partial(_as_in_pretraining, *map(model.pretrained_cfg.get, ("mean", "std"))))
+    model.register_forward_pre_hook(partial(_as_in_pretraining, model.pretrained_cfg))
     return model.train()
