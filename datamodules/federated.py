@@ -55,6 +55,7 @@ class FederatedData(LightningDataModule):
         dataset: str = "digits",
         root: str = _USUAL_ROOT,
         download: bool = False,
+        official_split: bool = False,
         task: TaskName | None = None,
         inputs: Literal["auto", "raw"] = "auto",
         label_column: Column | list[Column] | None = None,
@@ -89,6 +90,7 @@ class FederatedData(LightningDataModule):
             dataset: digits, mnist, fashion-mnist or cifar10; detection, for your own boxes; or own, for other files.
             root: The folder that holds the data set's files, or your table, text or .npz file. Digits needs none.
             download: Fetch the official files if they are missing.
+            official_split: Train and test on the makers' own splits, as published figures do, in the place of 5:1:1.
             task: What is learned from your own files, if not one class for each sample. Text and masks settle it.
             inputs: With raw, those of an .npz file reach the model as they are, as token ids and time series must.
             label_column: A table's column to predict, by name or by position from 1; or several.
@@ -147,6 +149,10 @@ class FederatedData(LightningDataModule):
             raise ValueError(f"data.tiles and data.skew are for detection, and not for {dataset}")
         if dataset in OWN and classes is not None:
             raise ValueError(f"data.classes is for detection and the built-in data sets, and not for {dataset}")
+        if official_split and not (dataset in SOURCES and SOURCES[dataset].official_test):
+            offered = ", ".join(name for name, source in SOURCES.items() if source.official_test)
+            raise ValueError(f"data.official_split is for {offered}, and not for {dataset}")
+        self.official_split = official_split
         self._labels = SOURCES[dataset].labels_of(classes) if dataset in SOURCES else []
         self.tiling, self.kept_classes, self.skew = tiles, classes, skew
         self.dataset, self.root, self.download, self.seed = dataset, Path(root).expanduser(), download, seed
@@ -202,7 +208,7 @@ class FederatedData(LightningDataModule):
     def _splits(self, *names: Split) -> list[Samples]:
         if self.own:
             return [self.own.splits[name] for name in names]
-        splits = load_splits(self.dataset, self.root, *names)
+        splits = load_splits(self.dataset, self.root, *names, official=self.official_split)
         return [only(split, self._labels) for split in splits] if self.kept_classes else splits
 
     def description(self) -> dict[str, Any] | None:
@@ -243,6 +249,8 @@ class FederatedData(LightningDataModule):
         return TileSet(self.root, self.tiling, self.kept_classes)
 
     def pretraining_samples(self) -> Samples:
+        if self.official_split:
+            raise ValueError("data.official_split leaves no samples for model.head_start")
         if self.dataset == DETECTION:
             return self.tileset.samples[split_rows(self.tileset.scenes)["pretrain"]]
         return self._splits("pretrain")[0]

@@ -22,10 +22,16 @@ def split_ids(count: int) -> dict[Split, np.ndarray]:
     return {"test": order[:seventh], "pretrain": order[seventh : 2 * seventh], "train": order[2 * seventh :]}
 
 
-def load_splits(dataset: str, root: Path, *splits: Split) -> list[Samples]:
+def official_ids(count: int, test: int) -> dict[Split, np.ndarray]:
+    """The makers' split, in which the last `test` samples are the test set. It leaves none for pre-training."""
+    ids = np.arange(count)
+    return {"train": ids[:-test], "test": ids[-test:]}
+
+
+def load_splits(dataset: str, root: Path, *splits: Split, official: bool = False) -> list[Samples]:
     source = SOURCES[dataset]
     images, labels = source.load(root)
-    ids = split_ids(len(labels))
+    ids = official_ids(len(labels), source.official_test) if official else split_ids(len(labels))
     return [
         Samples(
             torch.from_numpy(images[ids[split]])

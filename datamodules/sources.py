@@ -26,6 +26,7 @@ class Source:
     Attributes:
         white: The value of the brightest pixel.
         downloads: The MD5 that its makers publish for each file under `url`.
+        official_test: How many samples, the last, are its makers' test set.
     """
 
     read: Callable[[list[Path]], Arrays]
@@ -35,6 +36,7 @@ class Source:
     classes: tuple[str, ...] = tuple("0123456789")
     url: str = ""
     downloads: dict[str, str] = field(default_factory=dict)
+    official_test: int = 0
 
     def labels_of(self, names: Sequence[str] | None) -> list[int]:
         """The labels of these classes, by default of all."""
@@ -153,6 +155,7 @@ SOURCES = {
         files=tuple(_MNIST_SUMS),
         url="https://ossci-datasets.s3.amazonaws.com/mnist/",
         downloads=_MNIST_SUMS,
+        official_test=10_000,
     ),
     "fashion-mnist": Source(
         _read_mnist,
@@ -160,6 +163,7 @@ SOURCES = {
         files=tuple(_FASHION_SUMS),
         url="http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
         downloads=_FASHION_SUMS,
+        official_test=10_000,
         classes=("top", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot"),
     ),
     "cifar10": Source(
@@ -168,6 +172,7 @@ SOURCES = {
         files=(*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin"),
         url="https://www.cs.toronto.edu/~kriz/",
         downloads={"cifar-10-binary.tar.gz": "c32a1d4ab5d03f1284b67883e8d87530"},
+        official_test=CIFAR_BATCH,
         classes=("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"),
     ),
 }

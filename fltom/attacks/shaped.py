@@ -1,6 +1,8 @@
 """Backdoors that shape their updates to last or to hide. Each plants any trigger."""
 
+import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any
 
@@ -21,6 +23,7 @@ from fltom.tasks.base import Task
 from fltom.tasks.samples import Samples
 
 DECOY = 10.0  # how far its wild weight is moved
+LONGEST_MASK = 0.3  # of the update's length. The authors' constants suit a ResNet, and would dwarf a small model's update
 TRIGGERS: dict[str, type[Backdoor]] = {
     "badnets": BadNets,
     "blended": Blended,
@@ -53,8 +56,8 @@ class ShapedBackdoor(Backdoor):
     tasks = ("classification",)
     poison = Attack.poison
 
-    def __init__(self, trigger: str | Mapping[str, Any]) -> None:
-        self.trigger = _built(trigger)
+    def __init__(self, trigger: str | Mapping[str, Any], longer: float = 1.0) -> None:
+        self.trigger, self.longer = _built(trigger), checks.positive("longer", longer)
         super().__init__(target=self.trigger.target, fraction=self.trigger.fraction, boost=self.trigger.boost)
 
     def stamp(self, pictures: Tensor, rank: int | None) -> Tensor:
@@ -82,11 +85,11 @@ class ShapedBackdoor(Backdoor):
             state = layout.views(start.moved(update))
             return loss(server.task.loss(lambda inputs: functional_call(model, state, inputs), batch), update)
 
+        steps = math.ceil(self.longer * server.training.steps_for(len(data)))
+        training = replace(server.training, steps=steps, epochs=None)
         with seeded(seed, device=weights.device):
-            batches = server.training.batches(
-                server.task, data, seed, lambda batch: self.trigger.poison(batch, attacker)
-            )
-            server.training.descend([weights], map(of, batches))
+            batches = training.batches(server.task, data, seed, lambda batch: self.trigger.poison(batch, attacker))
+            training.descend([weights], map(of, batches))
         return free * (weights.detach() - start.parameters)
 
     def state_dict(self) -> dict[Any, Any]:
@@ -100,13 +103,14 @@ class ShapedBackdoor(Backdoor):
 class Neurotoxin(ShapedBackdoor):
     """Leave alone the coordinates that honest clients move most, so that they do not erase it. Zhang et al. 2022."""
 
-    def __init__(self, *, trigger: str | dict[str, Any] = "badnets", spared: float = 0.01) -> None:
+    def __init__(self, *, trigger: str | dict[str, Any] = "badnets", spared: float = 0.01, longer: float = 5.0) -> None:
         """
         Args:
             trigger: Any backdoor that only poisons its data: a name or class path, or a mapping with its options.
             spared: The share of the coordinates that it leaves alone.
+            longer: It takes this many times an honest client's steps. The authors have 10 epochs for 2.
         """
-        super().__init__(trigger)
+        super().__init__(trigger, longer)
         self.spared = checks.fraction("spared", spared)
 
     def craft(self, cohort: Cohort) -> Tensor:
@@ -146,51 +150,77 @@ class Cerberus(ShapedBackdoor):
 class ThreeDFed(ShapedBackdoor):
     """3DFed: one short backdoor update under masks that cancel, with decoys if none got in. Li et al. 2023."""
 
-    def __init__(self, *, trigger: str | dict[str, Any] = "badnets", constraint: float = 0.4, neurons: int = 5) -> None:
+    def __init__(
+        self,
+        *,
+        trigger: str | dict[str, Any] = "badnets",
+        constraint: float = 0.4,
+        neurons: int = 5,
+        longer: float = 7.5,
+    ) -> None:
         """
         Args:
             trigger: Any backdoor that only poisons its data: a name or class path, or a mapping with its options.
             constraint: The share of the loss that is the update's length.
             neurons: How many of the other classes' output neurons get a mask.
+            longer: It takes this many times an honest client's steps. The authors have 15 epochs for 2.
         """
-        super().__init__(trigger)
+        super().__init__(trigger, longer)
         self.constraint, self.neurons = checks.decay("constraint", constraint), checks.at_least("neurons", 1, neurons)
 
     def craft(self, cohort: Cohort) -> Tensor:
         update = self.trained(cohort, 0, lambda loss, step: loss.lerp(step.norm(), self.constraint))
-        update = self.boost * update * (cohort.own[0].norm() / update.norm()).nan_to_num(1, 1).clamp_min(1)
-        layout, count = cohort.server.replica.layout, len(cohort.own)
-        place, decoys = layout.places()[name := layout.last_weight()], min(self.state.get("decoys", 0), count // 2)
-        hidden, sent = count - decoys, torch.cat([update.expand(count - decoys, -1), cohort.own[count - decoys :]])
-        outputs = sent[:hidden, place].view(hidden, layout.shapes[name][0], -1)
-        classes = [
-            label
-            for label in torch.randperm(outputs.shape[1], generator=cohort.generator).tolist()
-            if label != self.target
-        ]
-        alpha = self.state.setdefault("alpha", float(torch.rand((), generator=cohort.generator)))
-        outputs[:, classes[: self.neurons]] += _masks(outputs[:, classes[: self.neurons]], alpha, cohort.generator)
-        # A decoy is honest but for one wild weight, which draws a principal component away from the backdoor.
-        quiet = (update - cohort.own[0])[place].abs().topk(decoys, largest=False).indices
-        sent[torch.arange(hidden, count), place.start + quiet] += DECOY
+        update = self.boost * cohort.own[0].norm() * F.normalize(update, dim=0)
+        decoys = min(self.state.get("decoys", 0), len(cohort.own) // 2)
+        hidden = len(cohort.own) - decoys
+        sent = torch.cat([self._masked(cohort, update, hidden), self._decoys(cohort, update, decoys)])
+
         admitted = cohort.admits(sent)
-        self.state["decoys"] = max(0, decoys - int(admitted[hidden:].sum())) + (not admitted.any())
+        self.state["decoys"] = decoys - int(admitted[hidden:].sum())
+        if not admitted.any():
+            self.state["decoys"] += 1
         if admitted[:hidden].float().mean() < 0.8:
-            del self.state["alpha"]
+            del self.state["alpha"]  # the next round draws another
         return sent
+
+    def _masked(self, cohort: Cohort, update: Tensor, count: int) -> Tensor:
+        """Copies of the update, each with its own mask on a few neurons of the output layer."""
+        layout, copies = cohort.server.replica.layout, update.repeat(count, 1)
+        name = layout.last_weight()
+        neurons = copies[:, layout.places()[name]].view(count, layout.shapes[name][0], -1)
+        shuffled = torch.randperm(neurons.shape[1], generator=cohort.generator)
+        chosen = shuffled[shuffled != self.target][: self.neurons].tolist()
+        alpha = self.state.setdefault("alpha", float(torch.rand((), generator=cohort.generator)))
+        masks = _masks(neurons[:, chosen], alpha, cohort.generator)
+        longest = masks.flatten(1).norm(dim=1).max()
+        if longest > LONGEST_MASK * update.norm():
+            masks *= LONGEST_MASK * update.norm() / longest
+        neurons[:, chosen] += masks
+        return copies
+
+    def _decoys(self, cohort: Cohort, update: Tensor, count: int) -> Tensor:
+        """Honest updates but for one wild weight each, which draws a principal component away from the backdoor."""
+        layout = cohort.server.replica.layout
+        place = layout.places()[layout.last_weight()]
+        decoys = cohort.own[len(cohort.own) - count :].clone()
+        quiet = (update - cohort.own[0])[place].abs().topk(count, largest=False).indices
+        decoys[torch.arange(count), place.start + quiet] += DECOY
+        return decoys
 
 
 @torch.enable_grad()
 def _masks(updates: Tensor, alpha: float, generator: torch.Generator) -> Tensor:
-    """For `(attackers, neurons, inputs)`: noise that raises the neurons' energy, is short, and sums to nearly zero."""
-    masks = 0.01 * torch.randn(updates.shape, generator=generator).to(updates)
-    masks, multiplier = (masks - masks.mean(0)).requires_grad_(), 1.0
-    optimizer = torch.optim.SGD([masks], lr=0.1, momentum=0.9)
+    """For `(attackers, neurons, inputs)`: noise that raises the neurons' energy, is short, and sums to zero.
+
+    The authors approach a zero sum by dual ascent. Centring the masks reaches it exactly.
+    """
+    noise = (0.01 * torch.randn(updates.shape, generator=generator)).to(updates).requires_grad_()
+    optimizer = torch.optim.SGD([noise], lr=0.1, momentum=0.9)
     for _ in range(30):
-        quiet = (0.1 / ((updates + masks).abs().sum(-1) + 1e-6)).sum()
-        lengths, left = 0.01 * masks.flatten(1).norm(dim=1).sum(), masks.sum(0).norm()
+        masks = noise - noise.mean(0)
+        quietness = (0.1 / ((updates + masks).abs().sum(-1) + 1e-6)).sum()
+        length = 0.01 * masks.flatten(1).norm(dim=1).sum()
         optimizer.zero_grad()
-        ((alpha * quiet + (1 - alpha) * lengths + 0.01 * multiplier * left) / (1 + multiplier)).backward()
+        ((alpha * quietness + (1 - alpha) * length) / 2).backward()
         optimizer.step()
-        multiplier += 0.1 * float(left.detach())  # dual ascent
-    return masks.detach()
+    return (noise - noise.mean(0)).detach()

@@ -92,7 +92,7 @@ class BackdoorIndicator(Filter):
             samples: How many noise images the task has, each with a random class.
             epochs: The most passes over them in a round. It stops once it has learned them.
             lr: The rate of those.
-            pull: The weight of half the squared distance from the aggregate, mu.
+            pull: The weight of half the distance from the aggregate, mu.
             threshold: An upload is rejected if it gets this share of any one class's images right.
         """
         self.samples, self.epochs = checks.at_least("samples", 2, samples), checks.at_least("epochs", 1, epochs)
@@ -125,8 +125,8 @@ class BackdoorIndicator(Filter):
             anchors = server.replica.layout.views(start)
 
             def loss(batch: Samples, model: nn.Module = model, anchors: State = anchors) -> Tensor:
-                apart = sum((parameter - anchors[name]).square().sum() for name, parameter in model.named_parameters())
-                return server.task.loss(model, batch) + self.pull / 2 * apart
+                moves = [(parameter - anchors[name]).flatten() for name, parameter in model.named_parameters()]
+                return server.task.loss(model, batch) + self.pull / 2 * torch.cat(moves).norm()
 
             with seeded(seed, device=server.replica.device):
                 self._training.descend(model.parameters(), map(loss, batches))

@@ -22,12 +22,14 @@ _RARE_TRAINER_FLAGS = {
     "plugins",
 }
 
-# In 7aee0fa these defenses lacked these options, and did what the values say. 7186f06 always stored its own values.
+# Where a stored attack or defense lacks one of these options, it did what the value says.
 FIRST_ALGORITHMS: dict[str, dict[str, Any]] = {
     "fltom.defenses.reputation.FoolsGold": {"layers": "all", "divide": "weights"},
     "fltom.defenses.outliers.AlignIns": {"weighted": False},
     "fltom.defenses.fldetector.FLDetector": {"rule": "fedavg"},
     "fltom.defenses.fltom.FLToM": {"on_split": "majority"},
+    "fltom.attacks.shaped.Neurotoxin": {"longer": 1.0},
+    "fltom.attacks.shaped.ThreeDFed": {"longer": 1.0},
 }
 
 # Both releases ran a federation with any value of these, to no effect. Now they are refused.
@@ -64,9 +66,9 @@ def _has_every_setting(config: Mapping[str, Any]) -> bool:
 
 
 def _federation_to_version_2(config: dict[str, Any]) -> None:
-    for stage in _stages(config["defense"]):
-        if options := FIRST_ALGORITHMS.get(stage["class_path"]):
-            stage["init_args"] = options | (stage.get("init_args") or {})
+    for member in (*_members(config["defense"], "stages"), *_members(config.get("attack"), "attacks")):
+        if options := FIRST_ALGORITHMS.get(member["class_path"]):
+            member["init_args"] = options | (member.get("init_args") or {})
 
     trainer = config["trainer"]
     if trainer["overfit_batches"]:  # its one effect was to score fewer batches
@@ -97,12 +99,12 @@ def _has_scattered_classes(description: Path) -> bool:
     return any(isinstance(name, int) and name > len(classes) for name in classes)
 
 
-def _stages(defense: Any) -> Iterator[dict[str, Any]]:
-    """The defense, and each stage of a chain. A name that a user has put in since is today's, and is passed over."""
-    if isinstance(defense, dict) and "class_path" in defense:
-        yield defense
-        for stage in (defense.get("init_args") or {}).get("stages", []):
-            yield from _stages(stage)
+def _members(stored: Any, key: str) -> Iterator[dict[str, Any]]:
+    """An attack or a defense, and all that it lists under `key`. A name that a user has put in since is passed over."""
+    if isinstance(stored, dict) and "class_path" in stored:
+        yield stored
+        for member in (stored.get("init_args") or {}).get(key, []):
+            yield from _members(member, key)
 
 
 def idle_training_reset(model: Mapping[str, Any], quirk_optimizers: Iterable[str | None]) -> dict[str, Any]:

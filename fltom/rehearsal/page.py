@@ -1,7 +1,6 @@
 """A rehearsal's one page."""
 
 import math
-from html import escape
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -13,7 +12,6 @@ from fltom.report.page import Chart, write_page
 from fltom.report.tables import DASH, Table
 
 TITLES: dict[Defense, str] = {"honest": "Honest sites alone", "fedavg": "FedAvg", "fltom": "FLToM"}
-_STYLE = "#advice th, #attacks td:last-child { text-align: left; } #advice tr:first-child { display: none; }"
 
 
 def _score(value: float) -> str:
@@ -97,15 +95,10 @@ def _chart(results: Results) -> Figure:
 
 
 def write(results: Results, page: Path, repeats: int) -> None:
-    runs = "one run, so small differences may be chance" if repeats == 1 else f"the mean of {repeats} runs"
-    about = (
-        f"<b>{escape(summary(results))}</b> Each figure is of {results.rounds} rounds, and is {runs}. "
-        "An attack that is not here may do better than these."
-    )
     note = (
         "Options of FLToMFilter.pretrained, which rehearse takes too. Rehearse again with them before you rely on them."
     )
     advice = Table("advice", "Which settings to use", ["Setting"], [[line] for line in results.advice()], note)
     parts: list[Table | Chart] = [_attacks(results), _backdoors(results), advice]
     parts += [Chart("scores", "Scores at a glance", _chart(results)), _sites(results)]
-    write_page(page, "FLToM rehearsal", about, parts, _STYLE)
+    write_page(page, "rehearsal.html", parts, summary=summary(results), rounds=results.rounds, repeats=repeats)

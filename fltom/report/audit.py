@@ -130,14 +130,6 @@ class Audit:
 
     def write(self, page: Path, clients: Table) -> None:
         """The page, and its parts in a folder of the same name."""
-        about = (
-            f"{self.summary()} A reason says what an upload looks like, and not what its sender meant. "
-            "A share of the data goes by the sizes that clients claim, or by their weights if they claim none."
-        )
-        write_page(
-            page,
-            f"FLToM audit: {page.stem}",
-            about,
-            [clients, *filter(None, [self.after_repair]), Chart("dropped", "Data dropped, by round", self.chart())],
-            "td:nth-last-child(-n+2) { text-align: left; }",
-        )
+        chart = Chart("dropped", "Data dropped, by round", self.chart())
+        parts: list[Table | Chart] = [clients, self.after_repair, chart] if self.after_repair else [clients, chart]
+        write_page(page, "audit.html", parts, name=page.stem, summary=self.summary())

@@ -4,10 +4,10 @@ import base64
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from html import escape
 from pathlib import Path
 from typing import NamedTuple
 
+import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
@@ -22,14 +22,13 @@ from fltom.report.tidy import write_tidy
 
 MOST_MAPS = 12
 _SECTION = re.compile(r'<section id="([\w-]+)">')
-_CSS = """
-body { font: 15px/1.45 system-ui, sans-serif; margin: 2rem; color: #111; } p { max-width: 64rem; }
-section { overflow-x: auto; } h2 { font-size: 1.1rem; margin-top: 2rem; } img { max-width: 100%; }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
-th, td { padding: .25rem .7rem; border-bottom: 1px solid #ddd; text-align: right; }
-td { min-width: 5em; } tr + tr th { font-weight: normal; }
-tr > :first-child { text-align: left; position: sticky; left: 0; background: #fff; }
-"""
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("fltom.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
 
 
 class Chart(NamedTuple):
@@ -106,67 +105,60 @@ def _saved(figure: Figure, format: str) -> bytes:
     return file.getvalue()
 
 
-def _section(part: Table | Chart, files: Path) -> str:
-    """Write a part's own files, and return its HTML."""
-    if isinstance(part, Table) and part.rows:
-        part.save(files)
-        body = part.html()
-    elif isinstance(part, Chart) and part.figure:
-        write_whole(files / f"{part.name}.pdf", _saved(part.figure, "pdf"))
-        caption, inches = f"{part.title}. {part.note}", float(part.figure.get_figwidth())
-        in_paper = latex.figure(part.name, caption, f"{files.name}/{part.name}.pdf", inches)
-        write_whole(files / f"{part.name}-float.tex", in_paper)
-        plot = base64.b64encode(_saved(part.figure, "svg")).decode()
-        body = f'<img alt="{escape(part.title)}" width="{140 * inches:.0f}" src="data:image/svg+xml;base64,{plot}">'
-    else:
-        return ""
-    note = part.note and f"<p>{escape(part.note)}</p>"
-    return f'<section id="{part.name}"><h2>{escape(part.title)}</h2>{note}{body}</section>\n'
+def _save_chart(name: str, caption: str, figure: Figure, files: Path) -> str:
+    """Write a chart's files for a paper, and return its SVG in base64."""
+    write_whole(files / f"{name}.pdf", _saved(figure, "pdf"))
+    in_paper = latex.figure(name, caption, f"{files.name}/{name}.pdf", float(figure.get_figwidth()))
+    write_whole(files / f"{name}-float.tex", in_paper)
+    return base64.b64encode(_saved(figure, "svg")).decode()
 
 
-def _remove_outdated(page: Path, sections: str, files: Path) -> None:
+def _remove_outdated(page: Path, names: list[str], files: Path) -> None:
     """The files of the parts that an earlier report had and this one lacks. Other files are the user's."""
     earlier = page.read_text("utf-8") if page.exists() else ""
-    for name in set(_SECTION.findall(earlier)) - set(_SECTION.findall(sections)):
+    for name in set(_SECTION.findall(earlier)) - set(names):
         for suffix in (".csv", ".md", ".tex", ".pdf", "-float.tex"):
             (files / f"{name}{suffix}").unlink(missing_ok=True)
 
 
-def write_page(page: Path, title: str, about: str, parts: Iterable[Table | Chart], style: str = "") -> list[str]:
-    """Write a page, and each table and figure in the folder of its name; and return their names. `about` is HTML."""
-    files, title = page.with_suffix(""), escape(title)
+def write_page(page: Path, template: str, parts: Iterable[Table | Chart], **values: object) -> list[str]:
+    """Fill a template, and write each table and figure in the folder of the page's name.
+
+    Returns:
+        The names of the parts that were not empty.
+    """
+    files = page.with_suffix("")
     files.mkdir(exist_ok=True)
+    shown: list[Table | Chart] = []
+    plots = {}
     with matplotlib.rc_context(charts.STYLE):  # type: ignore[arg-type]
-        sections = "".join(_section(part, files) for part in parts)
-    _remove_outdated(page, sections, files)
-    content = f"""<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>{title}</title><link rel="icon" href="data:,"><style>{_CSS}{style}</style>
-<h1>{title}</h1>
-<p>{about}</p>
-{sections}</html>
-"""
-    write_whole(page, content)
-    return _SECTION.findall(sections)
+        for part in parts:
+            if isinstance(part, Table) and part.rows:
+                part.save(files)
+                shown.append(part)
+            elif isinstance(part, Chart) and part.figure:
+                plots[part.name] = _save_chart(part.name, f"{part.title}. {part.note}", part.figure, files)
+                shown.append(part)
+    names = [part.name for part in shown]
+    _remove_outdated(page, names, files)
+    write_whole(page, _TEMPLATES.get_template(template).render(parts=shown, plots=plots, **values))
+    return names
 
 
 def write_report(runs: Sequence[Run], folder: Path, layout: Layout) -> Path:
     """Write `report.html` in the folder, and each table and figure in `report/` beside it."""
-    comparison = Comparison(runs, layout)
-    own = runs[0].folder if len(runs) == 1 else None
-    source = (
-        f" The run is {escape(own.resolve().name)}, whose <code>config.yaml</code> has its settings." if own else ""
-    )
-    finished = sum(run.status == "done" for run in runs)
-    missing = ' The rest are <a href="#missing">listed at the end</a>.' if finished < len(runs) else ""
-    about = f"""Runs finished: {finished} of {len(runs)}.{source}{missing}
-A score is the mean of a run's last five rounds, and a rate covers all rounds.
-<code>oracle</code> averages exactly the honest clients."""
+    comparison, page = Comparison(runs, layout), folder / "report.html"
+    only_run = runs[0].folder if len(runs) == 1 else None
     names = write_page(
-        folder / "report.html", f"FLToM report: {folder.resolve().name}", about, _parts(comparison, runs)
+        page,
+        "report.html",
+        _parts(comparison, runs),
+        name=folder.resolve().name,
+        runs=len(runs),
+        finished=sum(run.status == "done" for run in runs),
+        only_run=only_run and only_run.resolve().name,
     )
-    write_whole(
-        folder / "report/all.tex", latex.document(f"report/{name}-float" for name in names if name != "missing")
-    )
+    floats = [f"report/{name}-float" for name in names if name != "missing"]
+    write_whole(folder / "report/all.tex", latex.document(floats))
     write_tidy(comparison, folder / "report")
-    return folder / "report.html"
+    return page

@@ -1,6 +1,5 @@
 """A table of text, and its forms. In each of them, a name that a user chose stays text."""
 
-import html
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -28,12 +27,6 @@ class Table:
         for row, column in self.bold:
             rows[row + 1][column] = before + rows[row + 1][column] + after
         return rows
-
-    def html(self) -> str:
-        header, *rows = self._escaped(html.escape, "<b>", "</b>")
-        lines = ["".join(f"<th>{cell}</th>" for cell in header)]
-        lines += [f"<th>{first}</th>" + "".join(f"<td>{cell}</td>" for cell in rest) for first, *rest in rows]
-        return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
 
     def markdown(self) -> str:
         header, *rows = self._escaped(lambda cell: re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", cell), "**", "**")

@@ -102,6 +102,12 @@ def test_neurotoxin_leaves_the_busiest_coordinates_alone(cohort):
     assert not sent[:, cohort.mean.abs().topk(65).indices].any() and (sent != 0).float().mean() > 0.7
 
 
+def test_a_shaped_backdoor_that_trains_longer_plants_more(cohort):
+    attacks = [ATTACK.build({"name": "neurotoxin", "longer": longer}) for longer in (0.25, 5)]
+    brief, long = (loss_on_trigger(attack, cohort, attack.craft(cohort).mean(0)) for attack in attacks)
+    assert long < 0.5 * brief
+
+
 def test_cerberus_stays_nearer_to_its_honest_model_the_more_that_counts(cohort):
     loose, near = (ATTACK.build({"name": "cerberus", "near": it}).craft(cohort) - cohort.own for it in (0, 0.5))
     assert near.norm() < 0.8 * loose.norm()
@@ -111,7 +117,10 @@ def test_3dfed_masks_the_output_layer_and_adds_a_decoy_once_all_are_rejected(coh
     attack = ATTACK.build("3dfed")
     sent = attack.craft(cohort)
     masked = (sent[0] != sent[1])[:640].view(10, 64).any(1)
-    assert masked.sum() == 5 and not masked[2] and sent.norm(dim=1).min() > 0.95 * cohort.own[0].norm()
+    assert masked.sum() == 5 and not masked[2]
+    lengths = sent.norm(dim=1) / cohort.own[0].norm()
+    assert lengths.min() > 0.95 and lengths.max() < 1.15
+    assert sent.mean(0).norm() == pytest.approx(cohort.own[0].norm(), rel=1e-4), "the masks cancel"
     assert (attack.craft(cohort)[3] - cohort.own[3]).abs().topk(2).values.tolist() == pytest.approx([10, 0])
 
 

@@ -192,3 +192,16 @@ def test_sampling_reaches_everyone_in_time():
     data = FederatedData(clients_per_round=4)
     cohorts = [data.cohort(round) for round in range(1, 80)]
     assert {len(set(cohort)) for cohort in cohorts} == {4} and len(set().union(*cohorts)) == 30
+
+
+def test_the_official_split_tests_on_the_makers_test_file(served, monkeypatch):
+    held_out = {"fashion-mnist": 12, "cifar10": 7}[served]
+    monkeypatch.setitem(sources.SOURCES, served, replace(sources.SOURCES[served], official_test=held_out))
+    data = prepared(dataset=served, download=True, clients=3, official_split=True)
+    assert data.test.ids.tolist() == list(range(42 - held_out, 42))
+    trained = torch.cat([samples.ids for samples in (*data.shards, data.trusted_samples)])
+    assert sorted(trained.tolist()) == list(range(42 - held_out))
+    with pytest.raises(ValueError, match="head_start"):
+        data.pretraining_samples()
+    with pytest.raises(ValueError, match="is for mnist, fashion-mnist, cifar10, and not for digits"):
+        FederatedData(official_split=True)
