@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= data
+# The experiments import one another, and the examples' helpers.
+EXPERIMENT := PYTHONPATH=benchmarks:examples $(BIN)/python
 SITE := import site; print(site.getsitepackages()[0])
 INSTALLED := .venv/.installed
 PEERS := .venv-peers/.installed
 # Flower gets a network that holds nothing but loopback.
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: install demo test test-seeds test-lowest options test-all lint weights table checks agreement bench detection-table models-table hidden-table tasks-table worst-table most-dropped ablation-table reliability field bounds suite beliefs secure secure-flower repair rounds backdoors leaderboard tables backdoor-checks real-table karimireddy-table flamby-table resnet34-table reproduce visdrone faithfulness wild flower nvflare lora paper-short
+.PHONY: install demo test test-seeds test-lowest options test-all lint weights tables
+.PHONY: ablation-table agreement backdoor-checks backdoors beliefs bench bounds byzfl checks detection-table faithfulness
+.PHONY: field flamby-table flower karimireddy-table leaderboard lora nvflare paper-short reliability repair reproduce
+.PHONY: resnet34-table rounds secure secure-flower suite visdrone
 
 install: $(INSTALLED)
 
@@ -54,119 +59,111 @@ weights: install
 	cp runs/weights/zero-shot.safetensors runs/weights/zero-shot-binary.safetensors fltom/reasoner/weights/
 
 # The sweeps read their data from ./data.
-table: install
-	$(BIN)/fltom sweep main-table.yaml --out runs/main-table
-	$(BIN)/python benchmarks/tables.py main runs/main-table/results.csv
-
 checks: install
-	$(BIN)/fltom sweep checks.yaml --out runs/checks
-	$(BIN)/python benchmarks/tables.py checks runs/checks/results.csv
+	$(BIN)/fltom sweep benchmarks/$@/sweep.yaml --out runs/$@
+	$(EXPERIMENT) benchmarks/$@/table.py runs/$@/results.csv
 
-detection-table models-table hidden-table tasks-table worst-table: install
-	$(BIN)/fltom sweep $@.yaml --out runs/$@
-	$(BIN)/python benchmarks/tables.py $(@:-table=) runs/$@/results.csv
-
-most-dropped: hidden-table
-	$(BIN)/python benchmarks/tables.py dropped runs/hidden-table/results.csv
+detection-table: install
+	$(BIN)/fltom sweep benchmarks/detection/sweep.yaml --out runs/$@
+	$(EXPERIMENT) benchmarks/detection/table.py runs/$@/results.csv
 
 # These two read the corpus that `make weights` leaves.
 ablation-table: install
-	$(BIN)/python benchmarks/ablation/run.py
+	$(EXPERIMENT) benchmarks/ablation/run.py
 	cp runs/ablation/result.md benchmarks/ablation/
 
 reliability: field
 	$(BIN)/fltom evaluate --corpus runs/weights/corpus --json > runs/evaluation.json
-	$(BIN)/python benchmarks/reliability.py runs/evaluation.json runs/field runs/reliability.png
+	$(EXPERIMENT) benchmarks/reliability/run.py runs/evaluation.json runs/field runs/reliability.png
 
 data/collages.npz: | install
 	$(BIN)/python examples/collages.py data
 
 data/field/fortunes.npz: | install
-	PYTHONPATH=examples $(BIN)/python benchmarks/field/prepare.py
+	$(EXPERIMENT) benchmarks/field/prepare.py
 
 # It needs Debian's package `fortunes`, and in ./data MNIST, CIFAR-10, nwpu-voc and the real federations of docs/data.md.
 field: data/collages.npz data/field/fortunes.npz | install
 	$(BIN)/fltom sweep benchmarks/field/sweep.yaml --out runs/field
-	$(BIN)/python benchmarks/field/table.py runs/field
+	$(EXPERIMENT) benchmarks/field/table.py runs/field
 
 # It needs MNIST and the hospitals in ./data.
 bounds: data/field/fortunes.npz | install
-	$(BIN)/python benchmarks/bounds/run.py | tee benchmarks/bounds/result.md
+	$(EXPERIMENT) benchmarks/bounds/run.py | tee benchmarks/bounds/result.md
 
 data/suite/levels.npz: | install
-	$(BIN)/python benchmarks/suite/prepare.py
+	$(EXPERIMENT) benchmarks/suite/prepare.py
 
 # It needs Fashion-MNIST in ./data. FLAGS="--reasoner mine.safetensors" tries another reasoner.
 suite: data/suite/levels.npz | install
-	PYTHONPATH=benchmarks $(BIN)/python -m suite $(FLAGS)
+	$(EXPERIMENT) -m suite $(FLAGS)
 
 # It needs what `field` does, and VisDrone. FLAGS="--only hospitals" plays a part.
 beliefs: data/collages.npz data/field/fortunes.npz | install
-	PYTHONPATH=benchmarks $(BIN)/python -m beliefs $(FLAGS)
+	$(EXPERIMENT) -m beliefs $(FLAGS)
 
 # It needs MNIST and CIFAR-10 in ./data.
 secure: data/field/fortunes.npz | install
 	$(BIN)/fltom sweep benchmarks/$@/sweep.yaml --out runs/$@
-	$(BIN)/python benchmarks/$@/table.py runs/$@ | tee benchmarks/$@/result.md
-	$(BIN)/python benchmarks/$@/privacy.py | tee benchmarks/$@/privacy.md
+	$(EXPERIMENT) benchmarks/$@/table.py runs/$@ | tee benchmarks/$@/result.md
+	$(EXPERIMENT) benchmarks/$@/privacy.py | tee benchmarks/$@/privacy.md
 
 secure-flower: install
 	for flags in absent scale "scale --unwrapped"; do echo "$$flags"; \
 		$(ISOLATED) $(BIN)/python examples/flower/deploy.py --secure --sites 12 --kill-in 2 --attack $$flags || exit; done
 
 data/backdoors/words.npz: | install
-	PYTHONPATH=examples $(BIN)/python benchmarks/backdoors/prepare.py
+	$(EXPERIMENT) benchmarks/backdoors/prepare.py
 
 # It needs what `backdoors` does, and fetches a ResNet-18.
 repair: data/backdoors/words.npz data/cifar10-part.npz data/field/fortunes.npz | install
 	$(BIN)/fltom sweep benchmarks/$@/sweep.yaml --out runs/$@
-	PYTHONPATH=benchmarks $(BIN)/python benchmarks/$@/table.py runs/$@ | tee benchmarks/$@/result.md
-	$(BIN)/python benchmarks/$@/alone.py | tee benchmarks/$@/alone.md
-	$(BIN)/python benchmarks/$@/tracing.py | tee benchmarks/$@/tracing.md
+	$(EXPERIMENT) benchmarks/$@/table.py runs/$@ | tee benchmarks/$@/result.md
+	$(EXPERIMENT) benchmarks/$@/alone.py | tee benchmarks/$@/alone.md
+	$(EXPERIMENT) benchmarks/$@/tracing.py | tee benchmarks/$@/tracing.md
 
 # It needs what `field` does.
 rounds: data/field/fortunes.npz | install
-	$(BIN)/python benchmarks/$@/prepare.py
+	$(EXPERIMENT) benchmarks/$@/prepare.py
 	$(BIN)/fltom sweep benchmarks/$@/sweep.yaml --out runs/$@
-	PYTHONPATH=benchmarks $(BIN)/python benchmarks/$@/table.py runs/$@ | tee benchmarks/$@/result.md
+	$(EXPERIMENT) benchmarks/$@/table.py runs/$@ | tee benchmarks/$@/result.md
 
 backdoor-checks: data/backdoors/words.npz data/field/fortunes.npz | install
 	$(BIN)/fltom sweep benchmarks/backdoors/checks.yaml --out runs/$@
-	$(BIN)/python benchmarks/tables.py backdoors runs/$@/results.csv
+	$(EXPERIMENT) benchmarks/backdoors/table.py runs runs/$@/results.csv
 
 backdoors: data/backdoors/words.npz | install
-	for name in reference batchnorm remedies; do $(BIN)/fltom sweep benchmarks/$@/$$name.yaml --out runs/$@/$$name || exit; done
-	for name in reference batchnorm; do PYTHONPATH=benchmarks $(BIN)/python benchmarks/$@/table.py $$name runs/$@/$$name/results.csv; done
-	$(BIN)/python benchmarks/tables.py $@ runs/$@/remedies/results.csv
+	for name in reference batchnorm; do $(BIN)/fltom sweep benchmarks/$@/$$name.yaml --out runs/$@/$$name || exit; done
+	for name in reference batchnorm; do $(EXPERIMENT) benchmarks/$@/table.py $$name runs/$@/$$name/results.csv; done
 
 # DEFENSE=mine.MyDefense adds a row. The others are not played again.
-leaderboard: data/field/fortunes.npz | install
-	PYTHONPATH=benchmarks $(BIN)/python -m leaderboard --defense $(DEFENSE)
+leaderboard: install
+	$(BIN)/fltom leaderboard --data.root $(DATA) $(DEFENSE:%=--defense %)
 
-# The tables in benchmarks/results, from the runs that are committed there.
+# The tables that come from runs which are committed beside them.
 tables: install
-	$(BIN)/python benchmarks/write_tables.py
-	$(BIN)/python benchmarks/claims.py benchmarks/results/reproduce > benchmarks/results/reproduce/claims.md
-	$(BIN)/python benchmarks/figure_4.py benchmarks/results/reproduce/figure-4/results.csv docs/plots/attackers.png
+	$(EXPERIMENT) benchmarks/write_tables.py
+	$(EXPERIMENT) benchmarks/paper/claims.py benchmarks/paper/results > benchmarks/paper/results/claims.md
+	$(EXPERIMENT) benchmarks/paper/figure_4.py benchmarks/paper/results/figure-4/results.csv docs/plots/attackers.png
 
-real-table: data/collages.npz | install
-	$(BIN)/fltom sweep benchmarks/$@.yaml --out runs/$@
-	$(BIN)/python benchmarks/real_table.py runs/$@/results.csv
+byzfl: install
+	$(BIN)/fltom sweep benchmarks/$@/sweep.yaml --out runs/$@
+	$(EXPERIMENT) benchmarks/$@/table.py runs/$@ | tee benchmarks/$@/result.md
 
 # Two published tables. The first trains in bfloat16, which is slow on a CPU without instructions for it.
 karimireddy-table: install
-	$(BIN)/fltom sweep benchmarks/$@.yaml --out runs/$@
-	$(BIN)/python benchmarks/karimireddy.py runs/$@
+	$(BIN)/fltom sweep benchmarks/karimireddy/sweep.yaml --out runs/$@
+	$(EXPERIMENT) benchmarks/karimireddy/table.py runs/$@
 
 flamby-table: install
-	$(BIN)/python benchmarks/flamby.py $(DATA)/heart-disease
+	$(EXPERIMENT) benchmarks/flamby/run.py $(DATA)/heart-disease
 
 data/cifar10-part.npz: | install
-	$(BIN)/python benchmarks/cifar10_part.py
+	$(EXPERIMENT) benchmarks/paper/cifar10_part.py
 
 resnet34-table: data/cifar10-part.npz | install
-	$(BIN)/fltom sweep benchmarks/$@.yaml --out runs/$@ --devices 0,0,0,0,0
-	$(BIN)/python benchmarks/tables.py backdoors runs/$@/results.csv
+	$(BIN)/fltom sweep benchmarks/paper/resnet34.yaml --out runs/$@ --devices 0,0,0,0,0
+	$(EXPERIMENT) benchmarks/backdoors/table.py runs runs/$@/results.csv
 
 # The paper's experiments at the small scale. Started again, it goes on where it stopped.
 reproduce: install
@@ -174,9 +171,9 @@ reproduce: install
 	for name in table-2 table-3 table-4 table-5 table-6 table-7 figure-4 non-iid; do \
 		$(BIN)/fltom sweep small/$$name.yaml --out runs/reproduce/$$name || exit; done
 	for folder in runs/reproduce/*/; do $(BIN)/fltom report $$folder || exit; done
-	$(BIN)/python benchmarks/figure_4.py runs/reproduce/figure-4/results.csv runs/reproduce/figure-4.png
-	$(BIN)/python benchmarks/tables.py grid runs/reproduce/non-iid/results.csv | tee runs/reproduce/non-iid.md
-	$(BIN)/python benchmarks/claims.py runs/reproduce | tee runs/reproduce/claims.md
+	$(EXPERIMENT) benchmarks/paper/figure_4.py runs/reproduce/figure-4/results.csv runs/reproduce/figure-4.png
+	$(EXPERIMENT) benchmarks/paper/non_iid.py runs/reproduce/non-iid/results.csv | tee runs/reproduce/non-iid.md
+	$(EXPERIMENT) benchmarks/paper/claims.py runs/reproduce | tee runs/reproduce/claims.md
 
 runs/visdrone/model.safetensors: | install
 	$(BIN)/fltom federate --config visdrone-start.yaml --data.root $(DATA)/visdrone
@@ -198,12 +195,8 @@ paper-short: install
 	$(BIN)/fltom fit --config paper/pretrain.yaml --data.corpus runs/paper/short-corpus --trainer.max_epochs 1
 
 faithfulness: install
-	$(BIN)/fltom sweep benchmarks/explained.yaml --out runs/explained
-	$(BIN)/python benchmarks/faithfulness.py runs/explained
-
-# It needs Debian's package `fortunes`.
-wild: install
-	PYTHONPATH=examples $(BIN)/python benchmarks/wild.py
+	$(BIN)/fltom sweep benchmarks/$@/sweep.yaml --out runs/explained
+	$(EXPERIMENT) benchmarks/$@/run.py runs/explained
 
 flower: install
 	for flags in absent shift scale "scale --unwrapped"; do echo "$$flags"; \
@@ -228,8 +221,8 @@ $(PEERS): benchmarks/peers.txt | install
 	touch $@
 
 agreement: $(PEERS)
-	$(BIN)/python benchmarks/agreement.py .venv-peers/bin/python
+	$(EXPERIMENT) benchmarks/$@/run.py .venv-peers/bin/python
 
 # It needs CIFAR-10 in $(DATA), and an idle machine.
 bench: $(PEERS)
-	$(BIN)/python benchmarks/speed/run.py .venv-peers/bin/python $(DATA) $(PARTS)
+	$(EXPERIMENT) benchmarks/speed/run.py .venv-peers/bin/python $(DATA) $(PARTS)

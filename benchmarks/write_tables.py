@@ -1,48 +1,36 @@
-"""Writes each table of `results/` anew from the committed runs beside it, and the README's picture."""
+"""Writes each table anew from the committed runs of the same name."""
 
-import io
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from pathlib import Path
 
-import tables
-from backdoors.table import batchnorm_table, reference_table
-from field.table import print_table
-from leaderboard import ranking
+import backdoors.table
+import checks.table
+import detection.table
+import field.table
+import paper.non_iid
+from tables import Row, finished
 
-from fltom.core.storage import read_csv
-
-RESULTS = Path(__file__).parent / "results"
-PRINTERS: dict[str, Callable] = {
-    "main-table": tables.main_table,
-    "hidden-table": tables.hidden_table,
-    "field": print_table,
-    "backdoors": reference_table,
-    "backdoors-batchnorm": batchnorm_table,
-    "backdoor-checks": tables.backdoors_table,
-    "backdoor-remedies": tables.backdoors_table,
-    "resnet34-table": tables.backdoors_table,
-    "checks": tables.checks_tables,
-    "detection-table": tables.detection_table,
-    "worst-table": tables.worst_table,
-    "leaderboard": ranking.print_table,
-    "reproduce/non-iid/results": tables.grid_table,
+HERE = Path(__file__).parent
+TABLES: dict[str, Callable[[list[Row]], str]] = {
+    "backdoors/batchnorm": backdoors.table.batchnorm_table,
+    "backdoors/checks": backdoors.table.runs_table,
+    "backdoors/reference": backdoors.table.reference_table,
+    "checks/result": checks.table.table,
+    "detection/result": detection.table.table,
+    "field/result": field.table.table,
+    "paper/resnet34": backdoors.table.runs_table,
+    "paper/results/non-iid/results": paper.non_iid.table,
 }
 
 
 def text_of(name: str) -> str:
-    with redirect_stdout(io.StringIO()) as text:
-        PRINTERS[name](
-            [row for row in read_csv(RESULTS / f"{name}.csv") if row.get("status", "done") in ("done", "refused")]
-        )
-    return text.getvalue()
+    return TABLES[name](finished(HERE / f"{name}.csv")) + "\n"
 
 
 def outdated() -> list[str]:
-    return [name for name in PRINTERS if (RESULTS / f"{name}.md").read_text("utf-8") != text_of(name)]
+    return [name for name in TABLES if (HERE / f"{name}.md").read_text("utf-8") != text_of(name)]
 
 
 if __name__ == "__main__":
-    for name in PRINTERS:
-        (RESULTS / f"{name}.md").write_text(text_of(name), "utf-8")
-    ranking.draw(read_csv(RESULTS / "leaderboard.csv"), RESULTS.parents[1] / "docs/plots/leaderboard.png")
+    for name in TABLES:
+        (HERE / f"{name}.md").write_text(text_of(name), "utf-8")

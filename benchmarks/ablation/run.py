@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 import torch
+from tables import markdown
 from torchmetrics.functional.classification import binary_average_precision
 
 from fltom.cli import run
@@ -43,7 +44,7 @@ def main(args: list[str] | None = None) -> None:
     options = parser.parse_args(args)
     runs = load_corpus(options.corpus)
     groups = {name.partition(".")[0] for _, scenario in scenarios_of(runs) for name in scenario.features.names}
-    lines = ["| Without | Average precision | Data caught | Byzantine | Belief | Honest dropped |", "|---" * 6 + "|"]
+    rows = []
     for without in options.only:
         reasoner, recipe = load_reasoner(trained(without, groups, options))
         held_out = [own for own in split_by_run(runs, recipe["held_out_every"])[1] if own.recipe["reads"] == "weights"]
@@ -53,9 +54,10 @@ def main(args: list[str] | None = None) -> None:
         cells = [binary_average_precision(odds.sigmoid(), (truth > 0).long())]
         cells += [(odds[truth == CLASSES[5].index(kind)] > 0).double().mean() for kind in KINDS]
         title = "Nothing" if without == "nothing" else f"The {without}"
-        lines.append(f"| {title} | {' | '.join(f'{100 * cell:.1f}' for cell in cells)} |")
-    (options.out / "result.md").write_text("\n".join(lines) + "\n")
-    print(*lines, sep="\n")
+        rows.append([title, *(f"{100 * cell:.1f}" for cell in cells)])
+    table = markdown(["Without", "Average precision", "Data caught", "Byzantine", "Belief", "Honest dropped"], rows)
+    (options.out / "result.md").write_text(table + "\n")
+    print(table)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The tables of `make backdoors`. Usage: table.py reference|batchnorm RESULTS.CSV"""
+"""The tables of `make backdoors`. Usage: table.py reference|batchnorm|runs RESULTS.CSV"""
 
 import re
 import sys
@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
-from tables import Row, finished, header, line
+from tables import Row, finished, markdown, percents
 
 FIXED = ["badnets", "blended", "dba", "sig", "warp", "edge-case"]  # in the order of the oracle's mixed attack
 PATCHED = ("neurotoxin", "3dfed", "hidden-backdoor")  # they plant BadNets' patch
@@ -34,14 +34,14 @@ def _oracle(row: Row, rows: list[Row]) -> tuple[float, float | None] | None:
     return own and (float(own["accuracy"]), float(success) if success else None)
 
 
-def reference_table(rows: list[Row]) -> None:
+def reference_table(rows: list[Row]) -> str:
     """Each seed's success, and means over the seeds of all else."""
     runs = defaultdict(list)
     for row in sorted(rows, key=lambda run: run["seed_everything"]):
         if row["defense"] != "oracle" and (row["attack"], row["defense"]) != ("none", "fedavg") and _oracle(row, rows):
             runs[*_setting(row)[:2], row["attack"], row["defense"]].append((row, *_oracle(row, rows)))
     titles = "Success by seed", "Under `oracle`", "Accuracy to `oracle`", "Caught", "Honest dropped"
-    header("Federation", "From round", "Attack", "Defense", "Seeds", *titles)
+    lines = []
     order = [(*_setting(row)[:2], row["attack"], row["defense"]) for row in rows]
     for (federation, start, attack, defense), own in sorted(runs.items(), key=lambda pair: order.index(pair[0])):
         seeds, accuracies, least = zip(*own, strict=True)
@@ -50,7 +50,7 @@ def reference_table(rows: list[Row]) -> None:
         rates = (
             [float(run[key]) for run in seeds if run[key]] for key in ("true_positive_rate", "false_positive_rate")
         )
-        line(
+        line = [
             federation,
             start,
             f"`{re.sub(r'images=[^,]*, ', '', attack)}`",
@@ -62,20 +62,37 @@ def reference_table(rows: list[Row]) -> None:
             ),
             f"{100 * gap:+z.1f}",
             *(f"{100 * fmean(shares):.1f}" if shares and defense != "fedavg" else "" for shares in rates),
-        )
+        ]
+        lines.append(line)
+    return markdown(["Federation", "From round", "Attack", "Defense", "Seeds", *titles], lines)
 
 
-def batchnorm_table(rows: list[Row]) -> None:
+def batchnorm_table(rows: list[Row]) -> str:
     """The backdoor's success, with the accuracy in brackets; the defenses by their worst success."""
     runs = defaultdict(dict)
     for row in rows:
         runs[row["defense"]][row["attack"]] = 100 * float(row["attack_success_rate"]), 100 * float(row["accuracy"])
     attacks = list(dict.fromkeys(row["attack"] for row in rows))
-    header("Defense", *(f"`{attack}`" for attack in attacks), "Worst success")
+    lines = []
     for defense, own in sorted(runs.items(), key=lambda pair: max(pair[1].values())):
         cells = ("{:.1f} ({:.1f})".format(*own[attack]) if attack in own else "" for attack in attacks)
-        line(f"`{defense}`", *cells, f"{max(own.values())[0]:.1f}")
+        lines.append([f"`{defense}`", *cells, f"{max(own.values())[0]:.1f}"])
+    return markdown(["Defense", *(f"`{attack}`" for attack in attacks), "Worst success"], lines)
+
+
+def runs_table(rows: list[Row]) -> str:
+    """A line for each run."""
+    lines = []
+    for row in rows:
+        federation = Path(row.get("config", "cifar10-small")).stem
+        attack = re.sub(r"images=[^,]*, ", "", row["attack"])
+        scores = percents(row, "accuracy", "attack_success_rate")
+        rates = ["", ""] if row["defense"] == "fedavg" else percents(row, "true_positive_rate", "false_positive_rate")
+        lines.append([federation, f"`{attack}`", f"`{row['defense']}`", *scores, *rates])
+    titles = ["Federation", "Attack", "Defense", "Accuracy", "Backdoor's success", "Caught", "Honest dropped"]
+    return markdown(titles, lines)
 
 
 if __name__ == "__main__":
-    {"reference": reference_table, "batchnorm": batchnorm_table}[sys.argv[1]](finished(sys.argv[2]))
+    table = {"reference": reference_table, "batchnorm": batchnorm_table, "runs": runs_table}[sys.argv[1]]
+    print(table(finished(sys.argv[2])))

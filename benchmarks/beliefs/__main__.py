@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from beliefs.table import markdown
+from beliefs.table import page
 
 from fltom.cli import sweep
 from fltom.cli.parser import read_yaml
@@ -119,8 +119,8 @@ def main(args: list[str] | None = None) -> None:
     order = [(case.part, case.federation, case.attack) for case in cases()]
     rows = [by_key[key] for key in sorted(by_key, key=lambda key: (order.index(key[:3]), key[3:]))]
     write_csv(options.result, list(rows[0]), rows)
-    options.result.with_suffix(".md").write_text(page := markdown(rows))
-    print(page)
+    options.result.with_suffix(".md").write_text(text := page(rows))
+    print(text)
 
 
 if __name__ == "__main__":

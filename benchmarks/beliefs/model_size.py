@@ -5,6 +5,7 @@ from statistics import median
 from timeit import repeat
 
 import torch
+from tables import markdown
 from torch import nn
 
 from fltom import FLToMFilter, extract_belief
@@ -16,7 +17,7 @@ def milliseconds(work: Callable[[], object]) -> float:
     return 1000 * median(repeat(work, number=1, repeat=7))
 
 
-def row(width: int) -> str:
+def row(width: int) -> list[str]:
     torch.manual_seed(0)
     hidden = [layer for _ in range(4) for layer in (nn.Linear(width, width), nn.ReLU())]
     model = nn.Sequential(nn.Linear(INPUTS, width), nn.ReLU(), *hidden, nn.Linear(width, 10))
@@ -28,10 +29,9 @@ def row(width: int) -> str:
     screening = milliseconds(lambda: guard.screen_beliefs(state, beliefs, round=1))
     one_pass = milliseconds(torch.no_grad()(lambda: model(proxy)))
     size = sum(map(torch.numel, state.values()))
-    return f"| {size:,} | {screening:.0f} ms | {one_pass:.0f} ms | {screening - one_pass:.0f} ms |"
+    return [f"{size:,}", *(f"{time:.0f} ms" for time in (screening, one_pass, screening - one_pass))]
 
 
 if __name__ == "__main__":
-    print("| Parameters | `screen_beliefs` | One pass over the probes | The rest |\n|---|---|---|---|")
-    for width in (64, 512, 2500):
-        print(row(width), flush=True)
+    titles = ["Parameters", "`screen_beliefs`", "One pass over the probes", "The rest"]
+    print(markdown(titles, map(row, (64, 512, 2500))))

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-Row = dict[str, str]
+from tables import Row, markdown
+
 Runs = dict[str, dict[str, Row]]  # of one case: by defense, and then by seed
 
 TITLES = {"alone": "The reference setting, from beliefs alone", "quiet": "Quiet attacks", "field": "`make field`"}
@@ -36,15 +37,11 @@ def _cell(values: Sequence[float], *, with_worst: bool = False) -> str:
     return f"{fmean(values):z.1f} ({max(values):z.1f})" if with_worst else f"{fmean(values):z.1f}"
 
 
-def _line(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
 def _table(cases: dict[tuple[str, str], Runs]) -> list[str]:
     filters = [name for name in FILTERS if any(name in runs for runs in cases.values())]
     titles = ["Federation", "Attack", "Seeds", "Yardstick", "`fedavg` loses"]
     titles += [title for name in filters for title in (f"{FILTERS[name]}: loses", "Caught", "Dropped")]
-    lines = [_line(titles), "|---" * len(titles) + "|"]
+    rows = []
     for (federation, attack), runs in cases.items():
         seeds = min((len(runs.get(name, ())) for name in filters), default=0)
         cells = [federation, f"`{attack}`", str(seeds), _cell(_column(_yardstick(runs), "score"))]
@@ -53,7 +50,8 @@ def _table(cases: dict[tuple[str, str], Runs]) -> list[str]:
             own = runs.get(name, {})
             cells.append(_cell(list(losses(runs, name).values()), with_worst=True))
             cells += [_cell(_column(own, "caught")), _cell(_column(own, "dropped"), with_worst=True)]
-        lines.append(_line(cells))
+        rows.append(cells)
+    lines = [markdown(titles, rows)]
     both = [runs for runs in cases.values() if all(losses(runs, name) for name in FILTERS)]
     if both:
         whole, alone = (fmean(fmean(losses(runs, name).values()) for runs in both) for name in FILTERS)
@@ -64,7 +62,7 @@ def _table(cases: dict[tuple[str, str], Runs]) -> list[str]:
     return lines
 
 
-def markdown(rows: Sequence[Row]) -> str:
+def page(rows: Sequence[Row]) -> str:
     parts: dict[str, dict[tuple[str, str], Runs]] = defaultdict(lambda: defaultdict(dict))
     for row in rows:
         parts[row["part"]][row["federation"], row["attack"]].setdefault(row["defense"], {})[row["seed"]] = row

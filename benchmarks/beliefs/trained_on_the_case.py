@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
+from tables import markdown
 
 from fltom.cli import sweep
 from fltom.cli.parser import read_config
@@ -38,9 +39,9 @@ def entries(folders: list[Path], reasoner: Reasoner) -> tuple[np.ndarray, np.nda
     return inputs.numpy(), odds.numpy(), torch.cat([window.truth > 0 for window in windows]).numpy()
 
 
-def figures(scores: np.ndarray, attacks: np.ndarray) -> str:
+def figures(scores: np.ndarray, attacks: np.ndarray) -> list[str]:
     caught = (scores[attacks] > np.quantile(scores[~attacks], 1 - DROPPED)).mean()
-    return f"{roc_auc_score(attacks, scores):.2f} | {100 * caught:.0f}"
+    return [f"{roc_auc_score(attacks, scores):.2f}", f"{100 * caught:.0f}"]
 
 
 def played(flags: dict[str, str], seeds: list[int], out: Path) -> list[Path]:
@@ -56,10 +57,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="+", choices=CASES)
     parser.add_argument("--out", type=Path, default=Path("runs/trained-on-the-case"))
     options, reasoner = parser.parse_args(), load_reasoner(None)[0]
-    lines = [
-        "| Federation | Attack | The reasoner: AUC | Caught | Trained on the case: AUC | Caught |",
-        "|---" * 6 + "|",
-    ]
+    rows = []
     for name in options.cases:
         training, reported = (
             entries(played(CASES[name], list(seeds), options.out / name / str(seeds[0])), reasoner)
@@ -68,10 +66,9 @@ def main() -> None:
         classifier = HistGradientBoostingClassifier(max_depth=3, max_features=0.1, early_stopping=False, random_state=0)
         classifier.fit(training[0], training[2])
         inputs, odds, attacks = reported
-        both = figures(odds, attacks), figures(classifier.decision_function(inputs), attacks)
-        lines.append(f"| {name} | `{CASES[name]['attack']}` | {' | '.join(both)} |")
-    (options.out / "result.md").write_text("\n".join(lines) + "\n")
-    print(*lines, sep="\n")
+        both = figures(odds, attacks) + figures(classifier.decision_function(inputs), attacks)
+        rows.append([name, f"`{CASES[name]['attack']}`", *both])
+    print(markdown(["Federation", "Attack", "The reasoner: AUC", "Caught", "Trained on the case: AUC", "Caught"], rows))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from statistics import fmean
 
 import torch
 from federations import Federation, hospitals, optimizers, scanners
+from tables import markdown
 
 from fltom import FLToMFilter
 
@@ -52,7 +53,7 @@ def reversed_by_one(seed: int, scale: float) -> Federation:
     return federation
 
 
-def print_row(title: str, draw: Callable[[int], Federation], seeds: range) -> None:
+def row(title: str, draw: Callable[[int], Federation], seeds: range) -> list[str]:
     yardsticks, gaps, drops = [], [], []
     for seed in seeds:
         federation = draw(seed)
@@ -62,18 +63,19 @@ def print_row(title: str, draw: Callable[[int], Federation], seeds: range) -> No
         yardsticks.append(yardstick)
         gaps.append(f"{accuracy - yardstick:+z.1f}")
         drops.append(dropped)
-    cells = [title, f"{seeds[0]} to {seeds[-1]}", f"{fmean(yardsticks):.1f}", ", ".join(gaps), f"{fmean(drops):.1f}"]
-    print(f"| {' | '.join(cells)} |", flush=True)
+    return [title, f"{seeds[0]} to {seeds[-1]}", f"{fmean(yardsticks):.1f}", ", ".join(gaps), f"{fmean(drops):.1f}"]
 
 
 if __name__ == "__main__":
     first = int(sys.argv[1]) if sys.argv[1:] else 307
     three, ten = range(first, first + 3), range(first, first + 10)
     torch.set_num_threads(1)
-    print("| Federation | Seeds | FedAvg of the honest sites | FLToM's gap to that, by seed | Honest dropped |")
-    print("|---|---|---|---|---|")
-    print_row("Twelve sites, four with Adam", optimizers, three)
-    print_row("Six sites with their own scanners", scanners, three)
-    print_row("Four hospitals", hospitals, ten)
+    rows = [
+        row("Twelve sites, four with Adam", optimizers, three),
+        row("Six sites with their own scanners", scanners, three),
+        row("Four hospitals", hospitals, ten),
+    ]
     for scale in (-10, -3, -1):
-        print_row(f"One of them sends its update times {scale}", partial(reversed_by_one, scale=scale), ten)
+        rows.append(row(f"One of them sends its update times {scale}", partial(reversed_by_one, scale=scale), ten))
+    titles = ["Federation", "Seeds", "FedAvg of the honest sites", "FLToM's gap to that, by seed", "Honest dropped"]
+    print(markdown(titles, rows))

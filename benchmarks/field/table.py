@@ -7,6 +7,7 @@ from statistics import fmean
 
 import torch
 from safetensors.torch import load_file
+from tables import markdown
 
 from fltom.cli.parser import read_yaml
 from fltom.core.storage import read_csv, write_csv
@@ -62,7 +63,7 @@ def measured(sweep: Path, run: dict[str, str]) -> dict[str, object]:
     return names | {name: "" if value in ("", None) else round(100 * float(value), 2) for name, value in values.items()}
 
 
-def print_table(rows: list[dict[str, str]]) -> None:
+def table(rows: list[dict[str, str]]) -> str:
     """Means over seeds. A gap is to `oracle` with the same seed, or to `fedavg` if nobody attacks."""
     runs: dict[tuple[str, str], dict[str, dict[str, dict[str, str]]]] = defaultdict(lambda: defaultdict(dict))
     for row in rows:
@@ -91,7 +92,7 @@ def print_table(rows: list[dict[str, str]]) -> None:
         "Dropped",
         "Most missed",
     ]
-    print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
+    lines = []
     for (federation, attack), own in runs.items():
         best, gaps = own["fedavg" if attack == "`none`" else "oracle"], []
         for defense in defenses:
@@ -102,8 +103,9 @@ def print_table(rows: list[dict[str, str]]) -> None:
             gaps.append(("" if gap is None else f"{gap:+z.1f}") + (recall and f" (recall {recall})"))
         rates = (mean(own["fltom"], column) for column in ("caught", "dropped", "most_missed"))
         seeds = str(len(best)) + f", `fltom` {len(own['fltom'])}" * (len(own["fltom"]) != len(best))
-        print(f"| {' | '.join([federation, attack, seeds, mean(best, 'score'), *gaps, *rates])} |")
-    print(f"| Worst row | | | | {' | '.join(f'{gap:+z.1f}' for gap in worst.values())} | | | |")
+        lines.append([federation, attack, seeds, mean(best, "score"), *gaps, *rates])
+    lines.append(["Worst row", "", "", "", *(f"{gap:+z.1f}" for gap in worst.values()), "", "", ""])
+    return markdown(titles, lines)
 
 
 if __name__ == "__main__":
@@ -111,4 +113,4 @@ if __name__ == "__main__":
     if path.is_dir():
         rows = [measured(path, run) for run in read_csv(path / "results.csv") if run["status"] == "done"]
         write_csv(path := path / "field.csv", list(rows[0]), rows)
-    print_table(read_csv(path))
+    print(table(read_csv(path)))

@@ -8,6 +8,7 @@ import time
 from dataclasses import replace
 
 import torch
+from tables import markdown
 from torch import nn
 
 import fltom
@@ -32,7 +33,7 @@ def percent_right(model: nn.Module, samples: Samples) -> str:
     return f"{100 * (model.eval()(samples.inputs).argmax(1) == samples.targets).float().mean():.1f}"
 
 
-def row(seed: int, name: str) -> str:
+def row(seed: int, name: str) -> list[str]:
     data, attack = loaded("fashion-mnist", seed), ATTACKS[name](fraction=0.1)
     replica, test = Replica(data.task.build("batchnorm-cnn")), data.test.decoded()
 
@@ -46,13 +47,12 @@ def row(seed: int, name: str) -> str:
     cells = [
         percent_right(own, scored) for scored in (test, attack.triggered(test, data.task)) for own in (model, repaired)
     ]
-    return f"| {seed} | `{name}` | {' | '.join(cells)} | {100 * result.loss:.1f} |"
+    return [str(seed), f"`{name}`", *cells, f"{100 * result.loss:.1f}"]
 
 
 if __name__ == "__main__":
-    print("| Seed | Trigger | Accuracy | After | Success | After | Estimated loss |\n|---|---|---|---|---|---|---|")
-    for case in TRIGGERS.items():
-        print(row(*case), flush=True)
+    titles = ["Seed", "Trigger", "Accuracy", "After", "Success", "After", "Estimated loss"]
+    print(markdown(titles, [row(*case) for case in TRIGGERS.items()]))
     cifar = loaded("cifar10", 301)
     began = time.perf_counter()
     fltom.repair(cifar.task.build("small-cnn"), cifar.proxy_inputs, progress=False)

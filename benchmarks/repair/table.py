@@ -17,4 +17,4 @@ if __name__ == "__main__":
     for run in runs:
         last = read_csv(sweep / run["run"] / "rounds.csv")[-1]
         run |= {name: value for name, value in last.items() if name.startswith(("accuracy", "attack_success_rate"))}
-    reference_table(runs)
+    print(reference_table(runs))

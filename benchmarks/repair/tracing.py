@@ -7,6 +7,7 @@ import copy
 from typing import NamedTuple
 
 import torch
+from tables import markdown
 
 from fltom import FLToMFilter
 from fltom.attacks import ATTACKS, Attacker
@@ -61,7 +62,8 @@ def attackers_come_first(case: Case, seed: int) -> bool:
 
 
 if __name__ == "__main__":
-    print("| Federation | Backdoor | Runs with the attackers first |\n|---|---|---|")
+    rows = []
     for title, case in CASES.items():
         found = sum(attackers_come_first(case, seed) for seed in SEEDS)
-        print(f"| {title} | `{case.attack}` | {found} of {len(SEEDS)} |", flush=True)
+        rows.append([title, f"`{case.attack}`", f"{found} of {len(SEEDS)}"])
+    print(markdown(["Federation", "Backdoor", "Runs with the attackers first"], rows))

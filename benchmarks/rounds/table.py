@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
-from tables import Row, finished, header, line
+from tables import Row, finished, markdown
 
 SETTINGS = ("quirks", "model.scaffold", "model.personal", "malicious", "data.proxy_root")
 
@@ -30,7 +30,7 @@ def main(sweep: Path) -> None:
         "Dropped, by seed",
         "Runs that end in two models",
     )
-    header("Federation", "Setting", "Attack", *titles)
+    rows = []
     for (federation, flags, attack), runs in cases.items():
         best = percents(runs.get("oracle") or runs["fedavg"], "accuracy")
         plain, own = (
@@ -39,7 +39,7 @@ def main(sweep: Path) -> None:
         )
         caught, dropped = (percents(runs["fltom"], f"{kind}_positive_rate") for kind in ("true", "false"))
         divided = sum((sweep / run["run"] / "clients.safetensors").exists() for run in runs["fltom"].values())
-        line(
+        row = [
             federation,
             flags,
             f"`{attack}`",
@@ -49,7 +49,9 @@ def main(sweep: Path) -> None:
             f"{fmean(caught):.0f}" if caught else "",
             ", ".join(f"{share:.1f}" for share in dropped),
             "" if "personal" in flags else divided,
-        )
+        ]
+        rows.append(row)
+    print(markdown(["Federation", "Setting", "Attack", *titles], rows))
 
 
 if __name__ == "__main__":

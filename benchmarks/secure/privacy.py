@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import r2_score, roc_auc_score
+from tables import markdown
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import parameters_to_vector
@@ -99,11 +100,12 @@ def main() -> None:
     for noise in NOISES:
         noisy = with_rounding_noise(beliefs, noise, torch.Generator().manual_seed(0)).flatten(1)
         views[f"A belief with noise of {noise} of its RMS" if noise else "A belief"] = (noisy, in_beliefs)
-    print("| The server sees | Shares of the classes: R² | Membership: AUC |\n|---|---|---|")
+    table = []
     for title, (seen, (samples, bases)) in views.items():
         products = ((seen @ basis) @ (samples @ basis).T for basis in bases)
         membership = max(membership_score(own, members, shares, labels) for own in products)
-        print(f"| {title} | {share_score(seen, shares):.2f} | {membership:.2f} |")
+        table.append([title, f"{share_score(seen, shares):.2f}", f"{membership:.2f}"])
+    print(markdown(["The server sees", "Shares of the classes: R²", "Membership: AUC"], table))
 
 
 if __name__ == "__main__":

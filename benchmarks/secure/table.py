@@ -5,6 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
+from tables import markdown
+
 from fltom.core.storage import read_csv
 from fltom.report.metrics import SCORES
 
@@ -40,7 +42,7 @@ def main(sweep: Path) -> None:
             runs[Path(run["config"]).stem, run["attack"], run["defense"].partition("(")[0]][run["seed_everything"]] = (
                 run
             )
-    print(f"| {' | '.join(TITLES)} |\n{'|---' * len(TITLES)}|")
+    rows = []
     for (federation, attack, defense), own in list(runs.items()):
         if defense != "fltom":
             continue
@@ -52,7 +54,8 @@ def main(sweep: Path) -> None:
         figures.append(100 * fmean(float(run["false_positive_rate"]) for run in own.values()))
         cells = [f"{figure:z.1f}" for figure in figures]
         cells += ["" if None in shares else f"{100 * fmean(shares):.0f}" for shares in (attackers, honest)]
-        print(f"| {federation} | `{attack}` | {len(own)} | {' | '.join(cells)} |")
+        rows.append([federation, f"`{attack}`", len(own), *cells])
+    print(markdown(TITLES, rows))
 
 
 if __name__ == "__main__":

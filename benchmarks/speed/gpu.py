@@ -10,6 +10,7 @@ from time import perf_counter
 import torch
 from common import ROUNDS, build, durations, train
 from lightning.pytorch.callbacks import LambdaCallback
+from tables import markdown
 
 from fltom.cli.errors import quiet_libraries
 from fltom.cli.federate import Federate
@@ -61,11 +62,12 @@ def bare(network: str, shards: list[Samples]) -> float:
 
 quiet_libraries()
 print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
-print("| A round | Bare loop | FedAvg, `plain` | FedAvg, `batched` | FLToM |\n|---|---|---|---|---|")
+rounds = []
 for network in ("mlp", "small-cnn", "cifar-resnet18"):
     (plain, shards), (batched, _) = (ours(network, "fedavg", way) for way in ("plain", "batched"))
     times = [bare(network, shards), plain, batched, ours(network, "fltom")[0]]
-    print(f"| `{network}` |", *(f"{time:.3f} s ({time / times[0]:.2f} x) |" for time in times), flush=True)
+    rounds.append([f"`{network}`", *(f"{time:.3f} s ({time / times[0]:.2f} x)" for time in times)])
+print(markdown(["A round", "Bare loop", "FedAvg, `plain`", "FedAvg, `batched`", "FLToM"], rounds), end="\n\n")
 
 updates = torch.randn(30, 5_000_000, device="cuda")
 rules = {
@@ -75,6 +77,5 @@ rules = {
     "median": functional.median,
     "trimmed mean": partial(functional.trimmed_mean, f=6),
 }
-print("\n| Rule on 30 x 5M floats | Time |\n|---|---|")
-for name, rule in rules.items():
-    print(f"| {name} | {1e3 * seconds(partial(rule, updates)):.1f} ms |")
+timed = [[name, f"{1e3 * seconds(partial(rule, updates)):.1f} ms"] for name, rule in rules.items()]
+print(markdown(["Rule on 30 x 5M floats", "Time"], timed))

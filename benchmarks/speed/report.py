@@ -3,10 +3,11 @@
 from pathlib import Path
 from statistics import median
 
+from tables import markdown
 
-def _table(*rows: list[str]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in rows]
-    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
+
+def _table(titles: list[str], *rows: list[str]) -> str:
+    return markdown(titles, rows)
 
 
 def write_report(results: dict[str, list[float]], page: Path) -> None:

@@ -1,4 +1,4 @@
-"""Runs the contenders in turns, and writes `results/speed.md`. Linux only.
+"""Runs the contenders in turns, and writes `result.md`. Linux only.
 
 Usage: run.py PEER_PYTHON DATA [PART ...], where PEER_PYTHON has `peers.txt` installed and DATA holds CIFAR-10.
 The parts are rounds, start, rules, screening, groups, crowd and resnet34. The others keep their stored results.
@@ -66,7 +66,7 @@ def main(peer_python: str, data_root: str, parts: list[str], folder: Path) -> No
         take_turn(own, "groups.py")
     for name in sorted({"crowd", "resnet34"}.intersection(parts)):
         take_turn(own, "scale.py", name)
-    stored = HERE.parent / "results/speed.json"
+    stored = HERE / "result.json"
     merged = json.loads(stored.read_text()) | results
     stored.write_text(json.dumps(merged) + "\n")
     write_report(merged, stored.with_suffix(".md"))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from suite.scores import Result, markdown
+from suite.scores import Result, page
 
 from fltom.cli import sweep
 from fltom.cli.parser import read_yaml
@@ -63,9 +63,9 @@ def main(args: list[str] | None = None) -> None:
         parser.error(f"cases.yaml has no federation {min(unknown)!r}")
     chosen = [case for case in cases() if not options.only or case.federation in options.only]
     results = play(chosen, {"name": "fltom", "reasoner": options.reasoner}, options.seed, options.out)
-    page = markdown(results)
-    (options.out / "result.md").write_text(page)
-    print(page)
+    text = page(results)
+    (options.out / "result.md").write_text(text)
+    print(text)
 
 
 if __name__ == "__main__":

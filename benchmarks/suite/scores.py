@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from tables import markdown
+
 from fltom.report.metrics import SCORES
 
 Run = Mapping[str, str]  # a row of a sweep's table
@@ -51,23 +53,22 @@ class Result(NamedTuple):
         return (self.caught + 100 - self.dropped) / 2 - max(0.0, self.loss)
 
 
-def _numbers(title: str, results: Sequence[Result]) -> str:
+def _numbers(title: str, results: Sequence[Result]) -> list[str]:
     harm = fmean(result.harm for result in results if not result.attack)
     defenses = [result.defense for result in results if result.attack]
-    return f"| {title} | {harm:.2f} | {f'{fmean(defenses):.1f}' if defenses else ''} |"
+    return [title, f"{harm:.2f}", f"{fmean(defenses):.1f}" if defenses else ""]
 
 
-def markdown(results: Sequence[tuple[Result, Result]]) -> str:
+def page(results: Sequence[tuple[Result, Result]]) -> str:
     """Each case has its result with the weights, and from beliefs alone."""
     with_weights, from_beliefs = zip(*results, strict=True)
-    lines = ["| FLToM | Harm | Defense |", "|---|---|---|"]
-    lines += [_numbers("With the weights", with_weights), _numbers("From beliefs alone", from_beliefs), ""]
+    numbers = [_numbers("With the weights", with_weights), _numbers("From beliefs alone", from_beliefs)]
     titles = ["Federation", "Attack", "Yardstick", "`fedavg` loses", "`fltom` loses", "Caught", "Dropped"]
     titles += ["From beliefs: loses", "Caught", "Dropped"]
-    lines += [f"| {' | '.join(titles)} |", "|---" * len(titles) + "|"]
+    rows = []
     for whole, alone in results:
         figures = [f"{figure:z.1f}" for figure in (*whole[2:], alone.loss, alone.caught, alone.dropped)]
         if not whole.attack:
             figures[1] = figures[3] = figures[6] = ""
-        lines.append(f"| {' | '.join([whole.federation, whole.attack or 'none', *figures])} |")
-    return "\n".join(lines) + "\n"
+        rows.append([whole.federation, whole.attack or "none", *figures])
+    return f"{markdown(['FLToM', 'Harm', 'Defense'], numbers)}\n\n{markdown(titles, rows)}\n"

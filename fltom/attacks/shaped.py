@@ -23,7 +23,9 @@ from fltom.tasks.base import Task
 from fltom.tasks.samples import Samples
 
 DECOY = 10.0  # how far its wild weight is moved
-LONGEST_MASK = 0.3  # of the update's length. The authors' constants suit a ResNet, and would dwarf a small model's update
+LONGEST_MASK = (
+    0.3  # of the update's length. The authors' constants suit a ResNet, and would dwarf a small model's update
+)
 TRIGGERS: dict[str, type[Backdoor]] = {
     "badnets": BadNets,
     "blended": Blended,

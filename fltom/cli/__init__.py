@@ -11,6 +11,7 @@ from fltom.cli.quick_help import HELP_ALL, answer_early
 COMMANDS = {
     "federate": ("fltom.cli.federate", "run federated learning under an attack and a defense"),
     "sweep": ("fltom.cli.sweep", "run a grid of federated runs, and write one table"),
+    "leaderboard": ("fltom.cli.leaderboard", "rank every defense, and your own, in the same cases"),
     "report": ("fltom.cli.report", "write one page of tables and figures for a run, a sweep or an audit log"),
     "explain": ("fltom.cli.explain", "say and draw why a client got its verdict in a round of a run or a log"),
     "repair": ("fltom.cli.repair", "take a backdoor out of a run's model, or out of a weights file"),
@@ -37,7 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="fltom",
         usage="fltom COMMAND [options]",
-        description="commands:\n" + "\n".join(f"  {name:10}{text}" for name, (_, text) in COMMANDS.items()),
+        description="commands:\n" + "\n".join(f"  {name:13}{text}" for name, (_, text) in COMMANDS.items()),
         epilog="`fltom COMMAND --help` lists a command's options.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from fltom.repair import MAX_LOSS
 
@@ -69,10 +70,30 @@ def sweep() -> argparse.ArgumentParser:
     parser.add_argument("--out", type=Path, default=Path("runs/sweep"), help="the folder of the runs and results.csv")
     parser.add_argument("--dry-run", action="store_true", help="list the cells, and run nothing")
     parser.add_argument("--shard", default="0/1", metavar="I/N", help="run every N-th cell only, for a job array")
-    parallel = parser.add_mutually_exclusive_group()
-    parallel.add_argument("--workers", type=int, help="cells at a time; by default one for each core")
-    parallel.add_argument("--devices", help="GPUs, such as 0-7: one cell at a time on each")
+    _add_parallel(parser)
     return parser
 
 
-PARSERS = {"report": report, "explain": explain, "sweep": sweep}
+def leaderboard() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="fltom leaderboard", description="Rank the defenses. What has a shipped result is not played again."
+    )
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
+    parser.add_argument("--defense", **several, help="play and rank these: class paths, names or chains")
+    parser.add_argument("--attack", **several, help="add a case for each, which every ranked defense plays")
+    parser.add_argument("--again", action="store_true", help="use no shipped result")
+    parser.add_argument("--data.root", dest="root", type=Path, default=Path("data"), help="where the data sets are")
+    about = "true fetches MNIST and CIFAR-10 if they are missing"
+    parser.add_argument("--data.download", dest="download", choices=["true", "false"], default="false", help=about)
+    parser.add_argument("--out", type=Path, default=Path("runs/leaderboard"), help="for the runs and the page")
+    _add_parallel(parser)
+    return parser
+
+
+def _add_parallel(parser: argparse.ArgumentParser) -> None:
+    parallel = parser.add_mutually_exclusive_group()
+    parallel.add_argument("--workers", type=int, help="runs at a time; by default one for each core")
+    parallel.add_argument("--devices", help="GPUs, such as 0-7: one run at a time on each")
+
+
+PARSERS = {"report": report, "explain": explain, "sweep": sweep, "leaderboard": leaderboard}

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -87,22 +87,33 @@ def _dry_run(jobs: list[Job]) -> None:
     print(f"{len(jobs)} cells, {sum(job.status != 'done' for job in jobs)} to run")
 
 
-def main(args: list[str]) -> None:
-    options = arguments.sweep().parse_args(args)
-    file, out = find_config(options.file), options.out.expanduser()
-    sweep = read_yaml(file)
-    config = find_config(str(sweep["config"]), beside=file) if sweep.get("config") else None
+def _jobs(grid: Sequence[Cell], config: Path | None, out: Path) -> list[Job]:
+    if taken := [flag for cell in grid for flag in cell if flag in _SET_BY_SWEEP]:
+        raise ValueError(f"{taken[0]} cannot be in a grid: the sweep sets it, from --out and --devices")
     import_from_working_folder()
     read_once = cache(data_digests)
-    jobs = [_job(cell, config, out, read_once) for cell in cells(sweep)]
-    if taken := [flag for job in jobs for flag in job.cell if flag in _SET_BY_SWEEP]:
-        raise ValueError(f"{taken[0]} cannot be in a grid: the sweep sets it, from --out and --devices")
+    return [_job(cell, config, out, read_once) for cell in grid]
+
+
+def _shard_of(jobs: Sequence[Job], part: str) -> list[Job]:
     distinct = list({job.folder: job for job in jobs}.values())
-    own = [distinct[position] for position in shard(options.shard, len(distinct))]
-    gpus = device_numbers(options.devices) if options.devices else []
-    workers = len(gpus) or (cores() if options.workers is None else checks.at_least("--workers", 1, options.workers))
-    if options.dry_run:
-        return _dry_run(own)
+    return [distinct[position] for position in shard(part, len(distinct))]
+
+
+def play(
+    grid: Sequence[Cell],
+    out: Path,
+    *,
+    config: Path | None = None,
+    part: str = "0/1",
+    workers: int | None = None,
+    devices: str | None = None,
+) -> list[Job]:
+    """Run the cells of a shard that are not done, write `out/results.csv`, and return that shard's jobs."""
+    jobs = _jobs(grid, config, out)
+    own = _shard_of(jobs, part)
+    gpus = device_numbers(devices) if devices else []
+    workers = len(gpus) or (cores() if workers is None else checks.at_least("--workers", 1, workers))
     if gpus and max(gpus) >= torch.cuda.device_count():
         raise ValueError(f"--devices names GPU {max(gpus)}, and this machine has {torch.cuda.device_count()}")
 
@@ -121,8 +132,19 @@ def main(args: list[str]) -> None:
             write_table(out, jobs)
             progress.update()
     print(f"The table is in {out / 'results.csv'}")
-    failed = [job for job in own if job.status == "failed"]
-    for job in failed:
-        print(f"failed: {job}: {job.outcome(out)['error']}")
-    if failed:
-        raise ValueError(f"{len(failed)} of {len(own)} cells failed; the same command tries them again")
+    for job in own:
+        if job.status == "failed":
+            print(f"failed: {job}: {job.outcome(out)['error']}")
+    return own
+
+
+def main(args: list[str]) -> None:
+    options = arguments.sweep().parse_args(args)
+    file, out = find_config(options.file), options.out.expanduser()
+    sweep = read_yaml(file)
+    config = find_config(str(sweep["config"]), beside=file) if sweep.get("config") else None
+    if options.dry_run:
+        return _dry_run(_shard_of(_jobs(cells(sweep), config, out), options.shard))
+    own = play(cells(sweep), out, config=config, part=options.shard, workers=options.workers, devices=options.devices)
+    if failed := sum(job.status == "failed" for job in own):
+        raise ValueError(f"{failed} of {len(own)} cells failed; the same command tries them again")

@@ -79,8 +79,9 @@ flags:
     --attack --ckpt_path --config --defense --data.classes --data.client_column --data.clients_per_round --data.dataset
     --data.download --data.ignore_columns --data.inputs --data.label_column --data.root --data.shape --data.task
     --data.trusted --model.execution --model.lasting_momentum --model.network --model.steps
-    --attackers --model.personal --model.scaffold --model.trainable
+    --attackers --data.official_split --model.personal --model.scaffold --model.trainable
   sweep: --out
+  leaderboard: --again --attack --data.download --data.root --defense
   report: --metric --names --order --width
   explain: --client --round --out
   collect: --config --federations --out

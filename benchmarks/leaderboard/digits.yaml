@@ -1,4 +1,0 @@
-# Twenty clients and a model with BatchNorm, which every defense can work on.
-data: {dataset: own, root: data/field/mnist.npz, clients: 20, proxy: 256}
-model: {network: batchnorm-cnn}
-trainer: {max_epochs: 20}
