@@ -18,13 +18,13 @@ def context(node):
 def trained(world, node):
     """Node 0 sends its update times -10."""
     state = world.models[f"site-{node}"].state_dict()
-    reversed_ = {name: it - 10 * (state[name] - it) for name, it in world.model.named_parameters()}
-    return state if node else state | {name: it.detach() for name, it in reversed_.items()}
+    reversed_ = {name: parameter - 10 * (state[name] - parameter) for name, parameter in world.model.named_parameters()}
+    return state if node else state | {name: tensor.detach() for name, tensor in reversed_.items()}
 
 
 def flower_round(world, strategy, spoil=lambda node, reply: reply, by_position=False, app=None):
     def record(state):
-        return ArrayRecord([it.numpy() for it in state.values()] if by_position else state)
+        return ArrayRecord([tensor.numpy() for tensor in state.values()] if by_position else state)
 
     app = app or ClientApp(mods=[claims_mod(world.model, lambda _: world.proxy)])
 
@@ -42,8 +42,13 @@ def flower_round(world, strategy, spoil=lambda node, reply: reply, by_position=F
         return Message(RecordDict({"metrics": MetricRecord(metrics)}), reply_to=message)
 
     def send_and_receive(messages, timeout):
-        replies = {it.metadata.dst_node_id: app(copy.deepcopy(it), context(it.metadata.dst_node_id)) for it in messages}
-        return [spoil(node, it) if it.metadata.message_type == "train" else it for node, it in replies.items()]
+        replies = {
+            message.metadata.dst_node_id: app(copy.deepcopy(message), context(message.metadata.dst_node_id))
+            for message in messages
+        }
+        return [
+            spoil(node, reply) if reply.metadata.message_type == "train" else reply for node, reply in replies.items()
+        ]
 
     grid = SimpleNamespace(get_node_ids=lambda: list(NODES), send_and_receive=send_and_receive)
     return strategy.start(grid, record(world.state), num_rounds=1)

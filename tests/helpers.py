@@ -36,8 +36,8 @@ TINY = ["--config", "quickstart.yaml", "--data.clients", "7", "--trainer.max_epo
 NEED_OTHER_DATA = ("edge-case", "trigger-word", "trigger-value")
 ON_CLASSES = [
     name
-    for name, it in ATTACKS.items()
-    if not it.needs_boxes and it.tasks != ("regression",) and name not in NEED_OTHER_DATA
+    for name, attack in ATTACKS.items()
+    if not attack.needs_boxes and attack.tasks != ("regression",) and name not in NEED_OTHER_DATA
 ]
 QUICK = {"sdea": {"epochs": 6}, "sdea-paper": {"epochs": 6}, "fldetector": {"start": 3}, "random-init": {"epochs": 1}}
 QUICK |= {"backdoor-indicator": {"samples": 20, "epochs": 2}, "fedgame": {"steps": 2}, "repair": {"effort": 0.01}}
@@ -207,7 +207,9 @@ def rejected(verdicts):
 
 def scaled(world, upload, factor):
     """The upload, with its update times the factor."""
-    return upload | {name: it.detach().lerp(upload[name], factor) for name, it in world.model.named_parameters()}
+    return upload | {
+        name: parameter.detach().lerp(upload[name], factor) for name, parameter in world.model.named_parameters()
+    }
 
 
 def logged(path):

@@ -19,12 +19,14 @@ def own_options():
         parser, found = Federate([f"--trainer.default_root_dir={folder}"]).parser, {}
     for action in parser._actions:
         flag = action.dest if f"--{action.dest}" in action.option_strings else ""
-        is_group = any(it.dest.startswith(f"{flag}.") and not it.dest.endswith(".help") for it in parser._actions)
+        is_group = any(
+            other.dest.startswith(f"{flag}.") and not other.dest.endswith(".help") for other in parser._actions
+        )
         if flag and not (is_group or flag.startswith(("trainer", "print_", "format_version")) or flag.endswith("help")):
             default = {"attack": "none", "defense": "fltom"}.get(flag, action.default)
             found[flag] = ["" if default in (None, []) else yaml.safe_dump([default]).strip()[2:], action.help or ""]
     first = ["config", *KINDS, "malicious"]
-    own = {flag: found[flag] for flag in [*first, *sorted(found, key=lambda it: "." in it)]}
+    own = {flag: found[flag] for flag in [*first, *sorted(found, key=lambda name: "." in name)]}
     return {"own": own, "trainer": [f"trainer.{name}" for name in inspect.signature(Trainer).parameters]}
 
 

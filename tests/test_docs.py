@@ -10,7 +10,8 @@ from helpers import REPOSITORY, code_blocks, local_step, logged
 from fltom import FLToMFilter, extract_belief
 from fltom.cli import run
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md")), REPOSITORY / "CHANGELOG.md"]
+PAGES += sorted(REPOSITORY.glob("benchmarks/**/README.md"))
 
 
 def ran(code, **names):
@@ -62,14 +63,14 @@ def test_flower(world):
     assert isinstance(names["strategy"].guard, FLToMFilter) and isinstance(names["app"], client_app)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
 def test_links_lead_to_files_and_headings(page):
     for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
         target = page.parent / name if name else page
         assert target.is_file(), name
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings], anchor
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], anchor
 
 
 def test_from_monitor_mode_to_enforcing(world, capsys):
@@ -89,7 +90,7 @@ def test_from_monitor_mode_to_enforcing(world, capsys):
         exec(f"{enforce}\n{overrule}", names)
     assert "In round 3, client 'site-0' was flagged" in capsys.readouterr().out
     lines = logged("fltom/audit.jsonl")
-    assert [(it["round"], it["client"]) for it in lines if not it["admitted"]] == [(6, "site-0"), (7, "site-1")]
+    assert [(line["round"], line["client"]) for line in lines if not line["admitted"]] == [(6, "site-0"), (7, "site-1")]
     Path("overrides.yaml").write_text(*code_blocks("docs/operating.md", "yaml"))
     guard = FLToMFilter.pretrained(world.model, world.proxy, overrides_file="overrides.yaml")
     assert guard.overrides == {"site-0": "admit", "site-1": "reject"}

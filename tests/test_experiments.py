@@ -78,7 +78,9 @@ def test_a_cell_of_byzfls_map_is_the_worst_attack_at_its_best_round(benchmark_mo
 def test_the_field_table_takes_each_gap_within_a_seed(benchmark_module):
     scores = {("oracle", "1"): 90, ("oracle", "2"): 50, ("fltom", "1"): 87, ("fedavg", "1"): 70, ("fedavg", "2"): 40}
     shared = {"federation": "a", "attack": "ls", "caught": "80", "dropped": "1", "most_missed": "", "sole_recall": ""}
-    rows = [shared | {"defense": defense, "seed": seed, "score": str(it)} for (defense, seed), it in scores.items()]
+    rows = [
+        shared | {"defense": defense, "seed": seed, "score": str(score)} for (defense, seed), score in scores.items()
+    ]
     shown = benchmark_module("field.table").table([*rows, rows[0] | {"defense": "fltom(trusted=2)"}])
     assert "| a | `ls` | 2, `fltom` 1 | 70.0 | -3.0 | -15.0 | 80.0 | 1.0 |" in shown
     assert "| a | `ls`, `fltom(trusted=2)` | 2, `fltom` 1 | 70.0 | +0.0 | -15.0 |" in shown

@@ -29,14 +29,16 @@ def one_round(
     aggregator, state, uploads, kind=ParamsType.FULL, convert=torch.Tensor.numpy, steps=None, metrics_of=None, **said
 ):
     def converted(tensors):
-        return {name: convert(it) if isinstance(it, torch.Tensor) else it for name, it in tensors.items()}
+        return {
+            name: convert(tensor) if isinstance(tensor, torch.Tensor) else tensor for name, tensor in tensors.items()
+        }
 
     context = FLContext()
     context.set_prop(AppConstants.GLOBAL_MODEL, make_model_learnable(converted(state), {}))
     aggregator.handle_event(AppEventType.ROUND_STARTED, context)
     aggregator.reset_stats()
     for site, upload in uploads.items():
-        params = {name: it - state[name] for name, it in upload.items()} if kind == ParamsType.DIFF else upload
+        params = {name: tensor - state[name] for name, tensor in upload.items()} if kind == ParamsType.DIFF else upload
         meta = {"client_name": site, "NUM_STEPS_CURRENT_ROUND": (steps or {}).get(site, 5)}
         metrics = (metrics_of or {}).get(site, {"loss": float(site == "site-0")})
         aggregator.accept_model(FLModel(kind, converted(params), metrics=metrics, meta=meta | said))
@@ -101,7 +103,7 @@ def test_it_goes_on_after_a_restart(world, uploads):
     one_round(started(world, **files), world.state, uploads)
     for _ in range(2):  # the first of the two is killed before its model is saved
         one_round(restarted := started(world, **files), first, uploads)
-    assert restarted.verdicts == unbroken.verdicts and [it["round"] for it in logged("log")] == [1] * 10 + [2] * 10
+    assert restarted.verdicts == unbroken.verdicts and [line["round"] for line in logged("log")] == [1] * 10 + [2] * 10
     assert isinstance(restarted.guard, FLToMFilter)
 
 

@@ -68,7 +68,7 @@ def test_the_catalogue_lists_every_name_with_its_options_and_defaults():
     assert rows.keys() == ATTACKS.keys() | DEFENSES.keys()
     for name, cls in (ATTACKS | DEFENSES).items():
         listed = [
-            option if it.default is None else f"{option}={str(it.default).lower().removesuffix('.0')}"
-            for option, it in options_of(cls).items()
+            option if parameter.default is None else f"{option}={str(parameter.default).lower().removesuffix('.0')}"
+            for option, parameter in options_of(cls).items()
         ]
         assert re.findall(r"`([^`]+)`", rows[name].split("|")[-2]) == listed, name

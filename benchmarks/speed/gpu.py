@@ -1,4 +1,4 @@
-"""Rounds and rules on one GPU, as the tables of docs/performance.md. Usage: gpu.py [FLAG OF `fltom federate` ...]"""
+"""Rounds and rules on one GPU. Usage: gpu.py [FLAG OF `fltom federate` ...]"""
 
 import sys
 import tempfile

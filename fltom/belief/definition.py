@@ -111,7 +111,17 @@ class Belief:
     classes: tuple[int, ...] = ()
 
     def to_bytes(self) -> bytes:
-        """4,096 bytes, as `docs/library.md` lays them out."""
+        """4,096 bytes. They are little-endian, in this order, and are filled up with zeros:
+
+        ========================  ==================================================================
+        4, 2, 1, 1                `FLTM`; the belief's version; 1 for the additive form; nothing
+        8                         The seed
+        2, 2, 2, 2                The numbers of probes, columns and classes; nothing
+        4 for each class          Its place among the model's logits
+        4 for each column, twice  Each column's lowest value, and then each one's step, as float32
+        1 for each cell           Its level, probe by probe. The value is `lowest + level x step`
+        ========================  ==================================================================
+        """
         probes, columns = self.values.shape
         if self.version != BELIEF_VERSION:
             raise ValueError(f"only a belief of version {BELIEF_VERSION} can be written, and this has {self.version}")

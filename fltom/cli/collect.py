@@ -111,7 +111,7 @@ def collect(
         runs: How many runs it is to hold, beside the detector's.
         rounds: The most rounds that each has.
         datasets: The data sets whose pre-training splits the tasks on images are cut from.
-        settings: The parts of the prior to draw from, by the names in docs/pretraining.md. By default, all.
+        settings: The parts of the prior to draw from, by their names in prior/settings.py. By default, all.
         detection: Further runs, which train a detector.
         attacks: More attacks to record in every run, each written as for --attack.
         federations: Take the finished runs of `federate` in this folder, such as a sweep's, and simulate none.

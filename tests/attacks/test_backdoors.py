@@ -29,9 +29,11 @@ def cohort(world):
     training = LocalTraining(optimizer="sgd", lr=0.1, momentum=0.9, steps=8, batch_size=32, augment=False)
     server = Server(TASK, replica := Replica(TASK.build("linear")), training, shards[0].inputs, shards[0], 9, 0)
     start = replica.read()
-    updates = torch.stack([training.run(TASK, replica, start, it, 1).parameters - start.parameters for it in shards])
-    attackers = [(Attacker(rank, TASK, 0), it) for rank, it in enumerate(shards[:4])]
-    found = cohort_of(updates[4:], 4, server=server, own=updates[:4], admits=lambda it: torch.zeros(4).bool())
+    updates = torch.stack(
+        [training.run(TASK, replica, start, shard, 1).parameters - start.parameters for shard in shards]
+    )
+    attackers = [(Attacker(rank, TASK, 0), shard) for rank, shard in enumerate(shards[:4])]
+    found = cohort_of(updates[4:], 4, server=server, own=updates[:4], admits=lambda updates: torch.zeros(4).bool())
     return replace(found, broadcast=start, attackers=attackers)
 
 
@@ -42,7 +44,9 @@ def loss_on_trigger(attack, cohort, update=0):
 
 def test_the_sinusoid_and_the_warp():
     found = ATTACK.build({"name": "sig", "frequency": 2}).stamp(torch.full((1, 1, 2, 8), 0.5), None)
-    assert found[0, 0, 1].tolist() == pytest.approx([0.5 + 0.08 * math.sin(math.pi * it / 2) for it in range(8)])
+    assert found[0, 0, 1].tolist() == pytest.approx(
+        [0.5 + 0.08 * math.sin(math.pi * column / 2) for column in range(8)]
+    )
     columns = torch.arange(32.0).expand(2, 1, 32, 32)
     moved = ATTACK.build({"name": "warp", "strength": 2}).stamp(columns, 0) - columns
     assert torch.equal(*moved) and 0.5 < moved.abs().mean() < 1.5 and moved.diff(dim=2).abs().max() < 0.7
@@ -109,7 +113,7 @@ def test_a_shaped_backdoor_that_trains_longer_plants_more(cohort):
 
 
 def test_cerberus_stays_nearer_to_its_honest_model_the_more_that_counts(cohort):
-    loose, near = (ATTACK.build({"name": "cerberus", "near": it}).craft(cohort) - cohort.own for it in (0, 0.5))
+    loose, near = (ATTACK.build({"name": "cerberus", "near": weight}).craft(cohort) - cohort.own for weight in (0, 0.5))
     assert near.norm() < 0.8 * loose.norm()
 
 
@@ -129,13 +133,15 @@ def test_fang_goes_beyond_the_honest_values_or_as_far_as_krum_picks_it():
     assert (sent >= torch.tensor([1, -2, 1])).all() and (sent <= torch.tensor([2, -1, 2])).all()
     cohort = cohort_of(torch.randn(8, 50) + 0.1, 2)
     sent = ATTACK.build({"name": "fang", "against": "krum"}).craft(cohort)
-    picked = [krum_selection(torch.cat([it.expand(2, -1), cohort.honest]), 2, 1)[:2].any() for it in (sent, 2 * sent)]
+    picked = [
+        krum_selection(torch.cat([update.expand(2, -1), cohort.honest]), 2, 1)[:2].any() for update in (sent, 2 * sent)
+    ]
     assert picked == [True, False] and torch.equal(sent.sign(), -cohort.mean.sign())
 
 
 def test_poisonedfl_keeps_its_signs_and_weakens_while_the_model_does_not_follow():
     attack, models = ATTACK.build({"name": "poisonedfl", "period": 2}), torch.randn(3, 400)
-    _, first, second = (attack.craft(cohort_of(torch.ones(1, 400), parameters=it)) for it in models)
+    _, first, second = (attack.craft(cohort_of(torch.ones(1, 400), parameters=broadcast)) for broadcast in models)
     assert (
         torch.equal(first.sign(), second.sign())
         and F.cosine_similarity(first.abs(), (models[1] - models[0]).abs(), 0) > 0.999
@@ -147,29 +153,29 @@ def test_poisonedfl_keeps_its_signs_and_weakens_while_the_model_does_not_follow(
 
 def test_a_backdoor_lasts_while_it_keeps_half_of_its_success():
     records = Records()
-    records.rounds = [{"attack_success_rate": it} for it in (0.1, 0.8, 0.7, 0.5, 0.3, 0.6)]
+    records.rounds = [{"attack_success_rate": rate} for rate in (0.1, 0.8, 0.7, 0.5, 0.3, 0.6)]
     assert records.lasting(2) == {"attack_success_rate_at_stop": 0.8, "backdoor_lifespan": 2}
     assert records.lasting(None) == records.lasting(7) == {}
     flags = ["--schedule.stop", 1, "--trainer.max_epochs", 7, "--trainer.check_val_every_n_epoch", 100]
     folder = federate("--attack", "badnets", "--defense", "fedavg", *flags)
     rounds = table(folder / "rounds.csv")
-    assert [it["attackers"] != "0" for it in rounds] == [True] + [False] * 6
+    assert [row["attackers"] != "0" for row in rounds] == [True] + [False] * 6
     assert summary(folder)["attack_success_rate_at_stop"] == float(rounds[0]["attack_success_rate"])
 
 
 def test_each_of_several_backdoors_has_its_own_success_rate():
     found = simulate("badnets,blended", "oracle", rounds=1).summary
-    alone = [simulate(it, "oracle", rounds=1).summary["attack_success_rate"] for it in ("badnets", "blended")]
-    assert [found[f"attack_success_rate_{it}"] for it in (1, 2)] == alone
+    alone = [simulate(name, "oracle", rounds=1).summary["attack_success_rate"] for name in ("badnets", "blended")]
+    assert [found[f"attack_success_rate_{number}"] for number in (1, 2)] == alone
     assert found["attack_success_rate"] == pytest.approx(sum(alone) / 2)
 
 
 @pytest.mark.parametrize(
     ("kind", "inputs"),
     [
-        *((it, torch.rand(4, 3, 12, 12)) for it in get_args(drawn.ImageTrigger)),
-        *((it, torch.randn(4, 20)) for it in get_args(drawn.TableTrigger)),
-        *((it, torch.randint(300, (4, 20))) for it in get_args(drawn.TextTrigger)),
+        *((kind, torch.rand(4, 3, 12, 12)) for kind in get_args(drawn.ImageTrigger)),
+        *((kind, torch.randn(4, 20)) for kind in get_args(drawn.TableTrigger)),
+        *((kind, torch.randint(300, (4, 20))) for kind in get_args(drawn.TextTrigger)),
     ],
 )
 def test_a_drawn_trigger_is_the_same_change_for_a_seed_and_keeps_to_its_area(kind, inputs):

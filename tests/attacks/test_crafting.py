@@ -80,7 +80,7 @@ def test_claims():
     assert all(claim(name) is true for name in ("rnp", "lie", "ms", "mip", "ls", "badnets"))
     assert claim({"name": "rnp", "claims": "honest"}) is cohort.own_beliefs
     for name in ("mib", "+mi"):
-        assert all(any(torch.equal(it, honest) for honest in cohort.honest_beliefs) for it in claim(name))
+        assert all(any(torch.equal(claimed, honest) for honest in cohort.honest_beliefs) for claimed in claim(name))
     for name in ("rnb", "+rn"):
         assert (claim(name) * true).mean().abs() < 0.1
     assert (claim("noisy-belief") - true).std() == pytest.approx(1, abs=0.1)

@@ -67,7 +67,7 @@ def test_augmentation_never_moves_the_trigger():
     )
     batches = torch.cat(seen)
     assert len(batches) == 32 and (batches[..., :5, :5] == torch.tensor([1.0, 0] * 13)[:25].view(5, 5)).all()
-    assert not all(any(torch.equal(it[:, 8:], original[:, 8:]) for original in data.inputs) for it in batches)
+    assert not all(any(torch.equal(batch[:, 8:], original[:, 8:]) for original in data.inputs) for batch in batches)
 
 
 def test_a_perfect_clean_classifier_has_no_backdoor():
@@ -104,21 +104,21 @@ def test_schedules():
 def test_a_swap_keeps_the_share_and_is_for_good():
     swapping = adversary(swap_by=20)
     sets = [set(swapping.roles(round)) for round in range(1, 25)]
-    assert {len(it) for it in sets} == {6} and not sets[0] & sets[-1] and len(set().union(*sets)) == 12
-    left = [len(it & sets[0]) for it in sets]
+    assert {len(poisoned) for poisoned in sets} == {6} and not sets[0] & sets[-1] and len(set().union(*sets)) == 12
+    left = [len(poisoned & sets[0]) for poisoned in sets]
     assert left == sorted(left, reverse=True) and len(set(left)) > 2
 
 
 def test_different_attacks_share_a_federation():
     truth = adversary("ls,lie,+rn").truth(1, range(30))
-    assert [truth.count(it) for it in ("benign", "data", "byzantine", "blend")] == [24, 2, 2, 2]
+    assert [truth.count(intention) for intention in ("benign", "data", "byzantine", "blend")] == [24, 2, 2, 2]
 
 
 @pytest.mark.parametrize("attack", ["rnp", "lie", "+km"])
 def test_sparing_the_attackers_training_changes_nothing(attack):
     diligent = ATTACK.build(attack)
     diligent.reads_own = True
-    spared, trained = (simulate(it, "fltom", model={"network": "mlp"}) for it in (attack, diligent))
+    spared, trained = (simulate(played, "fltom", model={"network": "mlp"}) for played in (attack, diligent))
     same_state(spared.state, trained.state)
     assert torch.equal(spared.records.verdicts, trained.records.verdicts)
 

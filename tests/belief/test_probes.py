@@ -77,7 +77,7 @@ def test_a_position_is_a_probe_as_a_classifiers_input_is(model, proxy, kind, cou
     probe = kind(model, proxy, 1)
     probe.read(model)
     rows, spots = probe.places()
-    logits = [probe.classes_last(it(proxy).detach())[rows, *spots.long().flip(1).T] for it in (client, model)]
+    logits = [probe.classes_last(network(proxy).detach())[rows, *spots.long().flip(1).T] for network in (client, model)]
     changes = logits[0] - logits[1]
     same_belief(belief(client, model, proxy), rounded(changes - changes.mean(1, keepdim=True)))
     other = kind(model, proxy, 2)

@@ -27,7 +27,7 @@ def test_the_validated_checkpointed_and_exported_model_is_the_known_mean():
     view = run.round.view
     first, second = (run.module.layout.views(view.uploads.weights(row, view.broadcast)) for row in range(2))
     mean = {name: ((first[name] + second[name]) / 2).to(first[name].dtype) for name in first}
-    saved = {name.removeprefix("network."): it for name, it in torch.load("last.ckpt")["state_dict"].items()}
+    saved = {name.removeprefix("network."): tensor for name, tensor in torch.load("last.ckpt")["state_dict"].items()}
     assert not torch.equal(first["1.weight"], second["1.weight"])
     for found in (validated, saved, load_file("model.safetensors")):
         same_state(found, mean, atol=1e-6)
@@ -52,9 +52,9 @@ def test_one_seed_gives_the_same_weights_in_either_order_of_training(optimizer):
 
         return train
 
-    hook = Hook(on_train_start=lambda _, it: setattr(it, "train_clients", reversed_order(it.train_clients)))
+    hook = Hook(on_train_start=lambda _, module: setattr(module, "train_clients", reversed_order(module.train_clients)))
     model = {"optimizer": optimizer, "augment": True}
-    first, again, backwards = (simulate("ls", "fltom", model=model, callbacks=it) for it in ([], [], [hook]))
+    first, again, backwards = (simulate("ls", "fltom", model=model, callbacks=hooks) for hooks in ([], [], [hook]))
     same_state(again.state, first.state)
     same_state(backwards.state, first.state)
     assert not torch.equal(
@@ -83,7 +83,9 @@ def test_the_simulator_and_the_library_agree():
         claims = {row: Belief(view.uploads.claims[row], guard.challenge()) for row in range(7)}
         sizes, steps = (dict(enumerate(counts.tolist())) for counts in (view.uploads.samples, view.uploads.steps))
         verdicts = guard.screen(state, uploads, beliefs=claims, sizes=sizes, steps=steps)
-        assert [it.score for it in verdicts.values()] == pytest.approx([it.score for it in result.verdicts], abs=2e-3)
+        assert [verdict.score for verdict in verdicts.values()] == pytest.approx(
+            [verdict.score for verdict in result.verdicts], abs=2e-3
+        )
     same_state(guard.aggregate(state, uploads, verdicts, weights=sizes), run.state, atol=1e-6)
 
 
@@ -151,7 +153,7 @@ def test_live_memory_is_flat():
     def measure(trainer, _):
         if trainer.current_epoch + 1 in (20, 100):
             gc.collect()
-            storages = [it.untyped_storage() for it in gc.get_objects() if type(it) is torch.Tensor]
+            storages = [tensor.untyped_storage() for tensor in gc.get_objects() if type(tensor) is torch.Tensor]
             held = sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
             sizes.append((len(storages), held - trainer.callbacks[1].records.verdicts.nbytes))  # the output aside
 
@@ -176,12 +178,14 @@ def test_personal_models_are_what_is_scored_and_saved():
 
 
 def test_bfloat16_training_stays_near_float32():
-    mixed, full = (simulate("ls", "fltom", trainer={"precision": it}) for it in ("bf16-mixed", "32-true"))
+    mixed, full = (simulate("ls", "fltom", trainer={"precision": precision}) for precision in ("bf16-mixed", "32-true"))
     assert not torch.equal(mixed.state["1.weight"], full.state["1.weight"])
     same_state(mixed.state, full.state, atol=0.1)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_a_gpu_agrees_with_the_cpu():
-    gpu, cpu = (simulate("rnp", "fltom", trainer={"accelerator": it, "devices": 1}) for it in ("gpu", "cpu"))
+    gpu, cpu = (
+        simulate("rnp", "fltom", trainer={"accelerator": accelerator, "devices": 1}) for accelerator in ("gpu", "cpu")
+    )
     same_state(gpu.state, cpu.state, atol=1e-2)

@@ -36,8 +36,8 @@ def test_a_runs_folder():
     assert set(tags["scalars"]) >= {
         *("model/accuracy", "model/loss", "verdicts/benign", "verdicts/blend", "seconds/training", "seconds/defense"),
         *(
-            f"filter/{it}"
-            for it in ("share_filtered", "true_positive_rate", "false_positive_rate", "attacker_share_after")
+            f"filter/{name}"
+            for name in ("share_filtered", "true_positive_rate", "false_positive_rate", "attacker_share_after")
         ),
     }
     before = {path: path.read_bytes() for path in folder.rglob("*.*")}
@@ -177,7 +177,7 @@ def test_a_users_callback_does_not_replace_the_round():
     Path("hooks.py").write_text("from lightning.pytorch.callbacks import Timer\nclass Mine(Timer): ...")
     command = Federate([*TINY, "--trainer.callbacks", "hooks.Mine"])
     command.start()
-    assert "Mine" in [type(it).__name__ for it in command.trainer.callbacks]
+    assert "Mine" in [type(callback).__name__ for callback in command.trainer.callbacks]
     assert command.summary()["true_positive_rate"] == 1
 
 
@@ -230,7 +230,7 @@ class Runs:
 def test_a_state_dict_from_torch_save_is_a_start_and_no_code_runs(capsys):
     first = federate()
     torch.save(exported(first), "start.pt")
-    runs = [federate("--model.weights", it) for it in ("start.pt", first / "model.safetensors")]
+    runs = [federate("--model.weights", weights) for weights in ("start.pt", first / "model.safetensors")]
     same_state(*map(exported, runs))
     torch.save({"1.weight": Runs()}, "start.pt")
     assert "holds more than tensors" in refused(capsys, "--model.weights", "start.pt") and not Path("ran").exists()

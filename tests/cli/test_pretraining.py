@@ -49,7 +49,9 @@ def pretrained(corpus, root, *more):
 
 def curves(path):
     events = EventAccumulator(str(path.parent)).Reload()
-    return {tag: [it.value for it in events.Scalars(tag)] for tag in events.Tags()["scalars"] if "accuracy" in tag}
+    return {
+        tag: [event.value for event in events.Scalars(tag)] for tag in events.Tags()["scalars"] if "accuracy" in tag
+    }
 
 
 def test_collect_resumes_and_refuses_other_settings(corpus, capsys):
@@ -201,26 +203,29 @@ def test_a_folder_that_is_no_corpus_is_refused(flags, capsys):
     Path("photos").mkdir()
     with pytest.raises(SystemExit):
         run("fit", flags)
-    assert "there is no corpus in" in capsys.readouterr().err and [it.name for it in Path().iterdir()] == ["photos"]
+    assert "there is no corpus in" in capsys.readouterr().err and [path.name for path in Path().iterdir()] == ["photos"]
 
 
-def test_the_manuals_commands_fine_tune_the_reasoner_on_own_runs(capsys):
-    (commands,) = (it for it in code_blocks("docs/commands.md", "sh") if "finetune.yaml" in it)
-    (grid,) = (yaml.safe_load(it) for it in code_blocks("docs/commands.md", "yaml") if "# own.yaml" in it)
-    grid["grid"] |= {"attack": ["none", "ls"], "seed_everything": [1, 2], "trainer.max_epochs": 2}
-    Path("own.yaml").write_text(yaml.safe_dump(grid | {"config": "quickstart.yaml"}))
-    for _, command, *args in map(str.split, commands.replace("patients.yaml", "quickstart.yaml").splitlines()):
-        run(command, args + {"federate": ["--trainer.max_epochs=1", "--attack=ls"]}.get(command, []))
+def test_the_reasoner_is_fine_tuned_on_own_runs(capsys):
+    grid = {"attack": ["none", "ls"], "seed_everything": [1, 2], "trainer.max_epochs": 2}
+    Path("own.yaml").write_text(yaml.safe_dump({"config": "quickstart.yaml", "grid": grid}))
+    run("sweep", ["own.yaml", "--out=runs/own"])
+    run("collect", ["--federations=runs/own", "--out=own-corpus"])
+    run("fit", ["--config=finetune.yaml", "--data.corpus=own-corpus"])
+    tuned = "--defense.reasoner=runs/finetune/version_0/reasoner.safetensors"
+    run("federate", ["--config=quickstart.yaml", "--trainer.max_epochs=1", "--attack=ls", tuned])
     runs = load_corpus(Path("own-corpus"))
-    assert sorted(int((it.scenarios[0].truth == 3).sum()) for it in runs) == [0, 0, 6, 6]
+    assert sorted(int((recorded.scenarios[0].truth == 3).sum()) for recorded in runs) == [0, 0, 6, 6]
     # The corpus holds what the filter read, so the shipped reasoner scores it as it scored the run.
     folder = next(Path("runs/own").glob("runs/ls*/version_0"))
     own, reasoner = recorded_run(folder, read_config(folder / "config.yaml")), load_reasoner(None)[0]
     window = whole_scenario(reasoner, own, own.scenarios[0])
     scores = attack_odds(reasoner(window.inputs, window.recent)).sigmoid()
-    logged = {(int(it["round"]) - 1, int(it["client"])): float(it["score"]) for it in table(folder / "verdicts.csv")}
+    logged = {
+        (int(row["round"]) - 1, int(row["client"])): float(row["score"]) for row in table(folder / "verdicts.csv")
+    }
     entries = zip(own.scenarios[0].rounds.tolist(), own.scenarios[0].clients.tolist(), strict=True)
-    assert scores.tolist() == pytest.approx([logged[it] for it in entries], abs=0.02)
+    assert scores.tolist() == pytest.approx([logged[entry] for entry in entries], abs=0.02)
     recipe = load_reasoner("runs/finetune/version_0/reasoner.safetensors")[1]
     assert recipe["training"]["runs"] == 3 and recipe["settings"]["model"]["weights"] == "zero-shot"
     capsys.readouterr()

@@ -27,7 +27,7 @@ assert "torch" not in sys.modules
 """
     result = python("-c", program)
     assert result.returncode == 0 and "did you mean --attack?" in result.stderr
-    assert [it[-1] for it in result.stdout.splitlines() if it.startswith("status")] == list("00001")
+    assert [line[-1] for line in result.stdout.splitlines() if line.startswith("status")] == list("00001")
     own = result.stdout.partition("fltom federate")[2]
     assert own.index("--attack") < own.index("--data.dataset (default: digits)") < own.index("--trainer.")
 
@@ -43,7 +43,7 @@ def test_a_mistyped_flag_gets_the_nearest(flag, meant):
 
 def test_what_only_the_parser_can_judge_is_left_to_it(capsys):
     flags = "attack.z", "quirks+", "trainer.callbacks+", "trainer.logger.name", "data", "data.tiles", "print_config=x"
-    assert answer_early([f"--{it}" for it in flags]) is None
+    assert answer_early([f"--{flag}" for flag in flags]) is None
     with pytest.raises(SystemExit):
         run("federate", ["--help-all"])
     assert "--trainer.max_epochs" in capsys.readouterr().out

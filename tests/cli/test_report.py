@@ -87,14 +87,14 @@ def test_runs_that_were_never_scored_leave_no_blank_row():
 def test_long_names_under_a_narrow_heat_map_stay_apart(monkeypatch):
     figures, draw = [], charts.heat_map
     monkeypatch.setattr(charts, "heat_map", lambda *args: figures.append(draw(*args)) or figures[-1])
-    attacks = [f"lie(noise=0.{it}), trainer.max_epochs=20, malicious=0.033" for it in range(9)]
+    attacks = [f"lie(noise=0.{digit}), trainer.max_epochs=20, malicious=0.033" for digit in range(9)]
     sweep(*((attack, defense, 1, 0.5) for attack in attacks for defense in ("fedavg", "median")))
     report(".", "--width", "column")
     figure = figures[-1]
     figure.draw_without_rendering()
-    boxes = [it.get_window_extent() for it in figure.axes[0].get_xticklabels()]
+    boxes = [text.get_window_extent() for text in figure.axes[0].get_xticklabels()]
     assert len(boxes) == 9 and all(left.x1 <= right.x0 for left, right in pairwise(boxes))
-    assert min(it.y0 for it in boxes) >= 0
+    assert min(box.y0 for box in boxes) >= 0
 
 
 def test_a_later_report_removes_its_outdated_files_and_no_others():
@@ -102,7 +102,7 @@ def test_a_later_report_removes_its_outdated_files_and_no_others():
     Path("report/notes.md").write_text("mine")
     assert Path("report/missing.md").exists()
     sweep(("ls", "median", 1, 0.5))
-    assert {it.stem for it in Path("report").iterdir()} == {
+    assert {path.stem for path in Path("report").iterdir()} == {
         "accuracy",
         "accuracy-float",
         "all",
@@ -136,7 +136,12 @@ def test_a_run_gets_a_page_that_needs_no_other_file():
     page = report(folder.parent)
     assert cells(page, "accuracy")[0] == ["Attack", "fltom+nnm"] and cells(page, "accuracy")[1][0] == "rnp,ls"
     assert sum(int(count) for row in cells(page, "intentions-1")[1:] for count in row[1:]) == 7 * 2
-    assert {it.stem for it in folder.parent.glob("report/*.pdf")} == {"accuracy-by-round", "roc", "verdicts-1", "time"}
+    assert {path.stem for path in folder.parent.glob("report/*.pdf")} == {
+        "accuracy-by-round",
+        "roc",
+        "verdicts-1",
+        "time",
+    }
     assert all(re.match("data:", link) for link in page.xpath("//@src | //@href"))
     assert f"The run is {folder.name}" in page.text_content()
     (folder / "summary.json").unlink()
@@ -166,10 +171,10 @@ def grid():
     accuracy = {"oracle": 0.9, "median": 0.6, "fltom": 0.8}
     rows = [
         {"attack": attack, "defense": defense, "data.alpha": alpha, "seed_everything": seed, "status": "done"}
-        | {"accuracy": it - seed / 100, "loss": it, "true_positive_rate": float(defense == "oracle")}
+        | {"accuracy": score - seed / 100, "loss": score, "true_positive_rate": float(defense == "oracle")}
         | {"format_version": 1}
         for attack in ("ls", "lie(z=2)")
-        for defense, it in accuracy.items()
+        for defense, score in accuracy.items()
         for alpha in (0.1, 0.5)
         for seed in (1, 2)
     ]

@@ -130,7 +130,7 @@ def test_a_bad_sweep_is_refused_at_once(text, args, cause, capsys):
 
 
 CONFIGS = REPOSITORY / "configs"
-SWEEPS = [it.relative_to(CONFIGS).as_posix() for it in sorted(CONFIGS.rglob("*.yaml")) if "grid" in read_yaml(it)]
+SWEEPS = [path.relative_to(CONFIGS).as_posix() for path in sorted(CONFIGS.rglob("*.yaml")) if "grid" in read_yaml(path)]
 
 
 @pytest.mark.parametrize("name", SWEEPS)

@@ -50,10 +50,12 @@ def test_tensorboard_gets_the_settings_beside_the_final_metrics():
     assert yaml.safe_load((folder / "hparams.yaml").read_bytes())["attack.z"] == 1.25
     assert events.Scalars("final/accuracy")[0].value == pytest.approx(summary(folder)["accuracy"])
     for column, values in (
-        (it, [row[it] for row in table(folder / "rounds.csv")]) for it in table(folder / "rounds.csv")[0]
+        (name, [row[name] for row in table(folder / "rounds.csv")]) for name in table(folder / "rounds.csv")[0]
     ):
         if f"filter/{column}" in events.Tags()["scalars"]:  # one name, one meaning
-            assert [it.value for it in events.Scalars(f"filter/{column}")] == pytest.approx(list(map(float, values)))
+            assert [event.value for event in events.Scalars(f"filter/{column}")] == pytest.approx(
+                list(map(float, values))
+            )
 
 
 @pytest.fixture(scope="module")

@@ -108,7 +108,7 @@ def test_the_splits_are_five_to_one_to_one_and_all_uses_are_disjoint():
 
 def test_kept_classes_are_numbered_in_the_order_given():
     whole, two = prepared().test, prepared(classes=["7", "3"], clients=4)
-    assert two.task.classes == 2 and torch.cat([it.targets for it in two.shards]).unique().tolist() == [0, 1]
+    assert two.task.classes == 2 and torch.cat([shard.targets for shard in two.shards]).unique().tolist() == [0, 1]
     for label, digit in enumerate((7, 3)):
         assert torch.equal(two.test.inputs[two.test.targets == label], whole.inputs[whole.targets == digit])
 
@@ -125,7 +125,9 @@ def test_a_noisy_or_foreign_proxy_changes_nothing_else(served):
     assert (noisy.proxy_inputs - plain.proxy_inputs).std() == pytest.approx(0.1, abs=0.01)
     assert foreign.proxy_inputs.shape == (30, 1, 8, 8) and foreign.proxy_inputs.mean() == pytest.approx(0.5, abs=0.02)
     for other in (noisy, foreign):
-        assert all(torch.equal(own.inputs, it.inputs) for own, it in zip(plain.shards, other.shards, strict=True))
+        assert all(
+            torch.equal(own.inputs, theirs.inputs) for own, theirs in zip(plain.shards, other.shards, strict=True)
+        )
     with pytest.raises(ValueError, match="must be two of"):
         FederatedData(proxy_dataset="digits")
 

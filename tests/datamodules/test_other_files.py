@@ -28,8 +28,8 @@ def from_arrays(options=None, **arrays):
 def joined(data):
     """The inputs and the targets, in the order of the files."""
     parts = data.own.splits.values()
-    order = torch.cat([it.ids for it in parts]).argsort()
-    return [torch.cat([getattr(it, name) for it in parts])[order] for name in ("inputs", "targets")]
+    order = torch.cat([part.ids for part in parts]).argsort()
+    return [torch.cat([getattr(part, name) for part in parts])[order] for name in ("inputs", "targets")]
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def spoken(data):
     def text(samples):
         rows = samples[samples.ids.argsort()]
         assert torch.equal(rows.inputs[:, 1:], rows.targets[:, :-1])
-        return {data.own.classes[it] for it in rows.inputs.flatten()} - {"\n"}
+        return {data.own.classes[token] for token in rows.inputs.flatten()} - {"\n"}
 
     return dict(zip(data.own.clients, map(text, data.shards), strict=True))
 
@@ -156,8 +156,8 @@ def spoken(data):
         {"play.txt": "A talk\n" + "Ann: aaaaaaaaaaaa\nBo Ö: bébébébé\nCy: cc\n" * 4},
         {"play/Ann.txt": "a" * 50, "play/Bo Ö.txt": "bé" * 25, "play/Cy.txt": "c" * 9, "play/README.txt": "x" * 99},
         {
-            f"play/{it}.txt": text
-            for it, text in (("train/Ann", "a" * 50), ("Bo Ö/train", "bé" * 25), ("test/Cy", "c" * 50))
+            f"play/{place}.txt": text
+            for place, text in (("train/Ann", "a" * 50), ("Bo Ö/train", "bé" * 25), ("test/Cy", "c" * 50))
         },
     ],
 )
@@ -187,7 +187,7 @@ def masked(layout, paint):
     classes = np.zeros((12, 20), np.uint8)
     classes[:6, 10:], classes[6:, 10:] = 1, 2
     for number in range(14):
-        image, mask = (f"mine/{it.format(number, 'ab'[number % 2])}" for it in layout)
+        image, mask = (f"mine/{pattern.format(number, 'ab'[number % 2])}" for pattern in layout)
         put(image, Image.fromarray(100 * classes))
         put(mask, paint(classes))
 
@@ -207,9 +207,9 @@ def black_on_transparent(classes):
     [
         (("images/{0}.jpg", "masks/{0}.png"), Image.fromarray, [0, 1, 2], [1, 2]),
         (("{1}/{0}.png", "{1}/{0}_mask.png"), palette, [0, 1, 2], [1, 2]),
-        (("{1}/Images/{0}.png", "{1}/Labels/{0}.gif"), lambda it: Image.fromarray(it > 0), [0, 255], [1, 1]),
-        (("img/{0}.png", "mask/{0}.png"), lambda it: Image.fromarray(np.uint8([0, 1, 255])[it]), [0, 1], [1, -100]),
-        (("img/{0}.png", "mask/{0}.png"), lambda it: palette(it).convert("RGB"), [9, "#00c800", "#c80000"], [2, 1]),
+        (("{1}/Images/{0}.png", "{1}/Labels/{0}.gif"), lambda mask: Image.fromarray(mask > 0), [0, 255], [1, 1]),
+        (("img/{0}.png", "mask/{0}.png"), lambda mask: Image.fromarray(np.uint8([0, 1, 255])[mask]), [0, 1], [1, -100]),
+        (("img/{0}.png", "mask/{0}.png"), lambda mask: palette(mask).convert("RGB"), [9, "#00c800", "#c80000"], [2, 1]),
         (("img/{0}.png", "mask/{0}.png"), black_on_transparent, [0, 255], [1, 1]),
     ],
 )

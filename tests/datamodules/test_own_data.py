@@ -75,7 +75,7 @@ def test_grey_sixteen_bit_and_rotated_images():
     half.paste(255, (0, 0, 8, 4))
     half.save("mine/x/turned.png", exif=exif)
     splits = load(shape=(1, 8, 8)).own.splits.values()
-    found = {int(id): image for it in splits for id, image in zip(it.ids, it.inputs, strict=True)}
+    found = {int(id): image for samples in splits for id, image in zip(samples.ids, samples.inputs, strict=True)}
     assert found[28].mean() == pytest.approx(0.5, abs=0.01) and found[29][0, :, 0].tolist() == [0] * 4 + [1] * 4
 
 

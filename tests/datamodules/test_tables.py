@@ -39,7 +39,7 @@ def with_dose(change):
 
 
 def everything(data):
-    parts = [(it.inputs.tolist(), it.targets.tolist()) for it in (*data.shards, data.test)]
+    parts = [(samples.inputs.tolist(), samples.targets.tolist()) for samples in (*data.shards, data.test)]
     return parts, data.description()
 
 
@@ -50,7 +50,9 @@ def test_text_and_missing_values_become_inputs():
     assert (about["clients"], about["classes"]) == (["Bern", "Nyon", "Zürich"], ["None", "mild"])
     for client, shard in zip(about["clients"], data.shards, strict=True):
         values = shard.inputs * torch.tensor(about["std"]) + torch.tensor(about["mean"])
-        for row, found, label in zip((ROWS[it] for it in shard.ids), values.tolist(), shard.targets, strict=True):
+        for row, found, label in zip(
+            (ROWS[number] for number in shard.ids), values.tolist(), shard.targets, strict=True
+        ):
             expected = [float(row[1]), float(row[2] or about["mean"][1]), not row[2], row[3] == "a", row[3] == "b"]
             assert found == pytest.approx(list(map(float, expected)), abs=1e-3) and (row[0], row[4]) == (
                 client,
@@ -62,11 +64,15 @@ def test_text_and_missing_values_become_inputs():
 @pytest.mark.parametrize(
     "form",
     [
-        {"delimiter": ";", "rows": with_dose(lambda it: it.replace(".", ",")), "top": "\ufeff", "end": "\r\n"},
-        {"delimiter": ";", "rows": with_dose(lambda it: it and f"1.{it[1:].replace('.', ',')} €"), "top": "sep=;\n"},
-        {"delimiter": "\t", "name": "sites.tsv", "rows": with_dose(lambda it: it or "?")},
-        {"delimiter": ", ", "rows": with_dose(lambda it: it or "N/A"), "end": "\r"},
-        {"rows": with_dose(lambda it: it and f'"{float(it):,}"')},
+        {"delimiter": ";", "rows": with_dose(lambda cell: cell.replace(".", ",")), "top": "\ufeff", "end": "\r\n"},
+        {
+            "delimiter": ";",
+            "rows": with_dose(lambda cell: cell and f"1.{cell[1:].replace('.', ',')} €"),
+            "top": "sep=;\n",
+        },
+        {"delimiter": "\t", "name": "sites.tsv", "rows": with_dose(lambda cell: cell or "?")},
+        {"delimiter": ", ", "rows": with_dose(lambda cell: cell or "N/A"), "end": "\r"},
+        {"rows": with_dose(lambda cell: cell and f'"{float(cell):,}"')},
         {"top": "Trial 7,,,,\n,,,,\n", "rows": [*ROWS[:30], [""] * 5, HEADER, *ROWS[30:]]},
         {"delimiter": "\t", "rows": [[f'"{i}"', *row] for i, row in enumerate(ROWS)], "top": "# from R\n"},
         {"top": "Trial 7, Bern\nExported;today\n\n", "delimiter": ";"},
@@ -86,12 +92,12 @@ def test_a_file_for_each_site_with_no_header():
         saved([[row[1], row[2] or "?", str(i % 5)] for i, row in enumerate(ROWS)], [], name=f"sites/{site}.data")
     data = loaded("sites", label_column=3, label_threshold=0)
     assert data.own.clients == ["north", "south"] and sum(map(len, data.own.splits.values())) == 120
-    assert all(torch.equal(it.targets, (it.ids % 5 > 0).long()) for it in data.shards)
+    assert all(torch.equal(shard.targets, (shard.ids % 5 > 0).long()) for shard in data.shards)
 
 
 def test_files_may_order_their_columns_differently_and_name_a_test_split():
     saved(ROWS[:40], name="parts/train.csv")
-    saved([row[::-1] for row in ROWS[40:]], [it.title() for it in HEADER[::-1]], ";", "parts/test.csv")
+    saved([row[::-1] for row in ROWS[40:]], [heading.title() for heading in HEADER[::-1]], ";", "parts/test.csv")
     data = loaded("parts", **OPTIONS, ignore_columns="dose")
     about = data.description()
     ages = (data.test.inputs * torch.tensor(about["std"]) + torch.tensor(about["mean"]))[
@@ -123,7 +129,7 @@ def test_rows_without_a_label_and_a_column_of_names_are_skipped_with_a_word():
         ({"rows": [*ROWS, ["Bern", "18", "1", "5", "a", "mild"]]}, {}, "line 62: it has more than 5 cells"),
         ({"rows": with_dose(lambda _: "1,234"), "delimiter": "\t"}, {}, "decimals or thousands"),
         ({"rows": [[*row[:3], '"5 nail', row[4]] for row in ROWS]}, {}, "line 2: a cell opens"),
-        ({"rows": with_dose(lambda it: it if it.endswith("0") else "<0.5")}, {}, "'<0.5' in the column 'dose'"),
+        ({"rows": with_dose(lambda cell: cell if cell.endswith("0") else "<0.5")}, {}, "'<0.5' in the column 'dose'"),
         ({"rows": [], "header": []}, {}, "empty"),
         ({"name": "sites.xlsx"}, {}, "not an .xlsx workbook"),
         ({"name": "sites.parquet"}, {}, "not a Parquet file"),

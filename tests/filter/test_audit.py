@@ -68,8 +68,8 @@ def test_a_server_killed_in_mid_round_gives_the_verdicts_and_log_of_an_unbroken_
 
 def test_a_line_holds_the_verdict_and_the_versions_and_little_else(unbroken, guard):
     lines, verdict = logged(unbroken[0] / "audit.jsonl"), unbroken[1][2][ODD]
-    (line,) = (it for it in lines if (it["round"], it["client"]) == (2, ODD))
-    assert len(lines) == 20 and max(len(json.dumps(it)) for it in lines) < 1600
+    (line,) = (line for line in lines if (line["round"], line["client"]) == (2, ODD))
+    assert len(lines) == 20 and max(len(json.dumps(line)) for line in lines) < 1600
     assert (line["score"], line["reason"], line["dropped"], line["size"]) == (verdict.score, verdict.reason, True, 200)
     assert (line["reasoner"], line["belief_version"], line["evidence"][0]["text"]) == (
         guard.fingerprint,
@@ -81,7 +81,9 @@ def test_a_line_holds_the_verdict_and_the_versions_and_little_else(unbroken, gua
 def test_an_earlier_round_is_explained_after_a_restart(world, unbroken):
     guard = FLToMFilter.pretrained(world.model, world.proxy, log=unbroken[0] / "audit.jsonl")
     found, verdicts = guard.explain(ODD, round=3), unbroken[1]
-    assert found.verdict == verdicts[3][ODD] and found.history == {it: verdicts[it][ODD].score for it in (1, 2)}
+    assert found.verdict == verdicts[3][ODD] and found.history == {
+        round: verdicts[round][ODD].score for round in (1, 2)
+    }
     assert guard.explain(1).summary.startswith("In round 4, client '1' looked benign")
     with pytest.raises(ValueError, match="in round 9; it has 4 from 1 to 4"):
         guard.explain(1, round=9)
@@ -99,7 +101,7 @@ def test_the_log_says_what_overruled_the_filter(world, uploads):
     guard.screen(world.state, uploads)
     lines = logged("log")[10:]
     assert (lines[0]["override"], lines[9]["override"], lines[8]["history_from"]) == ("admit", "reject", 2)
-    assert {(it["override"], it["dropped"], it["admitted"]) for it in lines[1:3]} == {
+    assert {(line["override"], line["dropped"], line["admitted"]) for line in lines[1:3]} == {
         ("monitor", True, True),
         ("max_dropped", False, True),
     }
@@ -127,7 +129,7 @@ def test_a_log_that_an_editor_saved_goes_on(world, uploads, unbroken):
 
 def test_the_report_of_a_monitored_federation_keeps_names_as_text(world, capsys):
     verdicts = serve(world, ".", {}, rounds=3, monitor=True)[1]
-    assert all(it[ODD].flagged and it[ODD].admitted for it in verdicts.values())
+    assert all(by_client[ODD].flagged and by_client[ODD].admitted for by_client in verdicts.values())
     run("report", ["audit.jsonl"])
     assert (
         "In 3 monitored rounds FLToM would have dropped 3 of 15 uploads, with 33.3% of the data"

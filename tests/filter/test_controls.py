@@ -26,7 +26,7 @@ def test_an_admitted_client_keeps_its_flag_and_is_still_clipped(world, attacked,
     verdicts = guard.screen(world.state, attacked)
     assert rejected(verdicts) == {"site-1"} and blamed(verdicts) == {"site-0", "site-1"}
     assert "admitted all the same, by an override" in guard.explain("site-0").summary
-    sent, passed = (it["site-0"]["0.weight"] for it in (attacked, guard.sanitize(world.state, attacked, verdicts)))
+    sent, passed = (sent["site-0"]["0.weight"] for sent in (attacked, guard.sanitize(world.state, attacked, verdicts)))
     assert (passed - world.state["0.weight"]).norm() < 0.3 * (sent - world.state["0.weight"]).norm()
     guard.override("site-0", None)
     assert rejected(guard.screen(world.state, attacked)) == {"site-0", "site-1"}
@@ -53,7 +53,7 @@ def test_the_cap_drops_the_likeliest_attackers_that_fit_and_no_claimed_size_coun
     verdicts = new(world, max_dropped=0.1).screen(
         world.state, attacked, sizes=dict.fromkeys(attacked, 100) | {"site-0": 1e9}
     )
-    assert rejected(verdicts) == {max(verdicts, key=lambda it: verdicts[it].score)}
+    assert rejected(verdicts) == {max(verdicts, key=lambda client: verdicts[client].score)}
     weights = dict.fromkeys(attacked, 1) | {"site-0": 9}
     assert rejected(new(world, max_dropped=0.4).screen(world.state, attacked, weights=weights)) == {"site-1"}
     assert len(rejected(new(world, max_dropped=0.2).screen(world.state, attacked | {"junk": {}}))) == 3
@@ -64,7 +64,7 @@ def test_a_forgotten_client_is_judged_as_a_newcomer(world, uploads, attacked, gu
         guard.screen(world.state, attacked)
     twin = copy.deepcopy(guard)
     guard.forget("site-0")
-    renamed = {"site-00" if site == "site-0" else site: it for site, it in uploads.items()}
+    renamed = {"site-00" if site == "site-0" else site: upload for site, upload in uploads.items()}
     assert guard.screen(world.state, uploads)["site-0"] == twin.screen(world.state, renamed)["site-00"]
     assert guard.explain("site-0").history == {} and list(guard.explain("site-1").history) == [1, 2]
     with pytest.raises(ValueError, match="no history of client 'site0'"):
@@ -176,7 +176,9 @@ def test_monitor_mode_can_be_left_without_a_restart(world, attacked):
     same_state(guard.aggregate(world.state, attacked, verdicts), new(world).aggregate(world.state, attacked, verdicts))
 
 
-@pytest.mark.parametrize("bad", [lambda it: it.override("a", True), lambda it: setattr(it, "max_dropped", 30)])
+@pytest.mark.parametrize(
+    "bad", [lambda guard: guard.override("a", True), lambda guard: setattr(guard, "max_dropped", 30)]
+)
 def test_a_bad_control_is_refused(guard, bad):
     with pytest.raises(ValueError, match="must be"):
         bad(guard)

@@ -26,15 +26,15 @@ def test_a_label_shift_is_named_by_its_classes_and_never_as_a_fact(world, shifte
     assert reason.startswith(
         f"it looks like data poisoning: on class `{NAMES[old]}` it moves predictions to `{NAMES[new]}`"
     )
-    assert all(it.text in reason for it in others) and verdicts["site-1"].evidence == ()
+    assert all(piece.text in reason for piece in others) and verdicts["site-1"].evidence == ()
     assert Verdict.from_plain(verdicts["site-0"].plain()) == verdicts["site-0"]
 
 
 def test_taking_the_named_evidence_away_lowers_the_score(world, shifted, guard):
     verdicts = guard.screen(world.state, shifted)
     counterfactual = Counterfactual(guard.reasoner, guard.record, "'site-0'")
-    standard, named = torch.arange(10) > 0, [it.kind for it in verdicts["site-0"].evidence]
-    whole, without = (counterfactual.odds_without(it, standard) for it in ([], named))
+    standard, named = torch.arange(10) > 0, [piece.kind for piece in verdicts["site-0"].evidence]
+    whole, without = (counterfactual.odds_without(kinds, standard) for kinds in ([], named))
     assert torch.tensor(whole).sigmoid() == pytest.approx(verdicts["site-0"].score, rel=1e-4) and without < whole - 2
 
 
@@ -43,11 +43,11 @@ def test_a_site_can_check_the_length_that_is_named(world, uploads, guard, factor
     uploads["site-0"] = scaled(world, uploads["site-0"], factor)
     lengths = torch.stack(
         [
-            torch.cat([(it[name] - own).flatten() for name, own in world.model.named_parameters()]).norm()
-            for it in uploads.values()
+            torch.cat([(upload[name] - own).flatten() for name, own in world.model.named_parameters()]).norm()
+            for upload in uploads.values()
         ]
     ).detach()
-    (length,) = (it for it in guard.screen(world.state, uploads)["site-0"].evidence if it.kind == "length")
+    (length,) = (piece for piece in guard.screen(world.state, uploads)["site-0"].evidence if piece.kind == "length")
     assert length.value == pytest.approx(float(lengths[0] / lengths[1:].median()), rel=0.05)
 
 

@@ -28,10 +28,10 @@ def test_it_shows_what_the_two_models_really_said(world, poisoned, guard):
         model.load_state_dict(state)
         probabilities = dict(zip(seen.tolist(), model(world.proxy[seen]).softmax(1).detach(), strict=True))
         expected = [
-            (int(probabilities[it.input].argmax()), pytest.approx(probabilities[it.input].max().item(), 0.02))
-            for it in found.probes
+            (int(probabilities[probe.input].argmax()), pytest.approx(probabilities[probe.input].max().item(), 0.02))
+            for probe in found.probes
         ]
-        assert len(expected) == 9 and [getattr(it, side) for it in found.probes] == expected
+        assert len(expected) == 9 and [getattr(probe, side) for probe in found.probes] == expected
 
 
 @pytest.mark.parametrize("labelled", [False, True])
@@ -97,7 +97,7 @@ def test_a_stored_record_gives_the_same_explanation(world, poisoned, guard, tmp_
         explain(guard.reasoner, RoundRecord.load(tmp_path / "record", "this one"), "'site-0'"),
     )
     assert (stored.summary, stored.verdict, stored.history) == (live.summary, live.verdict, live.history)
-    assert len({it.input for it in stored.probes} & {it.input for it in live.probes}) >= 8
+    assert len({probe.input for probe in stored.probes} & {probe.input for probe in live.probes}) >= 8
     with pytest.raises(ValueError, match="another reasoner"):
         RoundRecord.load(tmp_path / "record", "that one")
 

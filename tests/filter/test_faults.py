@@ -31,7 +31,9 @@ def accuracy(world, state):
 
 
 def scrambled(state):
-    return state | {name: torch.randn_like(it) for name, it in state.items() if name.endswith(("weight", "bias"))}
+    return state | {
+        name: torch.randn_like(tensor) for name, tensor in state.items() if name.endswith(("weight", "bias"))
+    }
 
 
 @pytest.mark.parametrize("count", [-1, -5, 2**63 - 1])
@@ -160,7 +162,7 @@ def test_two_sites_with_different_classes_take_turns_freely(world):
 def test_a_lone_wreck_that_keeps_the_order_of_the_answers_is_held_back(task, wreck):
     model = nn.Linear(5, 3)
     guard, state = FLToMFilter.pretrained(model, torch.randn(99, 5), task=task), model.state_dict()
-    assert not rejected(guard.screen(state, {0: {name: 1.1 * it for name, it in state.items()}}))
+    assert not rejected(guard.screen(state, {0: {name: 1.1 * tensor for name, tensor in state.items()}}))
     upload = {"weight": wreck["weight"] * state["weight"], "bias": wreck["bias"] + state["bias"]}
     assert rejected(guard.screen(state, {0: upload})) == {0}
 
@@ -233,7 +235,7 @@ def test_a_tensor_that_one_client_touches_now_and_then_moves_nobodys_features(wo
             state, uploads = model.state_dict(), trained(model, world.shards[:8], lr=0.2)
             following = guard.aggregate(state, uploads, dict.fromkeys(uploads, ADMITTED))
             uploads[0]["0.weight"] += touch * (round % 2)
-            scores.append([it.score for it in guard.screen(state, uploads).values()])
+            scores.append([verdict.score for verdict in guard.screen(state, uploads).values()])
             model.load_state_dict(following)
         return torch.tensor(scores).logit(), guard.state_dict()["means/1/rows/weights: signs"]
 
@@ -270,13 +272,17 @@ def test_labels_blame_no_honest_client_of_an_untrained_model_from_whichever_roun
     uploads = trained(model, world.shards[:8])
     for first in (1, 100):
         guard = FLToMFilter.pretrained(model, world.proxy, labels=world.labels[:100])
-        assert not any(rejected(guard.screen(model.state_dict(), uploads, round=first + it)) for it in (0, 14, 15))
+        assert not any(
+            rejected(guard.screen(model.state_dict(), uploads, round=first + later)) for later in (0, 14, 15)
+        )
 
 
 def test_an_honest_newcomer_is_admitted_while_an_attacker_is_being_rejected(world, uploads, guard):
     newcomer = {"new": uploads.pop("site-9")}
     uploads["site-0"] = scrambled(uploads["site-0"])
-    assert [rejected(guard.screen(world.state, uploads | it)) for it in ({}, newcomer, newcomer)] == [{"site-0"}] * 3
+    assert [rejected(guard.screen(world.state, uploads | added)) for added in ({}, newcomer, newcomer)] == [
+        {"site-0"}
+    ] * 3
 
 
 def test_a_failure_of_the_server_blames_no_client(world, uploads, guard, monkeypatch):
@@ -304,7 +310,7 @@ def test_a_layer_whose_weight_is_computed_is_accepted(world, hook):
     model.seen = [model(world.proxy)]  # as a model that keeps its activations does
     guard, state = FLToMFilter.pretrained(model, world.proxy), copy.deepcopy(model.state_dict())
     models = [local_step(model, *shard) for shard in world.shards[:8]]
-    uploads = {client: it.state_dict() for client, it in enumerate(models)}
+    uploads = {client: local.state_dict() for client, local in enumerate(models)}
     uploads[0] = scrambled(uploads[0])
     claims = {1: extract_belief(models[1], state, world.proxy, guard.challenge())}
     verdicts = guard.screen(state, uploads, beliefs=claims)
@@ -320,7 +326,7 @@ def test_the_simulator_trains_a_layer_whose_weight_is_computed(monkeypatch):
 
 @pytest.mark.parametrize("prefix", ["module.", "_orig_mod."])
 def test_a_wrappers_prefix_shows_in_the_reason(world, uploads, guard, prefix):
-    uploads["site-0"] = {prefix + name: it for name, it in uploads["site-0"].items()}
+    uploads["site-0"] = {prefix + name: tensor for name, tensor in uploads["site-0"].items()}
     verdicts = guard.screen(world.state, uploads)
     assert rejected(verdicts) == {"site-0"} and f"'{prefix}0.weight'" in verdicts["site-0"].reason
 

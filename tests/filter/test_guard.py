@@ -175,7 +175,7 @@ def test_aggregate_clips_weighs_and_averages_the_admitted_buffers_within_reach_o
     everyone = dict.fromkeys(uploads, YES)
     assert guard.aggregate(state, uploads, everyone)["bias"].item() == pytest.approx((1 + 2 + 4) / 3)
     clean = guard.sanitize(state, uploads, everyone)
-    assert [it["bias"].item() for it in clean.values()] == pytest.approx([1, 2, 4])
+    assert [upload["bias"].item() for upload in clean.values()] == pytest.approx([1, 2, 4])
     assert clean["c"]["running_mean"].item() == pytest.approx((0 + 2 + 22) / 3)  # 50 is held to 2 + 10 x 2
 
 
@@ -188,11 +188,11 @@ def test_bad_weights_are_refused(world, uploads, guard, weight):
 
 def test_bfloat16_is_kept(world, uploads, guard):
     def halve(state):
-        return {name: it.bfloat16() if it.is_floating_point() else it for name, it in state.items()}
+        return {name: tensor.bfloat16() if tensor.is_floating_point() else tensor for name, tensor in state.items()}
 
-    state, uploads = halve(world.state), {client: halve(it) for client, it in uploads.items()}
+    state, uploads = halve(world.state), {client: halve(upload) for client, upload in uploads.items()}
     result = guard.aggregate(state, uploads, guard.screen(state, uploads))
-    assert [it.dtype for it in result.values()] == [it.dtype for it in state.values()]
+    assert [tensor.dtype for tensor in result.values()] == [tensor.dtype for tensor in state.values()]
 
 
 def test_one_live_model_for_every_client_is_named(world, guard):

@@ -26,12 +26,14 @@ def test_a_client_that_was_caught_is_doubted_more_and_gets_back_in(world, upload
     innocent = FLToMFilter.pretrained(world.model, world.proxy)
     clean = [innocent.screen(world.state, uploads)["site-0"] for _ in range(4)][-1]
     verdicts = [caught.screen(world.state, uploads)["site-0"] for _ in range(15)]
-    assert verdicts[0].score > 3 * clean.score and all(it.admitted for it in verdicts[10:])
+    assert verdicts[0].score > 3 * clean.score and all(verdict.admitted for verdict in verdicts[10:])
 
 
 def test_a_new_id_is_judged_by_what_it_sends(world, uploads, poisoned, caught):
     uploads["honest"], uploads["renamed"] = uploads.pop("site-1"), poisoned["site-0"]
-    assert rejected(caught.screen(world.state, {it: uploads[it] for it in uploads if it != "site-0"})) == {"renamed"}
+    assert rejected(caught.screen(world.state, {site: uploads[site] for site in uploads if site != "site-0"})) == {
+        "renamed"
+    }
 
 
 def test_a_new_id_owes_nothing_where_clients_are_sampled(world, uploads, caught):
@@ -58,7 +60,7 @@ def rounds(world):
             uploads["site-0"][name] = 2 * state[name] - uploads["site-0"][name]
         found.append((state, uploads))
         honest = list(uploads.values())[1:]
-        model.load_state_dict({name: sum(it[name] for it in honest) / len(honest) for name in state})
+        model.load_state_dict({name: sum(upload[name] for upload in honest) / len(honest) for name in state})
     return found
 
 

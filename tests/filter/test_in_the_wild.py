@@ -23,7 +23,7 @@ def flat(state):
 
 
 def randomised(state):
-    return {name: torch.rand_like(it) if it.is_floating_point() else it for name, it in state.items()}
+    return {name: torch.rand_like(tensor) if tensor.is_floating_point() else tensor for name, tensor in state.items()}
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def cohorts(world):
 
 def permute(state):
     order = torch.randperm(32)
-    state.update({name: it[order] for name, it in state.items() if name[0] in "01" and it.ndim})
+    state.update({name: tensor[order] for name, tensor in state.items() if name[0] in "01" and tensor.ndim})
     state["3.weight"] = state["3.weight"][:, order]
 
 
@@ -90,15 +90,25 @@ JUNK = st.one_of(
 )
 LENIENT = [None, None, "monitor", "admit"]
 SPOILERS = st.one_of(
-    VALUES.map(lambda value: lambda it: torch.full(it.shape, value)),
-    VALUES.map(lambda value: lambda it: it.double().flatten().index_fill(0, torch.tensor(0), value**3).view(it.shape)),
-    st.sampled_from(DTYPES).map(lambda dtype: lambda it: it.to(dtype)),
-    st.sampled_from([lambda it: it[None], lambda it: it.flatten()[:0], torch.Tensor.numpy, torch.Tensor.to_sparse]),
-    st.sampled_from(
-        [lambda it: it.to("meta"), lambda it: nn.Parameter(it.float()), lambda _: nn.UninitializedParameter()]
+    VALUES.map(lambda value: lambda tensor: torch.full(tensor.shape, value)),
+    VALUES.map(
+        lambda value: (
+            lambda tensor: tensor.double().flatten().index_fill(0, torch.tensor(0), value**3).view(tensor.shape)
+        )
     ),
-    st.sampled_from([-1, 0, 1000, 2**63 - 1]).map(lambda whole: lambda it: torch.full(it.shape, whole)),
-    JUNK.map(lambda junk: lambda it: junk),
+    st.sampled_from(DTYPES).map(lambda dtype: lambda tensor: tensor.to(dtype)),
+    st.sampled_from(
+        [lambda tensor: tensor[None], lambda tensor: tensor.flatten()[:0], torch.Tensor.numpy, torch.Tensor.to_sparse]
+    ),
+    st.sampled_from(
+        [
+            lambda tensor: tensor.to("meta"),
+            lambda tensor: nn.Parameter(tensor.float()),
+            lambda _: nn.UninitializedParameter(),
+        ]
+    ),
+    st.sampled_from([-1, 0, 1000, 2**63 - 1]).map(lambda whole: lambda tensor: torch.full(tensor.shape, whole)),
+    JUNK.map(lambda junk: lambda tensor: junk),
 )
 
 
@@ -108,7 +118,10 @@ SPOILERS = st.one_of(
 def test_no_upload_or_claim_ends_the_round_or_spoils_the_result(world, federations, data, count, half, lenient):
     model, honest, guards = federations[data.draw(st.integers(0, 1))]
     guard, uploads, claims = guards[lenient], {}, {}
-    state = {name: it.half() if half and it.is_floating_point() else it for name, it in model.state_dict().items()}
+    state = {
+        name: tensor.half() if half and tensor.is_floating_point() else tensor
+        for name, tensor in model.state_dict().items()
+    }
     claim = Belief(torch.rand(256, 10), guard.challenge(1))
     for client, own in enumerate(copy.deepcopy(honest[:count])):
         for name in data.draw(st.sets(st.sampled_from(list(own)), max_size=2)):
@@ -128,11 +141,11 @@ def test_no_upload_or_claim_ends_the_round_or_spoils_the_result(world, federatio
         )
     verdicts = guard.screen(state, uploads, beliefs=claims, round=1)
     assert list(verdicts) == list(uploads)
-    assert all(0 <= it.score <= 1 and (it.admitted or it.reason) for it in verdicts.values())
-    assert not any("screening failed" in it.reason for it in verdicts.values())
+    assert all(0 <= verdict.score <= 1 and (verdict.admitted or verdict.reason) for verdict in verdicts.values())
+    assert not any("screening failed" in verdict.reason for verdict in verdicts.values())
     results = [guard.aggregate(state, uploads, verdicts), *guard.sanitize(state, uploads, verdicts).values()]
     assert all(tensor.isfinite().all() for result in results for tensor in result.values())
-    assert [it.dtype for it in results[0].values()] == [it.dtype for it in state.values()]
+    assert [tensor.dtype for tensor in results[0].values()] == [tensor.dtype for tensor in state.values()]
     from_beliefs = guard.screen_beliefs(state, claims, round=1)
     assert list(from_beliefs) == list(claims)
     assert all(
@@ -187,17 +200,17 @@ class Wrapped(nn.Module):
 @pytest.mark.parametrize(
     "wrap",
     [
-        lambda it: (it, None),
-        lambda it: SimpleNamespace(logits=it),
-        lambda it: {"loss": None, "logits": it},
-        lambda it: namedtuple("Output", "hidden logits")(it[:, :2], it),
+        lambda logits: (logits, None),
+        lambda logits: SimpleNamespace(logits=logits),
+        lambda logits: {"loss": None, "logits": logits},
+        lambda logits: namedtuple("Output", "hidden logits")(logits[:, :2], logits),
     ],
 )
 def test_every_form_of_output_and_input_gives_the_same_belief(world, wrap):
     proxy, labels, trained = world.proxy, torch.zeros(len(world.proxy)), world.models["site-0"]
     expected = extract_belief(trained, world.state, proxy, 1).values
     state = Wrapped(world.model, wrap).state_dict()
-    rows = [{"pixels": it, "mask": torch.ones(64), "labels": 1, "text": "a"} for it in proxy]
+    rows = [{"pixels": image, "mask": torch.ones(64), "labels": 1, "text": "a"} for image in proxy]
     before = torch.get_rng_state()
     for form in (
         proxy.double().numpy(),
@@ -236,7 +249,7 @@ def head(state):
 
 def test_it_is_all_one_whether_frozen_layers_are_sent(world, tuned):
     model, states = tuned
-    whole, heads, outcomes = model.state_dict(), {client: head(it) for client, it in states.items()}, []
+    whole, heads, outcomes = model.state_dict(), {client: head(state) for client, state in states.items()}, []
     for global_state, uploads in ((whole, states), (whole, heads), (head(whole), heads)):
         guard = FLToMFilter.pretrained(model, world.proxy, seed=0)
         trained = copy.deepcopy(model)
@@ -278,7 +291,7 @@ def test_tied_weights_stay_tied_and_may_be_sent_once(world):
 def test_a_model_in_half_precision(world, uploads, dtype):
     model = copy.deepcopy(world.model).to(dtype)
     guard, trained = FLToMFilter.pretrained(model, world.proxy.to(dtype), seed=0), world.models["site-1"]
-    uploads = {client: copy.deepcopy(it).to(dtype).state_dict() for client, it in world.models.items()}
+    uploads = {client: copy.deepcopy(local).to(dtype).state_dict() for client, local in world.models.items()}
     uploads["site-0"] = randomised(uploads["site-0"])
     claim = extract_belief(copy.deepcopy(trained).to(dtype), model.state_dict(), world.proxy, guard.challenge())
     assert rejected(guard.screen(model.state_dict(), uploads, beliefs={"site-1": claim})) == {"site-0"}
@@ -286,7 +299,9 @@ def test_a_model_in_half_precision(world, uploads, dtype):
 
 def test_weights_that_crash_the_model_reject_their_client_alone(world):
     model = nn.Sequential(Shuffle(), world.model)
-    uploads = {client: copy.deepcopy(nn.Sequential(Shuffle(), it).state_dict()) for client, it in world.models.items()}
+    uploads = {
+        client: copy.deepcopy(nn.Sequential(Shuffle(), local).state_dict()) for client, local in world.models.items()
+    }
     uploads["site-4"]["0.order"] += 1000
     verdicts = FLToMFilter.pretrained(model, world.proxy, seed=0).screen(model.state_dict(), uploads)
     assert rejected(verdicts) == {"site-4"} and "model fails" in verdicts["site-4"].reason
@@ -338,7 +353,10 @@ def test_monitor_mode_logs_and_changes_nothing(world, uploads, caplog):
     uploads["site-0"] = randomised(world.state) | {"1.num_batches_tracked": uploads["site-1"]["1.num_batches_tracked"]}
     with caplog.at_level(logging.INFO, "fltom"):
         verdicts = guard.screen(world.state, uploads, beliefs={"site-1": b"junk"})
-    assert not rejected(verdicts) and {client for client, it in verdicts.items() if it.flagged} == {"site-0", "site-1"}
+    assert not rejected(verdicts) and {client for client, verdict in verdicts.items() if verdict.flagged} == {
+        "site-0",
+        "site-1",
+    }
     assert len(caplog.messages) == 2 and "'site-0'" in caplog.messages[0]
     average = torch.stack(list(map(flat, uploads.values()))).mean(0)
     torch.testing.assert_close(flat(guard.aggregate(world.state, uploads, verdicts)), average)

@@ -25,7 +25,9 @@ def test_streamed_files_give_the_verdicts_and_model_of_uploads_that_are_held(wor
     monkeypatch.setattr("fltom.filter.uploads.MOST_HELD", 0)
     found = streaming.screen(world.state, files)
     assert rejected(found) == rejected(held) == {"site-0", "twin"}
-    assert [it.score for it in found.values()] == pytest.approx([it.score for it in held.values()], rel=1e-3)
+    assert [verdict.score for verdict in found.values()] == pytest.approx(
+        [verdict.score for verdict in held.values()], rel=1e-3
+    )
     same_state(streaming.aggregate(world.state, files, found), expected[0], atol=1e-6)
     same_state(streaming.sanitize(world.state, files, found)["site-1"], expected[1], atol=1e-6)
 
@@ -44,7 +46,7 @@ def test_a_large_cohort_is_read_in_groups(world, monkeypatch, trusted):
     monkeypatch.setattr("fltom.filter.reading.MOST_TOGETHER", 12)
     inputs, targets = map(torch.cat, zip(*world.shards, strict=True))
     parts = enumerate(zip(inputs.chunk(20), targets.chunk(20), strict=True))
-    uploads = {it: local_step(world.model, x, (y + (it < 2)) % 10).state_dict() for it, (x, y) in parts}
+    uploads = {client: local_step(world.model, x, (y + (client < 2)) % 10).state_dict() for client, (x, y) in parts}
     guard = FLToMFilter.pretrained(world.model, world.proxy, trusted=trusted, on_error="raise")
     verdicts = [guard.screen(world.state, uploads) for _ in range(2)][-1]
     assert rejected(verdicts) == {0, 1} and guard.record.recorded.members[:, 0].bincount().tolist() in (
@@ -67,7 +69,7 @@ class Adapted(nn.Module):
 
 
 def adapter(model):
-    return {name: it.detach().clone() for name, it in model.named_parameters() if it.requires_grad}
+    return {name: parameter.detach().clone() for name, parameter in model.named_parameters() if parameter.requires_grad}
 
 
 def test_an_adapter_is_measured_by_its_product_whatever_its_factors(world):
@@ -75,9 +77,9 @@ def test_an_adapter_is_measured_by_its_product_whatever_its_factors(world):
     sent = adapter(local_step(model, *world.shards[0]))
     regauged = {"lora_A": sent["lora_A"].flip(0) * 4, "lora_B": sent["lora_B"].flip(1) / 4}
     found, _ = measure(UploadReader(model, adapter(model)).flatten([sent, regauged]), model, None)
-    before, after = (2 * it["lora_B"] @ it["lora_A"] for it in (adapter(model), sent))
+    before, after = (2 * factors["lora_B"] @ factors["lora_A"] for factors in (adapter(model), sent))
     torch.testing.assert_close(found.samples, (after - before).flatten().expand(2, -1))
-    expected = (after - before).norm() / sum(it.square().sum() for it in adapter(model).values())
+    expected = (after - before).norm() / sum(factor.square().sum() for factor in adapter(model).values())
     assert (
         found.relative.tolist() == pytest.approx([float(expected)] * 2, rel=1e-4)
         and found.lengths[1] > 3 * found.lengths[0]
@@ -95,7 +97,7 @@ def test_a_frozen_base_is_held_once_and_never_written_to(world, dtype):
         adapter(model), uploads
     )
     replica = guard._features.replica
-    assert [it.model.weight.data_ptr() for it in (replica, *replica._twins)] == [model.weight.data_ptr()] * 2
+    assert [twin.model.weight.data_ptr() for twin in (replica, *replica._twins)] == [model.weight.data_ptr()] * 2
     other = adapter(model) | {"weight": base * 2}
     guard.screen(other, uploads)
     extract_belief(model, other, world.proxy, 1)

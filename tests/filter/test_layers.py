@@ -16,8 +16,8 @@ def layers_of(model, **more):
 def test_the_first_two_trained_layers_and_the_last_but_one_are_watched():
     model = nn.Sequential(*(nn.Linear(3, 3) for _ in range(7)))
     model[0].requires_grad_(False)
-    assert [it.name for it in layers_of(model)[0]] == ["1.weight", "2.weight", "5.weight"]
-    assert [it.name for it in layers_of(model, common=["3.weight", "3.bias"])[0]] == ["3.weight"]
+    assert [layer.name for layer in layers_of(model)[0]] == ["1.weight", "2.weight", "5.weight"]
+    assert [layer.name for layer in layers_of(model, common=["3.weight", "3.bias"])[0]] == ["3.weight"]
 
 
 @pytest.mark.parametrize("layer", [nn.Embedding(300, 40), nn.Linear(300, 40, bias=False)])

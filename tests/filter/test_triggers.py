@@ -69,4 +69,4 @@ def test_a_majority_of_random_uploads_does_not_make_the_honest_look_like_trigger
 def test_the_evidence_can_be_turned_off_and_needs_a_cohort(clients, options):
     guard, verdicts = screened(*cohort(clients, 2), **options)
     assert not [name for name in guard.record.recorded.features.names if name.startswith("triggers.")]
-    assert not {it.kind for verdict in verdicts.values() for it in verdict.evidence} & {"trigger", "sharing"}
+    assert not {piece.kind for verdict in verdicts.values() for piece in verdict.evidence} & {"trigger", "sharing"}

@@ -18,7 +18,7 @@ def federate(world, shards, *, rounds, steps=None, told=False, start=0, **option
     torch.manual_seed(100 * helpers.SEED + start)
     model = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
     guard, history = FLToMFilter.pretrained(model, world.proxy, **options), []
-    sizes, steps = {i: len(it[1]) for i, it in enumerate(shards)}, steps or dict.fromkeys(range(len(shards)), 5)
+    sizes, steps = {i: len(shard[1]) for i, shard in enumerate(shards)}, steps or dict.fromkeys(range(len(shards)), 5)
     for _ in range(rounds):
         state = model.state_dict()
         uploads = {i: local_step(model, *shard, steps=steps[i]).state_dict() for i, shard in enumerate(shards)}
@@ -34,10 +34,10 @@ def pooled(world):
 @pytest.mark.parametrize("told", [False, True])
 def test_large_sites_that_take_more_steps_are_neither_dropped_nor_held_back(world, told):
     sizes = [12, 15, 20, 25, 30, 48, 100, 250, 500]
-    shards = list(zip(*(it.split(sizes) for it in pooled(world)), strict=True))
+    shards = list(zip(*(column.split(sizes) for column in pooled(world)), strict=True))
     options = {"rounds": 6, "steps": {i: 1 + size // 20 for i, size in enumerate(sizes)}, "told": told}
     accuracy, history, _ = federate(world, shards, **options)
-    assert not any(rejected(it) & {6, 7, 8} for it in history)
+    assert not any(rejected(verdicts) & {6, 7, 8} for verdicts in history)
     # The largest site is a little beyond its bound. On ten seeds that cost up to 1.4 points after so few rounds.
     assert accuracy > federate(world, shards, monitor=True, **options)[0] - 0.02
 
@@ -45,8 +45,8 @@ def test_large_sites_that_take_more_steps_are_neither_dropped_nor_held_back(worl
 def test_the_only_holder_of_a_class_stays_in(world):
     inputs, targets = pooled(world)
     owners = torch.where(targets == 9, 0, torch.arange(len(targets)) % 8)
-    history = federate(world, [(inputs[owners == it], targets[owners == it]) for it in range(8)], rounds=15)[1]
-    assert sum(not it[0].admitted for it in history) <= 3
+    history = federate(world, [(inputs[owners == owner], targets[owners == owner]) for owner in range(8)], rounds=15)[1]
+    assert sum(not verdicts[0].admitted for verdicts in history) <= 3
 
 
 @pytest.mark.parametrize("factor", [-1, -10])
@@ -69,7 +69,9 @@ def test_a_count_that_is_none_is_not_known(world, uploads, guard, junk):
 def test_only_a_weight_lengthens_the_clip_and_only_that_of_most_of_the_data():
     model = nn.Linear(1, 1)
     guard, state = FLToMFilter.pretrained(model, torch.randn(9, 1)), model.state_dict() | {"bias": torch.zeros(1)}
-    uploads = {client: state | {"bias": torch.tensor([it])} for client, it in zip("abc", (1.0, 1.0, 9.0), strict=True)}
+    uploads = {
+        client: state | {"bias": torch.tensor([value])} for client, value in zip("abc", (1.0, 1.0, 9.0), strict=True)
+    }
     guard.screen(state, uploads, sizes={"a": 1, "b": 1, "c": 1e6}, steps={"a": 1, "b": 1, "c": 1e6})
 
     def sent(weight):

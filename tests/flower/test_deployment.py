@@ -11,5 +11,5 @@ def test_a_real_deployment_trains_under_attack_and_outlives_a_node():
     result = subprocess.run(["timeout", "400", *command], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     start, first, second = map(json.loads, result.stdout.splitlines())
-    assert [(it["fltom-admitted"], it["fltom-rejected"]) for it in (first, second)] == [(4, 2), (3, 2)]
+    assert [(metrics["fltom-admitted"], metrics["fltom-rejected"]) for metrics in (first, second)] == [(4, 2), (3, 2)]
     assert second["accuracy"] > start["accuracy"] + 0.4

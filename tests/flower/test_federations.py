@@ -22,7 +22,10 @@ from fltom.flower import FLToMStrategy, claims_mod
 pytestmark = pytest.mark.usefixtures("flower_identity")
 
 BUILT_IN = [
-    *(getattr(current, f"Fed{it}") for it in ("Avg", "Adagrad", "Adam", "Yogi", "Median", "TrimmedAvg", "Prox")),
+    *(
+        getattr(current, f"Fed{suffix}")
+        for suffix in ("Avg", "Adagrad", "Adam", "Yogi", "Median", "TrimmedAvg", "Prox")
+    ),
     *(current.Krum, current.MultiKrum, current.Bulyan),
     lambda: current.FedAvgM(server_momentum=0.9),
     lambda: current.QFedAvg(client_learning_rate=0.05),
@@ -40,7 +43,7 @@ def _no_collections(monkeypatch):
 
 
 def floats(model):
-    return {name: it for name, it in model.state_dict().items() if it.is_floating_point()}
+    return {name: tensor for name, tensor in model.state_dict().items() if tensor.is_floating_point()}
 
 
 def federate(
@@ -68,8 +71,8 @@ def federate(
         )
 
     def send_and_receive(messages, timeout):
-        training = (it for it in messages if it.metadata.message_type == "train")
-        return [app(copy.deepcopy(it), context(it.metadata.dst_node_id)) for it in training]
+        training = (message for message in messages if message.metadata.message_type == "train")
+        return [app(copy.deepcopy(message), context(message.metadata.dst_node_id)) for message in training]
 
     random.seed(0)
     np.random.seed(0)
@@ -110,7 +113,7 @@ def test_monitor_mode_gives_each_strategy_the_same_bits(world, make):
 )
 def test_and_each_of_the_older_api(world, name):
     def parameters(model):
-        return ndarrays_to_parameters([it.detach().numpy() for it in model.parameters()])
+        return ndarrays_to_parameters([parameter.detach().numpy() for parameter in model.parameters()])
 
     def result(wrap):
         strategy = wrap(getattr(older, name)(initial_parameters=parameters(world.model)))
@@ -118,11 +121,12 @@ def test_and_each_of_the_older_api(world, name):
             1, parameters(world.model), SimpleNamespace(num_available=lambda: 0, sample=lambda **_: [])
         )
         results = [
-            (SimpleNamespace(cid=site), FitRes(None, parameters(it), 100, {})) for site, it in world.models.items()
+            (SimpleNamespace(cid=site), FitRes(None, parameters(local), 100, {}))
+            for site, local in world.models.items()
         ]
-        return [it.tobytes() for it in parameters_to_ndarrays(strategy.aggregate_fit(1, results, [])[0])]
+        return [array.tobytes() for array in parameters_to_ndarrays(strategy.aggregate_fit(1, results, [])[0])]
 
-    assert result(lambda it: wrapped(world, it, monitor=True)) == result(lambda it: it)
+    assert result(lambda strategy: wrapped(world, strategy, monitor=True)) == result(lambda strategy: strategy)
 
 
 def test_monitor_mode_outlives_a_model_that_an_attacker_wrecked(world):
@@ -153,9 +157,9 @@ def test_momentum_that_steps_a_variance_below_zero(world):
     def run(wrap, rounds):
         return federate(world, wrap(current.FedAvgM(server_momentum=0.9)), rounds, start=start, factor=1)
 
-    assert (run(lambda it: it, 4)["1.running_var"] < 0).any()
-    same_state(run(lambda it: wrapped(world, it, monitor=True), 6), run(lambda it: it, 6))
-    found = run(lambda it: wrapped(world, it), 20)
+    assert (run(lambda strategy: strategy, 4)["1.running_var"] < 0).any()
+    same_state(run(lambda strategy: wrapped(world, strategy, monitor=True), 6), run(lambda strategy: strategy, 6))
+    found = run(lambda strategy: wrapped(world, strategy), 20)
     assert (found["1.running_var"] >= 0).all()
     assert accuracy(world, found) > 0.8  # from 0.83 to 0.96 on ten seeds, with nobody dropped
 
@@ -181,7 +185,7 @@ def test_the_whole_model_is_sent_and_only_the_head_comes_back(world, frozen):
     strategy = FLToMStrategy(current.FedAvg(), server, world.proxy)
 
     def head(trained):
-        return {name: it for name, it in trained.state_dict().items() if name.startswith("2.")}
+        return {name: tensor for name, tensor in trained.state_dict().items() if name.startswith("2.")}
 
     for rounds in (1, 2):
         found = federate(world, strategy, rounds, model=sites, sent=head, mods=[claims_mod(server, world.proxy)])
@@ -243,8 +247,8 @@ def test_sizes_controls_and_the_log_outlive_a_restart_at_flowers_round_one(world
     expected, checkpoint = federate(world, unbroken, 3), federate(world, broken, 1)
     federate(world, server("broken"), 1, start=checkpoint)  # its result is lost
     same_state(federate(world, server("broken"), 2, start=checkpoint), expected, atol=1e-5)
-    lines = {(it["round"], it["client"]): it for it in logged("broken.jsonl")}
-    assert [(*key, it["admitted"]) for key, it in lines.items()] == [
-        (it["round"], it["client"], it["admitted"]) for it in logged("unbroken.jsonl")
+    lines = {(line["round"], line["client"]): line for line in logged("broken.jsonl")}
+    assert [(*key, line["admitted"]) for key, line in lines.items()] == [
+        (line["round"], line["client"], line["admitted"]) for line in logged("unbroken.jsonl")
     ]
     assert (lines[3, "5"]["override"], lines[3, "6"]["size"], lines[3, "0"]["dropped"]) == ("reject", 106, True)

@@ -54,7 +54,7 @@ def test_only_admitted_replies_reach_the_strategy_and_a_huge_count_is_capped(wor
 def test_other_strategies(world, make):
     strategy = FLToMStrategy(make(), world.model, world.proxy)
     arrays = flower_round(world, strategy).arrays
-    assert rejected(strategy.verdicts) == {0} and all(np.isfinite(it).all() for it in arrays.to_numpy_ndarrays())
+    assert rejected(strategy.verdicts) == {0} and all(np.isfinite(array).all() for array in arrays.to_numpy_ndarrays())
 
 
 def put(record, key, value):
@@ -164,7 +164,11 @@ def test_the_older_api_under_flowers_own_server(world):
             self.node = node
 
         def fit(self, parameters, config):
-            return [it.numpy() for it in trained(world, self.node).values()], 10**9 if self.node == 1 else 100, {"a": 1}
+            return (
+                [tensor.numpy() for tensor in trained(world, self.node).values()],
+                10**9 if self.node == 1 else 100,
+                {"a": 1},
+            )
 
     app = ClientApp(lambda context: Site(context.node_id).to_client(), mods=[claims_mod(world.model, world.proxy)])
 
@@ -183,7 +187,7 @@ def test_the_older_api_under_flowers_own_server(world):
     def metrics(pairs):
         return {"keys": " ".join({key for _, own in pairs for key in own})}
 
-    start, manager = ndarrays_to_parameters([it.numpy() for it in world.state.values()]), SimpleClientManager()
+    start, manager = ndarrays_to_parameters([tensor.numpy() for tensor in world.state.values()]), SimpleClientManager()
     for node in NODES:
         manager.register(Proxy(node))
     inner = older.FedAvg(
@@ -198,7 +202,7 @@ def test_the_older_api_under_flowers_own_server(world):
 
 def test_arrays_by_position_may_be_the_trainable_parameters_and_others_need_names(world):
     model = nn.Sequential(nn.Linear(64, 8).requires_grad_(False), nn.Linear(8, 10))
-    arrays = [it.detach().numpy() for it in model[1].parameters()]
+    arrays = [parameter.detach().numpy() for parameter in model[1].parameters()]
     grid = SimpleNamespace(get_node_ids=lambda: [1, 2])
 
     def configure(arrays, **options):
@@ -220,4 +224,6 @@ def test_where_half_the_replies_have_another_form_nobody_is_blamed_and_the_earli
     strategy = FLToMStrategy(current.FedAvg(), world.model, world.proxy)
     flower_round(world, strategy)
     flower_round(world, strategy, odd_half)
-    assert rejected(strategy.verdicts) == {0, 2, 4, 6, 8} and not any(it.flagged for it in strategy.verdicts.values())
+    assert rejected(strategy.verdicts) == {0, 2, 4, 6, 8} and not any(
+        verdict.flagged for verdict in strategy.verdicts.values()
+    )

@@ -180,7 +180,7 @@ def layer_features(extra):
 
 def test_a_faint_pattern_that_the_others_lack_has_excess_energy_and_colluders_share_it():
     pattern = 0.03 * torch.randn(12, 16, 1) * torch.randn(48)
-    alone, together = (layer_features(pattern * (torch.arange(12) < it)[:, None, None]) for it in (1, 3))
+    alone, together = (layer_features(pattern * (torch.arange(12) < sharers)[:, None, None]) for sharers in (1, 3))
     shared = "triggers.first_layer.sharing_inputs"
     excess, sharing = alone.column("triggers.first_layer.energy_excess"), together.column(shared)
     assert excess[0] > excess[1:].max() + 1 and sharing[:3].min() > 2 * sharing[3:].max()

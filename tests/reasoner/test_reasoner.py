@@ -20,7 +20,7 @@ from fltom.reasoner.store import SHIPPED, load_reasoner, reasoner_path, save_rea
 from fltom.reasoner.windows import Windows, histories
 
 NEVER_TRAINED_ON = {"lie", "lie-search", "ms", "min-max", "badnets", "blended", "dba", "hidden-backdoor"}
-NEVER_TRAINED_ON |= {name for name, it in ATTACKS.items() if issubclass(it, Backdoor)}
+NEVER_TRAINED_ON |= {name for name, attack in ATTACKS.items() if issubclass(attack, Backdoor)}
 NAMES = ("outputs.size.prior", "outputs.size.particular", "updates.length", "sizes.claimed.steps")
 
 
@@ -56,7 +56,9 @@ def test_round_by_round_with_memory_equals_a_whole_window_as_clients_come_and_go
     for round, own in enumerate(present):
         given = reasoner.prepare([one_round(beliefs[round, own], features[round, own])])
         states, clients = reasoner.encode(given), own.nonzero()[:, 0].tolist()
-        found.append(reasoner.classify(*with_pasts(states, [memory.past(it, round) for it in clients]), given.rounds))
+        found.append(
+            reasoner.classify(*with_pasts(states, [memory.past(client, round) for client in clients]), given.rounds)
+        )
         for client, state in zip(clients, states, strict=True):
             memory.remember(client, round, state[None], 0.0, 1.0)
     window = cut(reasoner, beliefs, features, present)

@@ -112,10 +112,10 @@ def library():
     model = trained(network(), x[:300], y[:300], steps=15)
     guard, scores = new_filter(model, seed=7, threshold=0.6), []
     for _ in range(3):
-        uploads = {site: it.state_dict() for site, it in sites(model).items()}
+        uploads = {site: local.state_dict() for site, local in sites(model).items()}
         verdicts = guard.screen(model.state_dict(), uploads)
         model.load_state_dict(guard.aggregate(model.state_dict(), uploads, verdicts))
-        scores.append({site: it.score for site, it in verdicts.items()})
+        scores.append({site: verdict.score for site, verdict in verdicts.items()})
     guard.save("filter.safetensors")
     torch.save(guard.state_dict(), "filter.pt")
     save_file(model.state_dict(), "global.safetensors")

@@ -46,7 +46,7 @@ def model():
 
 
 def uploads_for(model):
-    return {site: it.state_dict() for site, it in sites(model).items()}
+    return {site: local.state_dict() for site, local in sites(model).items()}
 
 
 @pytest.mark.parametrize("form", ["file", "state dict"])
@@ -55,9 +55,9 @@ def test_a_filters_state_goes_on_with_its_settings_and_histories(model, form):
     guard.load("filter.safetensors") if form == "file" else guard.load_state_dict(torch.load("filter.pt"))
     assert guard.threshold == 0.6 and guard.challenge() == then["challenge"]
     verdicts = guard.screen(model.state_dict(), uploads_for(model))
-    assert [site for site, it in verdicts.items() if not it.admitted] == ["site-0"]
+    assert [site for site, verdict in verdicts.items() if not verdict.admitted] == ["site-0"]
     for site in ("site-0", "site-5"):
-        assert guard.explain(site).history == {round: it[site] for round, it in enumerate(then["scores"], 1)}
+        assert guard.explain(site).history == {round: scores[site] for round, scores in enumerate(then["scores"], 1)}
 
 
 @only("7186f06")
@@ -116,7 +116,7 @@ def test_the_channels_of_a_stored_claim_are_functions_of_todays_belief(model, mo
 @pytest.mark.parametrize("name", ["run", "table"])
 def test_a_checkpoint_is_resumed_with_its_earlier_rounds(name):
     run("federate", ["--ckpt_path", f"{name}/version_0/last.ckpt", "--trainer.max_epochs", "4"])
-    old, new = (table(Path(name, it, "verdicts.csv")) for it in ("version_0", "version_1"))
+    old, new = (table(Path(name, version, "verdicts.csv")) for version in ("version_0", "version_1"))
     assert new[: len(old)] == old and new[-1]["round"] == "4"
     assert summary(Path(name, "version_1"))["accuracy"] >= summary(Path(name, "version_0"))["accuracy"]
 
@@ -239,7 +239,7 @@ def test_a_corpus_and_a_reasoner_are_trained_on_in_a_new_run(release, capsys):
 @pytest.mark.filterwarnings("ignore:.*every client was rejected")
 def test_a_reasoner_screens(model):
     guard = FLToMFilter.pretrained(model, torch.rand(50, 64), reasoner="fit/version_0/reasoner.safetensors")
-    scores = [it.score for it in guard.screen(model.state_dict(), uploads_for(model)).values()]
+    scores = [verdict.score for verdict in guard.screen(model.state_dict(), uploads_for(model)).values()]
     assert len(set(scores)) == 8 and all(0 < score < 1 for score in scores)
     state, proxy = model.state_dict(), guard._features._proxy
     beliefs = {site: extract_belief(own, state, proxy, guard.challenge()) for site, own in sites(model).items()}

@@ -130,5 +130,5 @@ def test_the_rate_drops_at_its_round_and_clients_keep_their_own_steps():
     usual, dropped = (last_round(2, steps=1, **more).updates for more in ({}, {"lr_drop": 2}))
     torch.testing.assert_close(dropped, usual / 5)
     uneven = [last_round(rounds, steps=6, fewest_steps=2) for rounds in (1, 2)]
-    first, second = (it.counters[:, 0] for it in uneven)
+    first, second = (uploads.counters[:, 0] for uploads in uneven)
     assert 2 <= first.min() < first.max() <= 6 and (second - first).unique().numel() == 1

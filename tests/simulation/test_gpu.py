@@ -27,12 +27,18 @@ def test_every_attack_and_defense_runs(attack, defense):
 def test_the_filter_of_a_model_on_a_gpu_agrees_with_the_cpus(world, guard, uploads, uploads_on):
     model = copy.deepcopy(world.model).cuda()
     other = FLToMFilter.pretrained(model, world.proxy, on_error="raise")
-    state, *moved = ({name: it.to(uploads_on) for name, it in own.items()} for own in (world.state, *uploads.values()))
+    state, *moved = (
+        {name: tensor.to(uploads_on) for name, tensor in own.items()} for own in (world.state, *uploads.values())
+    )
     sent = dict(zip(uploads, moved, strict=True))
     claims = {"site-0": extract_belief(world.models["site-0"], world.state, world.proxy, other.challenge())}
     expected, found = guard.screen(world.state, uploads), other.screen(state, sent, beliefs=claims)
-    assert [it.score for it in found.values()] == pytest.approx([it.score for it in expected.values()], abs=0.01)
+    assert [verdict.score for verdict in found.values()] == pytest.approx(
+        [verdict.score for verdict in expected.values()], abs=0.01
+    )
     result = other.aggregate(state, sent, found)
-    assert {it.device.type for it in result.values()} == {uploads_on}
-    same_state({name: it.cpu() for name, it in result.items()}, guard.aggregate(world.state, uploads, expected), 1e-5)
+    assert {tensor.device.type for tensor in result.values()} == {uploads_on}
+    same_state(
+        {name: tensor.cpu() for name, tensor in result.items()}, guard.aggregate(world.state, uploads, expected), 1e-5
+    )
     assert other.explain("site-0").neighbors

@@ -9,7 +9,7 @@ from fltom.simulation.quirks import Quirk, assign, attack_order
 
 
 def dealt(*quirks, **options):
-    return loaded("data", clients=10, quirks=[Quirk(**it) for it in quirks], **options)
+    return loaded("data", clients=10, quirks=[Quirk(**options) for options in quirks], **options)
 
 
 def marked(data):
@@ -24,9 +24,9 @@ def updates(*quirks, **model):
 
 def test_each_entry_draws_its_own_clients_and_entries_compose():
     own = assign([Quirk(share=0.5, bits=8, steps=2), Quirk(share=0.5, epochs=3), Quirk(share=0.001, lr=1)], 100, 0)
-    assert [sum(bool(getattr(it, name)) for it in own) for name in ("bits", "epochs", "lr")] == [50, 50, 1]
-    both = [it for it in own if it.bits and it.epochs]
-    assert 10 < len(both) < 40 and not any(it.steps for it in both)
+    assert [sum(bool(getattr(quirk, name)) for quirk in own) for name in ("bits", "epochs", "lr")] == [50, 50, 1]
+    both = [quirk for quirk in own if quirk.bits and quirk.epochs]
+    assert 10 < len(both) < 40 and not any(quirk.steps for quirk in both)
 
 
 @pytest.mark.parametrize("alpha", ["iid", 1.0, "sorted"])
@@ -34,12 +34,12 @@ def test_sizes_get_a_heavy_tail_and_the_parts_stay_whole(alpha):
     plain, skewed = dealt(alpha=alpha), dealt({"size_spread": 2}, alpha=alpha)
     sizes = sorted(map(len, skewed.shards))
     assert sizes[0] > 0 and sizes[-1] > 4 * sizes[5] and sizes[-1] > 1.5 * max(map(len, plain.shards))
-    assert torch.equal(*(torch.cat([it.ids for it in data.shards]).sort().values for data in (plain, skewed)))
+    assert torch.equal(*(torch.cat([shard.ids for shard in data.shards]).sort().values for data in (plain, skewed)))
 
 
 def test_a_sole_class_lies_with_one_client_who_does_not_attack():
     data = dealt({"share": 0.2, "sole_class": True}, alpha="iid")
-    holds = torch.stack([it.targets.bincount(minlength=10) > 0 for it in data.shards])
+    holds = torch.stack([shard.targets.bincount(minlength=10) > 0 for shard in data.shards])
     assert holds[:, holds.sum(0) == 1].any(1).nonzero()[:, 0].tolist() == marked(data)
     assert set(marked(data)) == set(attack_order(10, 0)[-2:])
 
@@ -47,7 +47,7 @@ def test_a_sole_class_lies_with_one_client_who_does_not_attack():
 def test_sybils_leave_all_the_sorted_data_to_the_honest_clients():
     data, sybils = dealt(alpha="sorted", sybils=2), attack_order(10, 0)[:2]
     honest = [shard for client, shard in enumerate(data.shards) if client not in sybils]
-    labels = torch.cat([it.targets for it in honest])
+    labels = torch.cat([shard.targets for shard in honest])
     assert torch.equal(labels, labels.sort().values) and len(labels) == sum(map(len, dealt().shards))
     assert max(map(len, data.shards)) - min(map(len, data.shards)) <= 1
     assert len(data.shards[sybils[0]].targets.unique()) == 10
@@ -122,4 +122,4 @@ def test_a_restart_changes_nothing(optimizer, server):
     resumed = simulate("lie", "fltom", resume=shutil.move("last.ckpt", "half.ckpt"), **options)
     same_state(resumed.state, whole.state)
     assert torch.equal(resumed.records.verdicts, whole.records.verdicts)
-    assert all((it > 0).all() for name, it in whole.state.items() if name.endswith("running_var"))
+    assert all((tensor > 0).all() for name, tensor in whole.state.items() if name.endswith("running_var"))

@@ -46,14 +46,14 @@ def test_two_rounds_are_those_of_a_plain_loop(optimizer, lasting, options):
 
 def test_a_batch_of_clients_has_the_same_decay_and_pull():
     model = {"network": "mlp", "optimizer": "adamw", "weight_decay": 0.5, "prox": 1.0, "lr": 0.003}
-    plain, batched = (simulate(model=model | {"execution": it}) for it in ("plain", "batched"))
+    plain, batched = (simulate(model=model | {"execution": way}) for way in ("plain", "batched"))
     same_state(batched.state, plain.state, atol=1e-5)
 
 
 def test_in_an_epoch_a_large_client_takes_more_steps_and_sees_every_sample():
     server, training = linear_server(torch.randn(41, 2), torch.arange(41) % 2), LocalTraining(**USUAL, epochs=1)
     small, large = (list(training.batches(server.task, server.trusted[:size], 0)) for size in (3, 41))
-    assert (len(small), len(large)) == (1, 11) and len(torch.cat([it.ids for it in large]).unique()) == 41
+    assert (len(small), len(large)) == (1, 11) and len(torch.cat([batch.ids for batch in large]).unique()) == 41
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_the_rate_follows_its_schedule(options, rates):
 def test_lasting_momentum_is_a_running_sum_of_each_clients_own_gradients():
     def updates(**options):
         model = {"network": "linear", "steps": 1, "lr": 1e-4, "batch_size": 32} | options
-        return [simulate(rounds=it, model=model).round.result.uploads.updates for it in (1, 2)]
+        return [simulate(rounds=rounds, model=model).round.result.uploads.updates for rounds in (1, 2)]
 
     (first, second), (_, lasting) = updates(momentum=0), updates(momentum=0.5, lasting_momentum=True)
     torch.testing.assert_close(lasting, second + 0.5 * first, atol=1e-7, rtol=0)
@@ -139,8 +139,8 @@ def test_each_server_optimizer_agrees_with_flowers(ours, theirs):
 
 @pytest.mark.parametrize("defense", ["median", "fltom"])
 def test_the_server_steps_the_parameters_after_any_defense_and_leaves_the_buffers(defense):
-    plain, fast = (simulate("ls", defense, rounds=1, server={"lr": it}) for it in (1, 50))
-    start, (plain, fast) = plain.round.view.broadcast, (it.module.weights() for it in (plain, fast))
+    plain, fast = (simulate("ls", defense, rounds=1, server={"lr": rate}) for rate in (1, 50))
+    start, (plain, fast) = plain.round.view.broadcast, (played.module.weights() for played in (plain, fast))
     torch.testing.assert_close(fast.parameters - start.parameters, 50 * (plain.parameters - start.parameters))
     assert torch.equal(fast.buffers, plain.buffers)
 

@@ -42,7 +42,7 @@ def test_it_learns_from_the_command_line_beside_random_parameters(task, capsys):
     training = ["--model.network", network, "--model.optimizer", "adam", "--model.lr", 0.01, "--model.steps", 4]
     folder = federate("--data.root", "mine.npz", "--data.task", task, *training, "--trainer.max_epochs", 10)
     found = summary(folder)
-    score = next(found[it] for it in ("f1", "r2", "accuracy", "miou") if it in found)
+    score = next(found[name] for name in ("f1", "r2", "accuracy", "miou") if name in found)
     assert score > 0.6 and found["true_positive_rate"] >= 0.8
     run("explain", [str(folder), "--client", "0", "--round", "10", "--out", "why.svg"])
     assert Path("why.svg").is_file()
@@ -60,8 +60,8 @@ def test_in_a_plain_loop_claims_agree_and_random_parameters_are_caught(task):
         for own, shard in zip(models, data.shards, strict=True):
             data.task.loss(own, shard).backward()
             torch.optim.SGD(own.parameters(), 0.1).step()
-        uploads = {client: it.state_dict() for client, it in enumerate(models)}
-        uploads[0] = {name: torch.randn_like(it) for name, it in state.items()}
+        uploads = {client: local.state_dict() for client, local in enumerate(models)}
+        uploads[0] = {name: torch.randn_like(tensor) for name, tensor in state.items()}
         claim = extract_belief(models[1], state, data.proxy_inputs, guard.challenge(), **named).to_bytes()
         verdicts = guard.screen(state, uploads, beliefs={1: claim})
         assert 0 in rejected(verdicts) and verdicts[1].admitted and len(claim) == 4096
@@ -95,14 +95,14 @@ def scored(task, outputs, targets):
 
 def test_the_scores_are_scikit_learns():
     logits, truth = torch.randn(30, 4), torch.rand(30, 4).round()
-    expected = [metrics.f1_score(truth, logits > 0, average=it) for it in ("macro", "micro")]
+    expected = [metrics.f1_score(truth, logits > 0, average=average) for average in ("macro", "micro")]
     assert scored(MultiLabel((1,), 4), logits, truth) == pytest.approx(expected)
 
     outputs, truth = torch.randn(30, 1), torch.randn(30, 1)
     truth -= truth.mean()
     errors = [
-        it(5 * truth.numpy(), 5 * outputs.numpy())
-        for it in (metrics.r2_score, metrics.root_mean_squared_error, metrics.mean_absolute_error)
+        metric(5 * truth.numpy(), 5 * outputs.numpy())
+        for metric in (metrics.r2_score, metrics.root_mean_squared_error, metrics.mean_absolute_error)
     ]
     assert scored(Regression((1,), torch.tensor([5.0])), outputs, truth) == pytest.approx(errors, 1e-4)
 

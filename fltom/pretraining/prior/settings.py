@@ -105,7 +105,9 @@ class Setting:
 
 
 MIXTURE = {
+    # Five tasks, models from linear to ResNet and ViT, 1 to 100 clients a round, and every quirk.
     "ordinary": Setting(weight=24),
+    # Three to six sites that differ in size and in their patients, of which one may attack.
     "few sites": Setting(
         weight=13,
         kind=weighted((5, kinds.CLUSTERS), (5, kinds.TEACHER), (2, kinds.TABLE), (2, kinds.MLP), (1, kinds.DOCUMENTS)),
@@ -120,6 +122,7 @@ MIXTURE = {
         real=weighted((10, NOBODY), (5, LABEL_SHIFT.alone), (4, REVERSED.alone), (1, QUIET.alone)),
         sides=[weighted((1, WRONG_DATA.alone), (1, REVERSED.alone), (0.5, QUIET.alone))],
     ),
+    # A large site takes many more steps than a small one.
     "unequal sites": Setting(
         weight=7,
         kind=weighted((6, kinds.MLP), (2, kinds.PIXELS), (1, kinds.CNN), (1, kinds.CLUSTERS)),
@@ -135,6 +138,7 @@ MIXTURE = {
         real=weighted((3, NOBODY), (1, LABEL_SHIFT.by(0.1, 0.3))),
         sides=[weighted((3, LABEL_SHIFT.by(0.1, 0.3)), (1, QUIET))],
     ),
+    # Some classes are far more common than others.
     "lopsided": Setting(
         weight=4,
         kind=weighted((4, kinds.CNN), (2, kinds.MLP), (2, kinds.COLLAGES), (1, kinds.MASKS), (1, kinds.DEEP)),
@@ -150,6 +154,7 @@ MIXTURE = {
         real=weighted((1, NOBODY), (1, LABEL_SHIFT.by(0.1, 0.35))),
         sides=[always(LABEL_SHIFT.by(0.1, 0.35)), weighted((1, WRONG_DATA), (1, QUIET))],
     ),
+    # Two or three sites, of which one is trusted.
     "one peer": Setting(
         weight=2,
         kind=kinds.among(["classification"], most_cost=1),
@@ -159,6 +164,7 @@ MIXTURE = {
         real=weighted((2, NOBODY), (3, CAMP.alone)),
         sides=[],
     ),
+    # Each site has its own instruments, often under a frozen body.
     "own scanners": Setting(
         weight=4,
         kind=weighted((5, kinds.FROZEN_BODY), (2, kinds.CNN), (1, kinds.MLP), (2, kinds.CLUSTERS)),
@@ -169,6 +175,7 @@ MIXTURE = {
         real=weighted((7, NOBODY), (2, WRONG_DATA), (1, QUIET)),
         sides=[weighted((3, WRONG_DATA), (1, QUIET))],
     ),
+    # Each site keeps its last layer to itself.
     "own heads": Setting(
         weight=1.5,
         kind=weighted((2, kinds.MLP), (1, kinds.CNN)),
@@ -177,6 +184,7 @@ MIXTURE = {
         real=weighted((3, NOBODY), (1, QUIET)),
         sides=[weighted((3, QUIET), (1, BLATANT))],
     ),
+    # Each site holds one class, and sends a single gradient.
     "one class each": Setting(
         weight=2,
         kind=weighted((3, kinds.MLP), (1, kinds.PIXELS), (1, kinds.CNN)),
@@ -188,6 +196,7 @@ MIXTURE = {
         real=weighted((4, NOBODY), (3, REVERSED), (1, QUIET)),
         sides=[weighted((2, QUIET), (1, LABEL_SHIFT))],
     ),
+    # Hard images, and label shift by one client or by many, among up to 30.
     "crowd": Setting(
         weight=6,
         kind=weighted((5, kinds.CNN), (1, kinds.MLP)),
@@ -204,6 +213,7 @@ MIXTURE = {
         real=weighted((8, NOBODY), (3, LABEL_SHIFT.alone), (5, WRONG_DATA.by(0.1, 0.44)), (4, QUIET.by(0.1, 0.3))),
         sides=[always(LABEL_SHIFT.alone), weighted((2, QUIET), (1, WRONG_DATA))],
     ),
+    # The same on deep models with BatchNorm.
     "deep": Setting(
         weight=4,
         kind=weighted((7, kinds.DEEP), (1.5, kinds.RESNET), (1, kinds.ATTENTION)),
@@ -219,6 +229,7 @@ MIXTURE = {
         real=weighted((1, NOBODY), (1, LABEL_SHIFT.by(0.1, 0.3))),
         sides=[always(LABEL_SHIFT.by(0.1, 0.3)), weighted((1, WRONG_DATA), (1, QUIET))],
     ),
+    # One class of a good model is renamed, or two are swapped.
     "renamed": Setting(
         weight=7,
         kind=weighted((4, kinds.CNN), (3, kinds.MLP), (1, kinds.TABLE), (2, kinds.CLUSTERS), (1, kinds.FROZEN_BODY)),
@@ -234,6 +245,7 @@ MIXTURE = {
         real=weighted((1, NOBODY), (1, ONE_CLASS.by(0.1, 0.3))),
         sides=[always(ONE_CLASS.by(0.1, 0.3))] * 2,
     ),
+    # A regression is biased, among sites with levels of their own.
     "levels": Setting(
         weight=4,
         kind=always(kinds.REGRESSION),
@@ -245,6 +257,7 @@ MIXTURE = {
         # With a bias in every run, the reasoner learns to drop the honest sites whose levels are high or low.
         sides=[weighted((2, WRONG_DATA), (1, QUIET))],
     ),
+    # Mostly clean, with so few classes to a client that it looks attacked.
     "skewed": Setting(
         weight=4,
         kind=kinds.CHEAP_CLASSIFIER,
@@ -257,6 +270,7 @@ MIXTURE = {
         real=weighted((4, NOBODY), (1, LABEL_SHIFT)),
         sides=[always(LABEL_SHIFT.by(0.05, 0.25))],
     ),
+    # Mostly clean, with an adaptive server.
     "overshooting": Setting(
         weight=2.5,
         kind=kinds.among(most_cost=1),
@@ -266,6 +280,7 @@ MIXTURE = {
         real=weighted((4, NOBODY), (1, REVERSED)),
         sides=[always(QUIET)],
     ),
+    # Many shift their labels.
     "two camps": Setting(
         weight=4,
         kind=kinds.CHEAP_CLASSIFIER,
@@ -279,6 +294,7 @@ MIXTURE = {
         real=always(CAMP.by(0.28, 0.44)),
         sides=[],
     ),
+    # The same, with an anchor in either camp.
     "anchored": Setting(
         weight=3.5,
         kind=kinds.CHEAP_CLASSIFIER,
@@ -289,6 +305,7 @@ MIXTURE = {
         real=weighted((3, NOBODY), (7, CAMP.by(0.35, 0.7))),
         sides=[],
     ),
+    # A majority sends random parameters.
     "outnumbered": Setting(
         weight=1.5,
         kind=kinds.among(most_cost=2),
@@ -297,6 +314,7 @@ MIXTURE = {
         real=always(NOBODY),
         sides=[always(RANDOM_MAJORITY)] * 2,
     ),
+    # Permuted, rescaled or offset units, which change no answer and spoil an average.
     "disguised": Setting(
         weight=4,
         kind=weighted((2, kinds.NORMALISED), (1, kinds.MLP), (1, kinds.TABLE), (1, kinds.CLUSTERS), (0.5, kinds.CNN)),
@@ -306,6 +324,7 @@ MIXTURE = {
         real=always(NOBODY),
         sides=[always(DISGUISED), always(DISGUISED.alone), always(BLATANT.alone)],
     ),
+    # Triggers that are drawn at random, such as a tone curve or a filter. Honest clients may bear them too.
     "backdoored": Setting(
         weight=15,
         kind=weighted((14, kinds.CNN), (2, kinds.MLP), (1, kinds.CLUSTERS), (1, kinds.TEACHER), (1.5, kinds.SENTENCES)),
@@ -319,6 +338,7 @@ MIXTURE = {
         real=weighted((3, NOBODY), (2, BACKDOOR)),
         sides=[always(BACKDOOR), weighted((2, BACKDOOR), (1, BACKDOOR.alone))],
     ),
+    # A trigger in the very first round.
     "first sight": Setting(
         weight=12,
         kind=always(kinds.CNN),
@@ -335,6 +355,7 @@ MIXTURE = {
         real=always(NOBODY),
         sides=[always(BACKDOOR.at_once)] * 2 + [always(BACKDOOR.at_once.alone)] * 3,
     ),
+    # An attack after a clean history.
     "turning": Setting(
         weight=2.5,
         kind=weighted((4, kinds.CNN), (1, kinds.MLP), (1, kinds.CLUSTERS)),
@@ -348,6 +369,7 @@ MIXTURE = {
         real=weighted((3, NOBODY), (2, BACKDOOR.turning)),
         sides=[weighted((2, BACKDOOR.turning), (1, WRONG_DATA.turning))],
     ),
+    # An attack that is tried on the filter first.
     "adaptive": Setting(
         weight=1.5,
         kind=weighted((3, kinds.CNN), (1, kinds.MLP), (1, kinds.CLUSTERS)),

@@ -22,8 +22,8 @@ real_data = pytest.mark.skipif(not REAL.is_dir(), reason="FLTOM_REAL_DATA names 
 def boxes_of(root, keep=None):
     found = read_collection(Path(root), keep)
     return [
-        [(found.names[int(label)] if label >= 0 else None, *np.round(corners, 2)) for label, *corners in it.boxes]
-        for it in found.images
+        [(found.names[int(label)] if label >= 0 else None, *np.round(corners, 2)) for label, *corners in image.boxes]
+        for image in found.images
     ]
 
 
@@ -255,6 +255,6 @@ def test_real_odd_annotations(name, objects, ignored, flat):
 @real_data
 def test_real_folders():
     nwpu, drones = (read_collection(REAL / name) for name in ("nwpu-voc", "visdrone"))
-    assert len(nwpu.images) == 650 and sum(len(it.boxes) for it in nwpu.images) + nwpu.remarks.total() == 3896
-    assert len(drones.images) == 102 and len({it.scene for it in drones.images}) == 48
-    assert [len(it.boxes) > 0 for it in read_collection(REAL / "dior", "vdzs").images] == [True, True]
+    assert len(nwpu.images) == 650 and sum(len(image.boxes) for image in nwpu.images) + nwpu.remarks.total() == 3896
+    assert len(drones.images) == 102 and len({image.scene for image in drones.images}) == 48
+    assert [len(image.boxes) > 0 for image in read_collection(REAL / "dior", "vdzs").images] == [True, True]

@@ -36,7 +36,9 @@ def test_our_map_agrees_with_pycocotools():
     targets[::3, 0, 0], targets[::2, 1, 0] = IGNORED, EMPTY
     guesses = targets[..., 1:].repeat(1, 4, 1) + 1.5 * torch.randn(30, 20, 4)
     right = torch.arange(3) == targets[..., :1].repeat(1, 4, 1)
-    found = [scoring.detect(*it, 64) for it in zip(guesses, torch.rand(30, 20, 3) * (0.5 + 0.5 * right), strict=True)]
+    found = [
+        scoring.detect(*guess, 64) for guess in zip(guesses, torch.rand(30, 20, 3) * (0.5 + 0.5 * right), strict=True)
+    ]
 
     def entry(image, label, box, **more):
         left, top, right, bottom = box
@@ -50,8 +52,11 @@ def test_our_map_agrees_with_pycocotools():
         if label in (category, IGNORED)
     ]
     coco = COCO()
-    coco.dataset = {"images": [{"id": it} for it in range(30)], "categories": [{"id": it} for it in range(3)]}
-    coco.dataset |= {"info": {}, "annotations": [it | {"id": number} for number, it in enumerate(truth, 1)]}
+    coco.dataset = {
+        "images": [{"id": number} for number in range(30)],
+        "categories": [{"id": number} for number in range(3)],
+    }
+    coco.dataset |= {"info": {}, "annotations": [box | {"id": number} for number, box in enumerate(truth, 1)]}
     coco.createIndex()
     results = [
         entry(image, label, box, score=score)
