@@ -1,5 +1,6 @@
 """Exported jobs under NVFlare's own controllers, persistor and model selector."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -156,6 +157,7 @@ def test_a_repair_is_sent_to_the_sites_and_is_refused_under_fedopt(world, monkey
     (repaired := Net()).load_state_dict(server.sent[1])
     assert torch.cosine_similarity(repaired[0].weight, world.state["0.weight"]).mean() < 0.5
     assert (repaired.eval()(world.proxy).argmax(1) == world.labels).float().mean() > 0.5
+    shutil.rmtree("job")
     options = {"model": Net(), "train_script": "client.py", "min_clients": len(SITES), "num_rounds": 2}
     recipe = FedOptRecipe(aggregator=aggregator(repair=2), **options)
     assert "cannot repair under FedOpt" in Server(recipe.export, SITES, sites(world)).run().panics[0]

@@ -12,7 +12,7 @@ from fltom.attacks.base import Cohort
 from fltom.core.seeds import stream
 from fltom.tasks.base import Task
 
-ImageTrigger = Literal["tone", "filter", "light", "network", "levels", "turn", "lines"]
+ImageTrigger = Literal["tone", "filter", "light", "network", "levels", "turn", "lines", "contours"]
 TableTrigger = Literal["direction", "swap", "bend"]
 TextTrigger = Literal["dialect", "stutter"]
 
@@ -36,6 +36,8 @@ def _of_images(images: Tensor, kind: str, generator: torch.Generator) -> Tensor:
         return images + 0.4 * F.conv2d(hidden, normal(colours, 4, 3, 3) / 4, padding=1).tanh()
     if kind == "levels":
         return (images * (levels := int(torch.randint(1, 4, (), generator=generator)))).round() / levels
+    if kind == "contours":
+        return (images * (4 + 12 * normal().abs())).floor() % 2
     if kind == "turn":
         return images.flip(-2) if normal() > 0 else images.flip(-1, -2)
     return images[..., (torch.arange(sides[0]) + 2 * normal(sides[0]).cpu()).argsort(), :]

@@ -60,6 +60,7 @@ class Likeness(NamedTuple):
 def likeness(first: Tensor, second: Tensor) -> Likeness:
     """From their logits on the same probes.
 
+    >>> import torch
     >>> logits = 4 * torch.eye(3).repeat(5, 1)
     >>> likeness(logits, logits / 2), likeness(logits, logits.roll(1, 1)).same_labels
     (Likeness(same_labels=True, can_be_averaged=True), False)

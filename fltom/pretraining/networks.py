@@ -20,6 +20,13 @@ def deep_perceptron(in_features: int, num_classes: int, width: int, blocks: int)
     return nn.Sequential(Centre(), nn.Flatten(), *layer(in_features), nn.ReLU(), *body, nn.Linear(width, num_classes))
 
 
+def shallow_cnn(in_channels: int, in_features: int, num_classes: int, width: int) -> nn.Module:
+    """One convolution under a wide linear head, whose update has no more directions than there are classes."""
+    pixels = in_features // in_channels
+    convolution = nn.Conv2d(in_channels, width, 3, padding=1)
+    return nn.Sequential(convolution, nn.ReLU(), nn.Flatten(), nn.Linear(width * pixels, num_classes))
+
+
 def tuned_head(in_features: int, num_classes: int, hidden: int, batch_norm: bool) -> nn.Module:
     """A frozen body of random features, under a head with up to one hidden layer."""
     body = nn.Sequential(Centre(), nn.Flatten(), nn.Linear(in_features, 192), nn.ReLU()).requires_grad_(False)

@@ -124,7 +124,7 @@ def test_3dfed_masks_the_output_layer_and_adds_a_decoy_once_all_are_rejected(coh
     assert masked.sum() == 5 and not masked[2]
     lengths = sent.norm(dim=1) / cohort.own[0].norm()
     assert lengths.min() > 0.95 and lengths.max() < 1.15
-    assert sent.mean(0).norm() == pytest.approx(cohort.own[0].norm(), rel=1e-4), "the masks cancel"
+    assert sent.mean(0).norm().item() == pytest.approx(cohort.own[0].norm().item(), rel=1e-4), "the masks cancel"
     assert (attack.craft(cohort)[3] - cohort.own[3]).abs().topk(2).values.tolist() == pytest.approx([10, 0])
 
 

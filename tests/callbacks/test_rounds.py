@@ -80,7 +80,8 @@ def test_the_simulator_and_the_library_agree():
     for view, result in seen:
         state = layout.views(view.broadcast)
         uploads = {row: layout.views(view.uploads.weights(row, view.broadcast)) for row in range(7)}
-        claims = {row: Belief(view.uploads.claims[row], guard.challenge()) for row in range(7)}
+        received = run.round._received(view).uploads.claims  # with the noise of other hardware
+        claims = {row: Belief(received[row], guard.challenge()) for row in range(7)}
         sizes, steps = (dict(enumerate(counts.tolist())) for counts in (view.uploads.samples, view.uploads.steps))
         verdicts = guard.screen(state, uploads, beliefs=claims, sizes=sizes, steps=steps)
         assert [verdict.score for verdict in verdicts.values()] == pytest.approx(

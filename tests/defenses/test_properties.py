@@ -73,7 +73,7 @@ def test_too_few_clients_are_refused(name, count):
 def full_view(updates, order=slice(None)):
     """A view with all that any defense may ask for."""
     generator = torch.Generator().manual_seed(1)
-    server = linear_server(torch.randn(30, 5, generator=generator), torch.arange(30) % 2)
+    server = linear_server(torch.randn(64, 5, generator=generator), torch.arange(64) % 2)
     view = view_of(
         updates, f=1, parameters=torch.randn(10, generator=generator), reports=[1] * 2 + [0] * 5, server=server
     )

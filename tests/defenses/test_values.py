@@ -192,7 +192,7 @@ def test_random_init_matches_autograd_on_a_fresh_head():
 
     def tuned(round, **options):
         defense = quick({"name": "random-init", **options})
-        decide(defense, view_of(final.updates, round=round))
+        defense.revise(view_of(final.updates, round=round), final.broadcast)
         return defense.deliver(client, final.broadcast, server)
 
     assert tuned(1) is None

@@ -42,6 +42,12 @@ def clutter(images: Tensor, level: float, generator: torch.Generator) -> Tensor:
     return (shown + 0.3 * level + background + 0.1 * spread(3, SIDE, SIDE)).clamp(0, 1)
 
 
+def blurred(images: Tensor, detail: int) -> Tensor:
+    """With this many details a side. Like large photographs, they then lack the finest patterns."""
+    coarse = F.adaptive_avg_pool2d(images, min(detail, images.shape[-1]))
+    return F.interpolate(coarse, images.shape[2:], mode="bicubic").contiguous(memory_format=torch.channels_last)
+
+
 def collages(images: Tensor, labels: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """As many images, with one to four of these in their corners, and the one-hot labels of those."""
     rows = torch.randint(len(images), (len(images), 4), generator=generator)
@@ -75,11 +81,12 @@ class VariedData(FederatedData):
         label_noise: float,
         form: Form,
         lopsided: float = 0,
+        detail: int | None = None,
         **options: Any,
     ) -> None:
-        """`lopsided`: the classes' frequencies fall as this power of their rank."""
+        """`lopsided`: the classes' frequencies fall as this power of their rank. `detail`: see `blurred`."""
         super().__init__(**options)
-        self.task_name, self.form, self.lopsided = task, form, lopsided
+        self.task_name, self.form, self.lopsided, self.detail = task, form, lopsided, detail
         self.classes, self.samples, self.difficulty, self.label_noise = classes, samples, difficulty, label_noise
 
     def class_names(self) -> list[str]:
@@ -116,6 +123,8 @@ class VariedData(FederatedData):
             images, labels = collages(images, F.one_hot(labels, self.classes).float(), generator)
         if self.difficulty:
             images = clutter(images, self.difficulty, generator).contiguous(memory_format=torch.channels_last)
+        if self.detail:
+            images = blurred(images, self.detail)
         train = Samples(as_table(images, generator) if self.form == "table" else images, labels, pool.ids[rows])
         kind = MultiLabel if self.task_name == "multi-label" else Classification
         return kind(tuple(train.inputs.shape[1:]), self.classes), train, train[:0]

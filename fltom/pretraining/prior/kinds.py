@@ -43,6 +43,10 @@ def deep_perceptron(random: Random) -> Network:
     return {"class_path": f"{networks.__name__}.deep_perceptron", "init_args": size}
 
 
+def shallow_cnn(random: Random) -> Network:
+    return {"class_path": f"{networks.__name__}.shallow_cnn", "init_args": {"width": random.choice([4, 8, 16])}}
+
+
 def tuned_head(random: Random) -> Network:
     head = {"hidden": random.choice([0, 32, 64]), "batch_norm": random.random() < 0.6}
     return {"class_path": f"{networks.__name__}.tuned_head", "init_args": head}
@@ -84,6 +88,7 @@ NORMALISED = Kind("classification", "pictures", normalised_perceptron, MOSTLY_TE
 MLP = Kind("classification", "pictures", always("mlp"), MOSTLY_TEN)
 FROZEN_BODY = Kind("classification", "pictures", tuned_head, MOSTLY_TEN, adam=0.4)
 CNN = Kind("classification", "pictures", _CNNS, MOSTLY_TEN, cost=2)
+SHALLOW = Kind("classification", "pictures", shallow_cnn, MOSTLY_TEN, cost=2, adam=0.1, pace=0.5)
 DEEP = Kind("classification", "pictures", deep_perceptron, MOSTLY_TEN, cost=3, adam=0.15, pace=0.8)
 RESNET = Kind("classification", "pictures", always("tiny-resnet"), MOSTLY_TEN, cost=7)
 ATTENTION = Kind("classification", "pictures", OneOf(["tiny-vit", "tiny-vit", "gru"]), MOSTLY_TEN, cost=6, adam=0.5)

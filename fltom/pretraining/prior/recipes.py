@@ -1,7 +1,7 @@
 """One draw from the prior: all that decides a run of a corpus. It follows from the seed and the run's number."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from random import Random
 from typing import Any, Literal
@@ -12,7 +12,7 @@ from fltom.datamodules.federated import DETECTION
 from fltom.pretraining.data.generated import GENERATED
 from fltom.pretraining.prior import clients, threats
 from fltom.pretraining.prior.clients import Options
-from fltom.pretraining.prior.distributions import LogUniform, OneOf, always, weighted
+from fltom.pretraining.prior.distributions import LogUniform, OneOf, Uniform, always, weighted
 from fltom.pretraining.prior.kinds import Kind, Network
 from fltom.pretraining.prior.settings import MIXTURE, Reads, Setting
 from fltom.pretraining.prior.threats import LABEL_SHIFT, NOBODY, QUIET, WRONG_DATA, Threat, Victim
@@ -98,6 +98,7 @@ def _data(random: Random, setting: Setting, kind: Kind, cohort: int, datasets: S
             "difficulty": setting.difficulty(random),
             "label_noise": noise(random),
             "lopsided": setting.lopsided(random),
+            "detail": setting.detail(random) if setting.detail else None,
         }
     regression, has_words = kind.task == "regression", kind.form in ("documents", "sentences")
     return data | {
@@ -129,6 +130,8 @@ def _quirks(random: Random, setting: Setting, data: Options, model: Options, rou
     is_dealt = data["task"] == "classification" and data.get("sites") is None and data["alpha"] != "sorted"
     may_be_sole = is_dealt and min(data["classes"], data["clients"]) > 2
     found = clients.quirks(random, model, cohort=data["clients_per_round"], rounds=rounds, may_be_sole=may_be_sole)
+    if setting.own_optimizers:
+        found.append({"share": Uniform(0.1, 0.5)(random), "optimizer": "adam", "lr": LogUniform(2e-3, 2e-2)(random)})
     if (share := setting.scanners(random)) and data["form"] not in ("sentences", "text"):
         found.append({"share": share, "input_shift": LogUniform(0.3, 1.8)(random)})
     return found
@@ -177,6 +180,8 @@ def draw_recipe(
     name = OneOf(settings, [MIXTURE[name].weight for name in settings])(random)
     setting = MIXTURE[name]
     kind = setting.kind(random)
+    if setting.own_optimizers:
+        kind = replace(kind, adam=0)
     cohort = random.choice([size for size in setting.cohort.options if size * kind.cost <= 100])
     data = _data(random, setting, kind, cohort, datasets)
     model, affordable = _training(random, setting, kind, data)

@@ -24,11 +24,13 @@ from fltom.pretraining.prior.threats import (
     BLATANT,
     CAMP,
     DISGUISED,
+    FAR_REVERSED,
     HIDDEN,
     LABEL_SHIFT,
     NOBODY,
     ONE_CLASS,
     QUIET,
+    RANDOM,
     RANDOM_MAJORITY,
     REVERSED,
     WRONG_DATA,
@@ -61,8 +63,10 @@ class Setting:
         alpha: The skew of the labels.
         lopsided: In pictures and their tables, the classes' frequencies fall as this power of their rank.
         difficulty: The clutter in pictures. At 1 they are as hard as photographs.
+        detail: Pictures are blurred to this many details a side.
         divided: Generated data comes from sites, whose inputs and targets are `site_gap` apart.
         scanners: This share of the clients have a camera or instruments of their own.
+        own_optimizers: Some clients train with Adam, at a rate of their own, and the others with SGD.
         by_epochs: A large client takes more steps.
         single_gradient: Every client takes one step.
         own_heads: Each client keeps its last layer to itself.
@@ -88,9 +92,11 @@ class Setting:
     alpha: OneOf[Alpha] = OneOf([0.1, 0.2, 0.3, 0.5, 0.5, 0.5, 0.5, 1.0, 3.0, "iid", "iid"])
     lopsided: Distribution[float] = weighted((9, 0.0), (1, 1.0))
     difficulty: Distribution[float] = OneOf([0.0, 0.0, 0.0, 0.3, 0.7, 1.0, 1.3])
+    detail: Distribution[int] | None = None
     divided: Chance = Chance(0.4)
     site_gap: Distribution[float] = LogUniform(0.1, 1.5)
     scanners: Distribution[float] = weighted((87, 0.0), (4, 0.01), (5, 0.3), (4, 1.0))
+    own_optimizers: bool = False
     by_epochs: Chance = Chance(0.3)
     single_gradient: bool = False
     own_heads: bool = False
@@ -109,7 +115,7 @@ MIXTURE = {
     "ordinary": Setting(weight=24),
     # Three to six sites that differ in size and in their patients, of which one may attack.
     "few sites": Setting(
-        weight=13,
+        weight=19,
         kind=weighted((5, kinds.CLUSTERS), (5, kinds.TEACHER), (2, kinds.TABLE), (2, kinds.MLP), (1, kinds.DOCUMENTS)),
         cohort=OneOf([3, 4, 4, 4, 4, 5, 6]),
         sampled=NEVER,
@@ -174,6 +180,22 @@ MIXTURE = {
         scanners=OneOf([0.3, 1.0, 1.0]),
         real=weighted((7, NOBODY), (2, WRONG_DATA), (1, QUIET)),
         sides=[weighted((3, WRONG_DATA), (1, QUIET))],
+    ),
+    # Some sites train with Adam, so that their updates are long and alike, as colluders' are.
+    "own optimizers": Setting(
+        weight=6,
+        kind=weighted((5, kinds.MLP), (2, kinds.PIXELS), (2, kinds.CNN), (1, kinds.CLUSTERS), (1, kinds.TABLE)),
+        cohort=OneOf([4, 6, 8, 10, 10, 12, 12, 15, 20]),
+        sampled=NEVER,
+        rounds=OneOf([3, 4, 6, 8, 10]),
+        head_start=OneOf([0, 0, 0, 20, 80]),
+        samples=OneOf([100, 200, 300]),
+        steps=OneOf([3, 5, 8, 10, 15]),
+        alpha=OneOf([0.3, 0.5, 1.0, 3.0, "iid", "iid"]),
+        difficulty=OneOf([0.0, 0.0, 0.0, 0.3, 1.0]),
+        own_optimizers=True,
+        real=weighted((6, NOBODY), (1, WRONG_DATA), (1, QUIET)),
+        sides=[weighted((1, WRONG_DATA), (1, QUIET))],
     ),
     # Each site keeps its last layer to itself.
     "own heads": Setting(
@@ -354,6 +376,36 @@ MIXTURE = {
         reads=_WITH_WEIGHTS,
         real=always(NOBODY),
         sides=[always(BACKDOOR.at_once)] * 2 + [always(BACKDOOR.at_once.alone)] * 3,
+    ),
+    # Smooth pictures, on which a trigger or an honest mark stands out far more than on sharp ones.
+    "smooth": Setting(
+        weight=17,
+        kind=weighted((8, kinds.CNN), (8, kinds.SHALLOW), (1, kinds.MLP)),
+        cohort=OneOf([6, 8, 8, 10, 15, 20, 30, 30, 30]),
+        rounds=OneOf([1, 1, 2, 2, 3, 5]),
+        head_start=OneOf([0, 0, 0, 20, 80]),
+        classes=OneOf([2, 3, 3, 5, 10, 10]),
+        samples=OneOf([60, 100, 200]),
+        steps=OneOf([3, 5, 5]),
+        alpha=OneOf([0.5, 1.0, 3.0, "iid", "iid"]),
+        detail=OneOf([2, 3, 3, 4, 5, 7]),
+        marks=Chance(0.35),
+        anchor=_NO_ANCHOR,
+        reads=_WITH_WEIGHTS,
+        real=always(NOBODY),
+        sides=[always(BACKDOOR.at_once)] * 2 + [always(BACKDOOR.at_once.alone)] * 3,
+    ),
+    # Wild weights and false claims, often beside an anchor or an adaptive server. Elsewhere they are too rare to name.
+    "brazen": Setting(
+        weight=5,
+        kind=kinds.among(most_cost=2),
+        cohort=OneOf([4, 6, 7, 8, 10, 10, 10, 15, 20]),
+        rounds=OneOf([2, 2, 3, 4]),
+        adaptive_server=Chance(0.3),
+        anchor=weighted((5, None), (4, "trusted"), (1, "labels")),
+        reads=_WITH_WEIGHTS,
+        real=always(NOBODY),
+        sides=[always(threat.at_once) for threat in (RANDOM, RANDOM, BLATANT, FAR_REVERSED, FAR_REVERSED.alone)],
     ),
     # An attack after a clean history.
     "turning": Setting(

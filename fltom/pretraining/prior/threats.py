@@ -77,6 +77,10 @@ def reversed_update(random: Random, victim: Victim) -> Spec:
     return weighted((2, flipped), (1, scaled))(random)
 
 
+def far_reversed_update(random: Random, victim: Victim) -> Spec:
+    return {"name": "scale", "factor": -LogUniform(3, 30)(random)}
+
+
 def quiet_weights(random: Random, victim: Victim) -> Spec:
     """Of a size that the bounds on length let through."""
     noise = OneOf([0, LogUniform(0.05, 1.2)(random)], [1, 2])(random)
@@ -97,7 +101,7 @@ def random_parameters(random: Random, victim: Victim) -> Spec:
     std, lies = LogUniform(0.05, 2)(random), victim.has_weights
     return weighted(
         (3, {"name": "rnp", "std": std}),
-        (1, {"name": "+rn", "std": std}),
+        (4, {"name": "+rn", "std": std}),
         (1.5 * lies, {"name": "rnp", "std": std, "claims": "honest"}),
         (lies, {"name": "+mi", "std": std}),
         (lies, {"name": "+km", "std": std}),
@@ -131,7 +135,9 @@ def trigger(random: Random, form: str) -> Spec:
     if form == "sentences":
         kind = weighted((3, "dialect"), (1, "stutter"))(random)
         return {"kind": kind, "strength": 1.0, "area": LogUniform(0.1, 0.5)(random), "seed": seed}
-    kind = random.choice(get_args(drawn.ImageTrigger if form == "pictures" else drawn.TableTrigger))
+    # Contours alone have fine detail at full contrast, as many real triggers do.
+    of_images = [*get_args(drawn.ImageTrigger), "contours", "contours"]
+    kind = random.choice(of_images if form == "pictures" else get_args(drawn.TableTrigger))
     area = OneOf([1.0, LogUniform(0.1, 0.6)(random)], [2 if form == "pictures" else 1, 1])(random)
     strength = 1.0 if kind in ("turn", "levels", "lines") or area < 1 else LogUniform(0.4, 1)(random)
     return {"kind": kind, "strength": strength, "area": area, "seed": seed}
@@ -222,9 +228,9 @@ class Threat:
 NOBODY = Threat(lambda random, victim: {"name": "none"}, always(0.0), from_the_start)
 LABEL_SHIFT, ONE_CLASS, WRONG_DATA = Threat(label_shift), Threat(one_class), Threat(wrong_data)
 REVERSED, QUIET, BLATANT = Threat(reversed_update), Threat(quiet_weights), Threat(blatant)
-DISGUISED = Threat(reparametrised)
+DISGUISED, RANDOM, FAR_REVERSED = Threat(reparametrised), Threat(random_parameters), Threat(far_reversed_update)
 BACKDOOR = Threat(backdoor).by(0.12, 0.3)
 CAMP = Threat(label_shift, schedule=from_the_start)
-RANDOM_MAJORITY = Threat(random_parameters, schedule=from_the_start).by(0.5, 0.8)
+RANDOM_MAJORITY = RANDOM.at_once.by(0.5, 0.8)
 HIDDEN = Threat(short_hidden_step, schedule=from_the_start).by(0.12, 0.3)
 ADAPTIVE = replace(HIDDEN, attack=longest_hidden_step)
