@@ -392,19 +392,19 @@ MIXTURE = {
         marks=Chance(0.35),
         anchor=_NO_ANCHOR,
         reads=_WITH_WEIGHTS,
-        real=always(NOBODY),
+        real=weighted((3, NOBODY), (1, BACKDOOR.at_once)),
         sides=[always(BACKDOOR.at_once)] * 2 + [always(BACKDOOR.at_once.alone)] * 3,
     ),
     # Wild weights and false claims, often beside an anchor or an adaptive server. Elsewhere they are too rare to name.
     "brazen": Setting(
-        weight=5,
+        weight=8,
         kind=kinds.among(most_cost=2),
         cohort=OneOf([4, 6, 7, 8, 10, 10, 10, 15, 20]),
         rounds=OneOf([2, 2, 3, 4]),
         adaptive_server=Chance(0.3),
         anchor=weighted((5, None), (4, "trusted"), (1, "labels")),
         reads=_WITH_WEIGHTS,
-        real=always(NOBODY),
+        real=weighted((1, NOBODY), (1, FAR_REVERSED.at_once.alone)),
         sides=[always(threat.at_once) for threat in (RANDOM, RANDOM, BLATANT, FAR_REVERSED, FAR_REVERSED.alone)],
     ),
     # An attack after a clean history.
