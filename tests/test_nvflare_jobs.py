@@ -159,7 +159,7 @@ def test_a_repair_is_sent_to_the_sites_and_is_refused_under_fedopt(world, monkey
     assert (repaired.eval()(world.proxy).argmax(1) == world.labels).float().mean() > 0.5
     shutil.rmtree("job")
     options = {"model": Net(), "train_script": "client.py", "min_clients": len(SITES), "num_rounds": 2}
-    recipe = FedOptRecipe(aggregator=aggregator(repair=2), **options)
+    recipe = FedOptRecipe(aggregator=aggregator(repair=2), **options, **MOMENTUM)
     assert "cannot repair under FedOpt" in Server(recipe.export, SITES, sites(world)).run().panics[0]
 
 
