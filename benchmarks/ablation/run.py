@@ -1,6 +1,7 @@
 """What the beliefs and the weights each add: a reasoner is trained again without them, and scored on held-out runs."""
 
 import argparse
+import json
 from pathlib import Path
 
 import torch
@@ -28,10 +29,11 @@ def trained(without: str, groups: set[str], options: argparse.Namespace) -> Path
     """`groups` are those that the corpus has."""
     folder = options.out / without
     if not list(folder.glob("*/reasoner.safetensors")):
-        patterns = ", ".join(f"{group}.*" for group in ROWS[without] if group in groups)
+        patterns = [f"{group}.*" for group in ROWS[without] if group in groups]
+        patterns += ["updates.unseen_length"] if without == "beliefs" else []  # it reads both
         length = [f"--trainer.{flag}={options.epochs}" for flag in ("max_epochs", "check_val_every_n_epoch")]
         places = [f"--data.corpus={options.corpus}", f"--trainer.default_root_dir={folder}"]
-        run("fit", ["--config=pretrain.yaml", f"--model.without=[{patterns}]", *length, *places])
+        run("fit", ["--config=pretrain.yaml", f"--model.without={json.dumps(patterns)}", *length, *places])
     return max(folder.glob("*/reasoner.safetensors"))
 
 

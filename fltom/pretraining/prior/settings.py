@@ -195,7 +195,8 @@ MIXTURE = {
         difficulty=OneOf([0.0, 0.0, 0.0, 0.3, 1.0]),
         own_optimizers=True,
         real=weighted((6, NOBODY), (1, WRONG_DATA), (1, QUIET)),
-        sides=[weighted((1, WRONG_DATA), (1, QUIET))],
+        # With no blatant attack beside them, the reasoner learns to admit every long update whose answers are sound.
+        sides=[weighted((1, WRONG_DATA), (1, QUIET)), always(BLATANT)],
     ),
     # Each site keeps its last layer to itself.
     "own heads": Setting(
@@ -338,7 +339,7 @@ MIXTURE = {
     ),
     # Permuted, rescaled or offset units, which change no answer and spoil an average.
     "disguised": Setting(
-        weight=4,
+        weight=9,
         kind=weighted((2, kinds.NORMALISED), (1, kinds.MLP), (1, kinds.TABLE), (1, kinds.CLUSTERS), (0.5, kinds.CNN)),
         cohort=OneOf([4, 6, 8, 10, 10, 10, 15, 20]),
         rounds=OneOf([1, 2, 2, 3, 4]),

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from fltom.reasoner.features.geometry import to_nearest, to_others, unexplained, unit
+from fltom.reasoner.features.geometry import rms, to_nearest, to_others, unexplained, unit
 from fltom.reasoner.features.observation import Observation, Updates, shared
 from fltom.reasoner.features.registry import Parts, feature
 
@@ -20,6 +20,15 @@ def _directions(seen: Observation) -> Tensor | None:
 def length(updates: Updates) -> Tensor:
     """Beside that of the broadcast parameters."""
     return updates.lengths.log()
+
+
+@feature("updates")
+def unseen_length(seen: Observation) -> Tensor | None:
+    """The length for that of the belief, beside the cohort's. An honest long step shows in the answers too."""
+    if seen.updates is None:
+        return None
+    ratios = (seen.updates.lengths.float() + 1e-12).log() - rms(seen.changes.flatten(1)).log()
+    return (ratios - ratios.median()).clamp(-4, 4)
 
 
 @feature("updates", of=_updates)
