@@ -12,7 +12,7 @@ from tables import markdown
 from fltom import Evidence
 from fltom.belief.definition import PROBES
 from fltom.core.storage import read_csv
-from fltom.filter.explanation import SHOWN, Counterfactual
+from fltom.filter.counterfactual import SHOWN, Counterfactual
 from fltom.filter.record import RoundRecord, record_path
 from fltom.reasoner.store import fingerprint, load_reasoner
 
@@ -41,7 +41,7 @@ def fall(record: RoundRecord, client: str) -> float | None:
     evidence, counterfactual = record.verdicts[client].evidence, Counterfactual(REASONER, record, client)
     if any(piece.weight is None for piece in evidence):
         return None
-    standard = torch.tensor([not record.verdicts[client].flagged for client in record.histories])[counterfactual.cohort]
+    standard = torch.tensor([not record.verdicts[client].flagged for client in record.histories])[counterfactual.rows]
     return counterfactual.odds_without([], standard) - counterfactual.odds_without(
         [piece.kind for piece in evidence], standard
     )
@@ -50,13 +50,9 @@ def fall(record: RoundRecord, client: str) -> float | None:
 def probes(record: RoundRecord, client: str) -> list[float]:
     """The move of the log odds when the top probes get the cohort's median; and on average when random ones do."""
     counterfactual = Counterfactual(REASONER, record, client)
-    weighed, weights = counterfactual.weights()
-    ranks = torch.rand(1 + DRAWS, PROBES)
-    ranks[0, weighed[weights.topk(SHOWN).indices]] = 2
-    replaced = torch.zeros(2 + DRAWS, PROBES, dtype=torch.bool)
-    replaced[1:].scatter_(1, ranks.topk(SHOWN).indices, True)
-    odds = counterfactual.odds(replaced)
-    return [float((odds[1] - odds[0]).abs()), float((odds[2:] - odds[0]).abs().mean())]
+    top, _ = counterfactual.top_probes(flagged=True)
+    moves = counterfactual.added_by([top, *(torch.randperm(PROBES)[:SHOWN] for _ in range(DRAWS))]).abs()
+    return [float(moves[0]), float(moves[1:].mean())]
 
 
 def main(sweep: Path) -> None:

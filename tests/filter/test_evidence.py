@@ -5,7 +5,7 @@ import torch
 from helpers import local_step, scaled
 
 from fltom import FLToMFilter, Verdict
-from fltom.filter.explanation import Counterfactual
+from fltom.filter.counterfactual import Counterfactual
 
 NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 

@@ -6,7 +6,8 @@ import torch
 from helpers import local_step
 
 from fltom import FLToMFilter, Verdict, extract_belief
-from fltom.filter.explanation import Counterfactual, explain
+from fltom.filter.counterfactual import Counterfactual
+from fltom.filter.explanation import explain
 from fltom.filter.record import RoundRecord
 
 
@@ -50,11 +51,9 @@ def test_the_top_probes_move_the_odds_more_than_random_ones(world, uploads, guar
         shifted = local_step(world.model, inputs, (targets + 1) % 10).state_dict()
         guard.screen(world.state, uploads | {site: shifted}, round=1)
         counterfactual = Counterfactual(guard.reasoner, guard.record, repr(site))
-        probes, weights = counterfactual.weights()
-        ranks = torch.rand(7, 256)
-        ranks[0, probes[weights.topk(9).indices]] = 2
-        odds = counterfactual.odds(torch.cat([torch.zeros(1, 256).bool(), ranks >= ranks.topk(9).values[:, -1:]]))
-        by_top, by_random = by_top + odds[0] - odds[1], by_random + (odds[0] - odds[2:]).abs().mean()
+        top, _ = counterfactual.top_probes(flagged=True)
+        added = counterfactual.added_by([top, *(torch.randperm(256)[:9] for _ in range(6))])
+        by_top, by_random = by_top + added[0], by_random + added[1:].abs().mean()
     assert by_top > 3 * by_random
 
 

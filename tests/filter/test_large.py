@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from fltom import FLToMFilter, extract_belief
-from fltom.filter.explanation import Counterfactual
+from fltom.filter.counterfactual import Counterfactual
 from fltom.filter.measures import measure
 from fltom.filter.uploads import UploadReader
 
