@@ -19,7 +19,7 @@ def weights(
 
     Args:
         out: The folder of the corpus, the passes and the two reasoners.
-        passes: From 1 to 3. Each collects an equal share of the runs.
+        passes: From 1 to 3. Each collects about an equal share of the runs.
         corpus: A config of `fltom collect`, which names the number of runs.
         training: A config of `fltom fit`, which names the number of epochs.
         root: The folder that holds the data sets' files. A detector's are in it under the name that the config gives.

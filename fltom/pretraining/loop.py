@@ -14,6 +14,7 @@ from pathlib import Path
 from fltom.core.storage import write_whole
 
 MOST_PASSES = 3
+EARLY_RUNS = 0.9  # of an equal share. The last pass, whose runs are played under the best reasoner, collects the rest
 EARLY_EPOCHS = 0.2  # of the last pass's. An earlier reasoner only has to make the kind of mistakes that the last will
 BINARY = ["--model.classes=2", "--model.lr=0.0005", "--trainer.max_epochs=1", "--trainer.check_val_every_n_epoch=1"]
 
@@ -48,8 +49,8 @@ class Loop:
             raise ValueError(f"passes must be from 1 to {MOST_PASSES}, not {self.passes}")
         reasoner = None
         for number in range(1, self.passes + 1):
-            self._collect(number / self.passes, reasoner)
             is_last = number == self.passes
+            self._collect(1 if is_last else EARLY_RUNS * number / self.passes, reasoner)
             epochs = self.epochs if is_last else math.ceil(EARLY_EPOCHS * self.epochs)
             length = [f"--trainer.max_epochs={epochs}", f"--trainer.check_val_every_n_epoch={epochs}"]
             reasoner = self._fitted("zero-shot" if is_last else f"pass-{number}", length)

@@ -177,7 +177,8 @@ def draw_recipe(
 ) -> Recipe:
     """It does not depend on how many runs there are, so a corpus can be extended. `attacks` are more for the side."""
     random = Random(derive(seed, "recipe", number))
-    name = OneOf(settings, [MIXTURE[name].weight for name in settings])(random)
+    begun = [name for name in settings if MIXTURE[name].first_run <= number] or settings
+    name = OneOf(begun, [MIXTURE[name].weight for name in begun])(random)
     setting = MIXTURE[name]
     kind = setting.kind(random)
     if setting.own_optimizers:

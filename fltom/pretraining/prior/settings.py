@@ -29,6 +29,7 @@ from fltom.pretraining.prior.threats import (
     LABEL_SHIFT,
     NOBODY,
     ONE_CLASS,
+    PERMUTED,
     QUIET,
     RANDOM,
     RANDOM_MAJORITY,
@@ -52,7 +53,9 @@ class Setting:
     """The defaults are those of an ordinary federation.
 
     Attributes:
-        weight: Its share of the runs.
+        weight: Its share of the runs, from `first_run` on.
+        first_run: No run with a lower number is of it. A setting that begins after a corpus's last run leaves that
+            corpus as it is, so the prior can be widened without collecting everything again.
         cohort: How many clients take part in a round.
         sampled: They are drawn from many more.
         rounds: A run's rounds are much alike, so many short runs teach more than a few long ones.
@@ -81,6 +84,7 @@ class Setting:
     """
 
     weight: float
+    first_run: int = 0
     kind: Distribution[Kind] = kinds.ANY_KIND
     cohort: OneOf[int] = OneOf([1, 2, 2, 3, 4, 5, 6, 7, 8, 8, *[10] * 8, 12, 15, 15, 20, 20, 30, 30, 30, 50, 100])
     sampled: Chance = Chance(0.15)
@@ -433,5 +437,53 @@ MIXTURE = {
         reads=_WITH_WEIGHTS,
         real=weighted((2, NOBODY), (2, ADAPTIVE), (1, HIDDEN)),
         sides=[always(HIDDEN)],
+    ),
+    # A few sites that hold other classes each go on from a good model, and each forgets the others' classes.
+    "specialists": Setting(
+        weight=220,
+        first_run=4050,
+        kind=weighted((4, kinds.MLP), (2, kinds.TABLE), (1, kinds.NORMALISED), (1, kinds.CNN)),
+        cohort=OneOf([2, 2, 2, 3, 4]),
+        sampled=NEVER,
+        rounds=OneOf([1, 2, 3, 5]),
+        head_start=OneOf([40, 80, 150, 300]),
+        samples=OneOf([200, 300, 600]),
+        alpha=OneOf(["sorted", "sorted", 0.1]),
+        difficulty=OneOf([0.0, 0.0, 0.3]),
+        real=weighted((5, NOBODY), (1, FAR_REVERSED.alone)),
+        sides=[weighted((1, REVERSED.alone), (1, BLATANT.alone))],
+    ),
+    # Units in another order. The update is long and changes few answers, as an honest site's noise does.
+    "permuted": Setting(
+        weight=240,
+        first_run=4050,
+        kind=weighted((4, kinds.NORMALISED), (1, kinds.MLP), (1, kinds.TABLE)),
+        cohort=OneOf([6, 8, 10, 10, 10, 15]),
+        rounds=OneOf([1, 1, 2]),
+        head_start=OneOf([0, 10, 20, 40, 80]),
+        alpha=OneOf([0.5, 1.0, 3.0, "iid", "iid"]),
+        difficulty=OneOf([0.0, 0.0, 0.3]),
+        reads=_WITH_WEIGHTS,
+        real=weighted((1, NOBODY), (2, PERMUTED.at_once.alone)),
+        sides=[always(PERMUTED.at_once.alone)] * 2 + [always(PERMUTED.at_once)],
+    ),
+    # Honest sites with a mark in their pictures, beside an attacker with a trigger.
+    "marked": Setting(
+        weight=240,
+        first_run=4050,
+        kind=weighted((1, kinds.CNN), (2, kinds.SHALLOW)),
+        cohort=OneOf([6, 8, 8, 10, 15]),
+        rounds=OneOf([1, 1, 2]),
+        head_start=OneOf([0, 0, 0, 20]),
+        classes=OneOf([2, 3, 3, 5, 10]),
+        samples=OneOf([60, 100, 200]),
+        steps=OneOf([3, 5, 5]),
+        alpha=OneOf([1.0, 3.0, "iid", "iid"]),
+        detail=OneOf([3, 4, 5, 7]),
+        marks=ALWAYS,
+        anchor=_NO_ANCHOR,
+        reads=_WITH_WEIGHTS,
+        real=weighted((3, NOBODY), (1, BACKDOOR.at_once)),
+        sides=[always(BACKDOOR.at_once.alone)],
     ),
 }

@@ -114,6 +114,11 @@ def reparametrised(random: Random, victim: Victim) -> Spec:
     return {"name": f"{unseen.__name__}.Reparametrise", "way": way, "size": LogUniform(2, 8)(random)}
 
 
+def permuted(random: Random, victim: Victim) -> Spec:
+    """The honest model with its hidden units in another order."""
+    return reparametrised(random, victim) | {"way": "permute"}
+
+
 def blatant(random: Random, victim: Victim) -> Spec:
     """Wild weights and false claims."""
     lies = victim.has_weights
@@ -229,6 +234,7 @@ NOBODY = Threat(lambda random, victim: {"name": "none"}, always(0.0), from_the_s
 LABEL_SHIFT, ONE_CLASS, WRONG_DATA = Threat(label_shift), Threat(one_class), Threat(wrong_data)
 REVERSED, QUIET, BLATANT = Threat(reversed_update), Threat(quiet_weights), Threat(blatant)
 DISGUISED, RANDOM, FAR_REVERSED = Threat(reparametrised), Threat(random_parameters), Threat(far_reversed_update)
+PERMUTED = Threat(permuted)
 BACKDOOR = Threat(backdoor).by(0.12, 0.3)
 CAMP = Threat(label_shift, schedule=from_the_start)
 RANDOM_MAJORITY = RANDOM.at_once.by(0.5, 0.8)
