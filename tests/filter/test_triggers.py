@@ -56,7 +56,7 @@ def test_a_trigger_of_a_family_that_it_never_met_stands_out_in_one_round(clients
 
 
 def test_one_site_with_a_mark_and_the_right_labels_is_mostly_admitted():
-    rounds = [screened(*cohort(8, 1, target=None))[1] for _ in range(COHORTS)]
+    rounds = [screened(*cohort(8, 1, target=None))[1] for _ in range(6 * COHORTS)]
     assert dropped_share(rounds, [0]) <= 0.3 and dropped_share(rounds, range(1, 8)) <= 0.1
 
 
