@@ -19,8 +19,7 @@ from fltom.reasoner.network import Reasoner
 FORMAT_VERSION = 3
 _PROBE_LAYER = ("belief.probe.weight", "belief.probe.bias")
 SHIPPED = ("zero-shot", "zero-shot-binary")
-# Their shipped reasoners are kept, for the rounds' records and filter states that name them.
-RELEASES = ("7aee0fa", "7186f06")
+RELEASES = ("7aee0fa",)  # whose shipped reasoners are kept, for the rounds' records and filter states that name them
 
 
 def reasoner_path(name: str | Path | None) -> Path:
