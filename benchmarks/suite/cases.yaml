@@ -70,6 +70,11 @@ levels:
   flags: {data.root: data/suite/levels.npz, data.task: regression, data.clients: 30, model.lr: 0.01}
   attacks:
     bias of two deviations: {attack: bias, attack.size: 2}
+overshooting:  # the same sites under FedAdam, where a wrong drop is costly
+  flags: {data.root: data/suite/levels.npz, data.task: regression, data.clients: 30, model.lr: 0.05, model.momentum: 0,
+          model.steps: 2, server.optimizer: fedadam, trainer.max_epochs: 40}
+  attacks:
+    bias: {attack: bias}
 detector:  # from nothing, so its score stays low and the verdicts count
   flags: {data.dataset: detection, data.root: data/suite/scenes, data.clients: 6, data.proxy: 48, data.alpha: 3.0,
           data.tiles.size: 64, malicious: 0.33, model.network: yolov5n, model.optimizer: adam, model.lr: 0.002,
