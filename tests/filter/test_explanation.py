@@ -59,7 +59,7 @@ def test_the_top_probes_move_the_odds_more_than_random_ones_over_ten_models(worl
         top, _ = counterfactual.top_probes(flagged=True)
         added = counterfactual.added_by([top, *(torch.randperm(256)[:9] for _ in range(6))])
         by_top, by_random = by_top + added[0], by_random + added[1:].abs().mean()
-    assert by_top > 2 * by_random  # it is about three to six times, by the seed
+    assert by_top > 3 * by_random
 
 
 def test_a_forged_claim_gets_the_blame(world, uploads, guard):
