@@ -14,7 +14,7 @@ from pathlib import Path
 from fltom.core.storage import write_whole
 
 MOST_PASSES = 3
-EARLY_RUNS = 0.9  # of an equal share. The last pass, whose runs are played under the best reasoner, collects the rest
+EARLY_RUNS = 0.75  # of an equal share. The last pass, whose runs are played under the best reasoner, collects the rest
 EARLY_EPOCHS = 0.2  # of the last pass's. An earlier reasoner only has to make the kind of mistakes that the last will
 BINARY = ["--model.classes=2", "--model.lr=0.0005", "--trainer.max_epochs=1", "--trainer.check_val_every_n_epoch=1"]
 

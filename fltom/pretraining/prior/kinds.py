@@ -93,6 +93,7 @@ DEEP = Kind("classification", "pictures", deep_perceptron, MOSTLY_TEN, cost=3, a
 RESNET = Kind("classification", "pictures", always("tiny-resnet"), MOSTLY_TEN, cost=7)
 ATTENTION = Kind("classification", "pictures", OneOf(["tiny-vit", "tiny-vit", "gru"]), MOSTLY_TEN, cost=6, adam=0.5)
 REGRESSION = Kind("regression", "teacher", classes=OneOf([1, 1, 1, 1, 2, 4]), pace=0.5)
+ONE_QUANTITY = Kind("regression", "teacher", always("mlp"), always(1), adam=0.15, pace=0.6)
 LABELS = Kind("multi-label", "teacher", classes=OneOf([3, 5, 10]), adam=0.5)
 COLLAGES = Kind("multi-label", "pictures", _CNNS, OneOf([3, 5, 10, 10]), cost=2, adam=0.8)
 MASKS = Kind("segmentation", "pictures", always("unet"), OneOf([2, 4, 10]), cost=5, adam=0.8)
