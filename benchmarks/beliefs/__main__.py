@@ -19,7 +19,7 @@ from fltom.report.metrics import SCORES
 from fltom.sweep.grid import Cell, cells, label
 
 HERE = Path(__file__).parent
-SEEDS = (301, 302, 303)
+SEEDS = (401, 402, 403)  # 301 to 303 have guided the prior
 YARDSTICKS = ("fedavg", "oracle")
 FILTERS = {"fltom": {"name": "fltom"}, "beliefs": {"name": "fltom", "reads": "beliefs"}}
 UNWATCHED = {"trainer.logger": False, "trainer.enable_checkpointing": False}  # which saves a seventh of the time
@@ -98,7 +98,7 @@ def play(
 
 def main(args: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="beliefs", description=__doc__, epilog="Other flags go to `fltom sweep`.")
-    parser.add_argument("--only", nargs="+", metavar="NAME", help="these federations, or alone, quiet or field")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="these federations or attacks; or alone, quiet or field")
     parser.add_argument("--without", nargs="+", metavar="NAME", default=[], help="not these")
     parser.add_argument("--defenses", nargs="+", choices=[*YARDSTICKS, *FILTERS], default=[*YARDSTICKS, *FILTERS])
     parser.add_argument("--seeds", nargs="+", type=int, default=list(SEEDS))
@@ -107,7 +107,7 @@ def main(args: list[str] | None = None) -> None:
     options, rest = parser.parse_known_args(args)
 
     def is_chosen(case: Case) -> bool:
-        names = {case.part, case.federation}
+        names = {case.part, case.federation, case.attack}
         return names.isdisjoint(options.without) and not names.isdisjoint(options.only or names)
 
     if not (chosen := list(filter(is_chosen, cases()))):
