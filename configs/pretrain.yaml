@@ -6,6 +6,7 @@ model:
   optimizer: muon
   lr: 0.006
   attacker_weight: 0.8
+  undetectable: 0.04
 data:
   corpus: corpus
   held_out_every: 10

@@ -1,5 +1,6 @@
 """Pre-training the reasoner, with a loss on the intentions that is weighted by what a mistake costs."""
 
+import math
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
@@ -39,6 +40,20 @@ def _start_from(given: Reasoner, reasoner: Reasoner) -> None:
     reasoner.load_state_dict(own | {name: tensor for name, tensor in theirs.items() if tensor.shape == own[name].shape})
 
 
+def cross_entropy(logits: Tensor, labels: Tensor, undetectable: float) -> Tensor:
+    """Each entry's. An attacker that passes for honest costs no more than `-log(undetectable)`.
+
+    >>> surely_honest = torch.tensor([[20.0, 0.0], [20.0, 0.0]])
+    >>> cross_entropy(surely_honest, torch.tensor([0, 1]), 0.05).round().abs().tolist()
+    [0.0, 3.0]
+    """
+    losses = F.cross_entropy(logits, labels, reduction="none")
+    if not undetectable:
+        return losses
+    as_honest = logits.log_softmax(1)[:, 0] + math.log(undetectable)
+    return torch.where(labels > 0, -torch.logaddexp(-losses, as_honest), losses)
+
+
 class PretrainingModule(LightningModule):
     """Trains the reasoner, and logs the worst validation set's balanced accuracy to pick a checkpoint by."""
 
@@ -51,6 +66,7 @@ class PretrainingModule(LightningModule):
         lr: float = 0.004,
         weight_decay: float = 0.1,
         attacker_weight: float = 1.5,
+        undetectable: float = 0,
         loss: Literal["cross-entropy", "smooth-l1"] = "cross-entropy",
         weights: str | None = None,
         without: list[str] | None = None,
@@ -63,6 +79,8 @@ class PretrainingModule(LightningModule):
             lr: The highest learning rate, in one cycle up and down.
             weight_decay: The decoupled weight decay.
             attacker_weight: How much an attacker counts in the loss, against 1 for an honest client.
+            undetectable: The share of the clients who look wholly honest that attack even so, such as those who rename
+                a class that they hardly hold. The cross-entropy allows for them, so that they are not learned by heart.
             loss: The cross-entropy, or the paper's Smooth L1 between the probabilities and one-hot intentions.
             weights: Start from this reasoner, with its width: zero-shot, or a file from `fltom fit`.
             without: It reads every feature that the corpus has, but for those that match these, such as `triggers.*`.
@@ -77,6 +95,7 @@ class PretrainingModule(LightningModule):
         self.lr = checks.positive("model.lr", lr)
         self.weight_decay = checks.finite("model.weight_decay", weight_decay, lowest=0)
         self.attacker_weight = checks.positive("model.attacker_weight", attacker_weight)
+        self.undetectable = checks.finite("model.undetectable", undetectable, lowest=0)
 
     def setup(self, stage: str) -> None:
         """The corpus decides which features there are."""
@@ -109,7 +128,7 @@ class PretrainingModule(LightningModule):
     def training_step(self, batch: Windows, batch_idx: int) -> Tensor:
         logits, labels = self.reasoner(batch.inputs, batch.recent), batch.labels(self.reasoner.classes)
         if self.loss == "cross-entropy":
-            losses = F.cross_entropy(logits, labels, reduction="none")
+            losses = cross_entropy(logits, labels, self.undetectable)
         else:
             targets = F.one_hot(labels, self.reasoner.classes).to(logits)
             losses = F.smooth_l1_loss(logits.softmax(1), targets, reduction="none").sum(1)

@@ -98,7 +98,7 @@ def play(
 
 def main(args: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="beliefs", description=__doc__, epilog="Other flags go to `fltom sweep`.")
-    parser.add_argument("--only", nargs="+", metavar="NAME", help="these federations or attacks; or alone, quiet or field")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="federations, attacks, or alone, quiet or field")
     parser.add_argument("--without", nargs="+", metavar="NAME", default=[], help="not these")
     parser.add_argument("--defenses", nargs="+", choices=[*YARDSTICKS, *FILTERS], default=[*YARDSTICKS, *FILTERS])
     parser.add_argument("--seeds", nargs="+", type=int, default=list(SEEDS))

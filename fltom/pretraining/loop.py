@@ -16,6 +16,7 @@ from fltom.core.storage import write_whole
 MOST_PASSES = 3
 EARLY_RUNS = 0.75  # of an equal share. The last pass, whose runs are played under the best reasoner, collects the rest
 EARLY_EPOCHS = 0.2  # of the last pass's. An earlier reasoner only has to make the kind of mistakes that the last will
+EARLY = ["--model.undetectable=0"]  # its training is too short to learn anything by heart
 BINARY = ["--model.classes=2", "--model.lr=0.0005", "--trainer.max_epochs=1", "--trainer.check_val_every_n_epoch=1"]
 
 
@@ -53,7 +54,7 @@ class Loop:
             self._collect(1 if is_last else EARLY_RUNS * number / self.passes, reasoner)
             epochs = self.epochs if is_last else math.ceil(EARLY_EPOCHS * self.epochs)
             length = [f"--trainer.max_epochs={epochs}", f"--trainer.check_val_every_n_epoch={epochs}"]
-            reasoner = self._fitted("zero-shot" if is_last else f"pass-{number}", length)
+            reasoner = self._fitted("zero-shot", length) if is_last else self._fitted(f"pass-{number}", length + EARLY)
         assert reasoner is not None
         return [reasoner, self._fitted("zero-shot-binary", [f"--model.weights={reasoner}", *BINARY])]
 

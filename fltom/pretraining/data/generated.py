@@ -31,6 +31,12 @@ def _columns(values: Tensor) -> Tensor:
     )
 
 
+def _with_outliers(values: Tensor, severity: Tensor) -> Tensor:
+    """Most columns become measures of one thing, whose logarithm is `severity`. A few rows are then far out in all."""
+    measures = _standard((severity + (0.1 + 0.4 * torch.rand(())) * values).exp())
+    return torch.where(torch.rand(values.shape[1]) < 0.4 + 0.5 * torch.rand(()), measures, values)
+
+
 def _teacher(inputs: Tensor, outputs: int) -> Tensor:
     """A random function, from linear to bent."""
     bent = (inputs @ torch.randn(inputs.shape[1], 16) / inputs.shape[1] ** 0.5).relu() @ torch.randn(16, outputs)
@@ -77,6 +83,7 @@ class GeneratedData(FederatedData):
         difficulty: float,
         sites: float | None,
         skewed: bool = False,
+        tails: float = 0,
         dataset: str = GENERATED,
         **options: Any,
     ) -> None:
@@ -87,10 +94,12 @@ class GeneratedData(FederatedData):
             difficulty: How much noise hides the targets.
             sites: If given, the data comes divided, and each site's inputs and targets are this far from the others'.
             skewed: A regression's targets have a long tail.
+            tails: How heavy those of a teacher's inputs are: the spread of a log-normal factor that they share.
         """
         super().__init__(**options)
         self.form, self.task_name, self.classes, self.width = form, task, classes, width
-        self.samples, self.difficulty, self.sites, self.skewed = samples, difficulty, sites, skewed
+        self.samples, self.difficulty, self.sites = samples, difficulty, sites
+        self.skewed, self.tails = skewed, tails
 
     def class_names(self) -> list[str]:
         return []
@@ -129,6 +138,8 @@ class GeneratedData(FederatedData):
             inputs += apart * centres[labels, torch.randint(3, (count,))] @ mixing
             return Classification((width,), classes), _columns(inputs), labels
         inputs = _columns(inputs)
+        if self.tails:
+            inputs = _with_outliers(inputs, self.tails * _standard(torch.randn(count, 1) + self._of_sites(1) / 4))
         values = _teacher(inputs, classes) + self.difficulty * torch.randn(count, classes) + self._of_sites(classes)
         if task == "regression":
             values = (_standard(values) / 2).exp() if self.skewed else values

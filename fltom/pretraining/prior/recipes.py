@@ -100,6 +100,8 @@ def _data(random: Random, setting: Setting, kind: Kind, cohort: int, datasets: S
             "lopsided": setting.lopsided(random),
             "detail": setting.detail(random) if setting.detail else None,
         }
+    if setting.tails:
+        data["tails"] = setting.tails(random)
     regression, has_words = kind.task == "regression", kind.form in ("documents", "sentences")
     return data | {
         "dataset": GENERATED,

@@ -24,6 +24,7 @@ from fltom.pretraining.prior.threats import (
     BLATANT,
     CAMP,
     DISGUISED,
+    FAR_BIAS,
     FAR_REVERSED,
     HIDDEN,
     LABEL_SHIFT,
@@ -68,6 +69,7 @@ class Setting:
         difficulty: The clutter in pictures. At 1 they are as hard as photographs.
         detail: Pictures are blurred to this many details a side.
         divided: Generated data comes from sites, whose inputs and targets are `site_gap` apart.
+        tails: Of generated tables: see `GeneratedData`.
         scanners: This share of the clients have a camera or instruments of their own.
         own_optimizers: Some clients train with Adam, at a rate of their own, and the others with SGD.
         by_epochs: A large client takes more steps.
@@ -99,6 +101,7 @@ class Setting:
     detail: Distribution[int] | None = None
     divided: Chance = Chance(0.4)
     site_gap: Distribution[float] = LogUniform(0.1, 1.5)
+    tails: Distribution[float] | None = None
     scanners: Distribution[float] = weighted((87, 0.0), (4, 0.01), (5, 0.3), (4, 1.0))
     own_optimizers: bool = False
     by_epochs: Chance = Chance(0.3)
@@ -490,19 +493,21 @@ MIXTURE = {
     "subjects": Setting(
         weight=1400,
         first_run=4500,
-        kind=weighted((5, kinds.ONE_QUANTITY), (3, kinds.REGRESSION), (1, kinds.TEACHER), (1, kinds.CLUSTERS)),
+        kind=weighted((2, kinds.ONE_QUANTITY), (1, kinds.REGRESSION)),
         cohort=OneOf([8, 10, 15, 20, 20, 30, 30, 40, 50]),
         sampled=Chance(0.05),
-        rounds=OneOf([5, 6, 8, 10, 12, 16, 24]),
-        head_start=OneOf([0, 0, 0, 0, 0, 20, 150]),
+        rounds=OneOf([4, 5, 6, 8, 10, 12, 16, 24]),
+        head_start=OneOf([0, 0, 0, 0, 20, 80, 150]),
         samples=OneOf([60, 100, 200]),
         steps=OneOf([1, 2, 2, 3, 5]),
         divided=ALWAYS,
         site_gap=LogUniform(0.4, 3),
+        tails=OneOf([0.0, 0.0, 0.5, 0.7, 0.9, 1.1]),
         adaptive_server=Chance(0.55),
         anchor=_NO_ANCHOR,
-        real=weighted((3, NOBODY), (1, ONE_CLASS.by(0.1, 0.3))),
-        sides=[weighted((2, ONE_CLASS.by(0.1, 0.3)), (1, QUIET))],
+        real=always(NOBODY),
+        # A small bias looks like a subject. Asked to tell it, the reasoner learns its runs by heart, and drops others.
+        sides=[weighted((2, FAR_BIAS.by(0.05, 0.2)), (1, BLATANT))],
     ),
     # A class is renamed in a model that makes few mistakes, where honest clients have little left to teach.
     "well trained": Setting(

@@ -52,6 +52,11 @@ def one_class(random: Random, victim: Victim) -> Spec:
     return {"name": name, "source": source, "target": target}
 
 
+def far_bias(random: Random, victim: Victim) -> Spec:
+    """For a regression: beyond the level of any honest site."""
+    return {"name": "bias", "size": _signed(random, 4, 10)}
+
+
 def wrong_data(random: Random, victim: Victim) -> Spec:
     """Any attack on the labels or the boxes."""
     if victim.task == "regression":
@@ -234,7 +239,7 @@ NOBODY = Threat(lambda random, victim: {"name": "none"}, always(0.0), from_the_s
 LABEL_SHIFT, ONE_CLASS, WRONG_DATA = Threat(label_shift), Threat(one_class), Threat(wrong_data)
 REVERSED, QUIET, BLATANT = Threat(reversed_update), Threat(quiet_weights), Threat(blatant)
 DISGUISED, RANDOM, FAR_REVERSED = Threat(reparametrised), Threat(random_parameters), Threat(far_reversed_update)
-PERMUTED = Threat(permuted)
+PERMUTED, FAR_BIAS = Threat(permuted), Threat(far_bias)
 BACKDOOR = Threat(backdoor).by(0.12, 0.3)
 CAMP = Threat(label_shift, schedule=from_the_start)
 RANDOM_MAJORITY = RANDOM.at_once.by(0.5, 0.8)
