@@ -73,8 +73,8 @@ ablation-table: install
 	cp runs/ablation/result.md benchmarks/ablation/
 
 reliability: field
-	$(BIN)/fltom evaluate --corpus runs/weights/corpus --json > runs/evaluation.json
-	$(EXPERIMENT) benchmarks/reliability/run.py runs/evaluation.json runs/field runs/reliability.png
+	$(BIN)/fltom evaluate --corpus runs/weights/corpus --json > benchmarks/reliability/held-out.json
+	$(EXPERIMENT) benchmarks/reliability/run.py benchmarks/reliability/held-out.json runs/field runs/reliability.png
 
 data/collages.npz: | install
 	$(BIN)/python examples/collages.py data

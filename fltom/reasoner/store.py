@@ -19,7 +19,8 @@ from fltom.reasoner.network import Reasoner
 FORMAT_VERSION = 3
 _PROBE_LAYER = ("belief.probe.weight", "belief.probe.bias")
 SHIPPED = ("zero-shot", "zero-shot-binary")
-RELEASES = ("7aee0fa",)  # whose shipped reasoners are kept, for the rounds' records and filter states that name them
+# Their shipped reasoners are kept, for the rounds' records and filter states that name them.
+RELEASES = ("7aee0fa", "7186f06")
 
 
 def reasoner_path(name: str | Path | None) -> Path:

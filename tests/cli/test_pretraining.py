@@ -170,7 +170,7 @@ def test_the_manuals_feature_is_one_function_and_one_fit(corpus, world, uploads,
 
 
 def test_the_loop_collects_under_the_last_reasoner_and_goes_on_where_it_stopped(monkeypatch):
-    Path("small.yaml").write_text("{runs: 8, rounds: 1, settings: [few sites], workers: 1}")
+    Path("small.yaml").write_text("{runs: 10, rounds: 1, settings: [few sites], workers: 1}")
     Path("short.yaml").write_text("{model: {width: 8}, trainer: {max_epochs: 2, enable_progress_bar: false}}")
     steps = []
 
@@ -186,12 +186,12 @@ def test_the_loop_collects_under_the_last_reasoner_and_goes_on_where_it_stopped(
         run("weights", arguments)
     run("weights", arguments)
     assert steps[4:] == ["fltom", "fltom", "fltom.fit", "fltom.fit"]  # the first pass is not trained again
-    assert [own.recipe["defense"] for own in load_corpus(Path("runs/weights/corpus"))] == ["oracle"] * 4 + ["fltom"] * 4
+    assert [own.recipe["defense"] for own in load_corpus(Path("runs/weights/corpus"))] == ["oracle"] * 4 + ["fltom"] * 6
     (five, recipe), (two, _) = (load_reasoner(f"runs/weights/{name}.safetensors") for name in SHIPPED)
     assert (five.classes, two.classes, recipe["training"]["runs"], recipe["settings"]["model"]["weights"]) == (
         5,
         2,
-        6,
+        8,
         None,
     )
 
