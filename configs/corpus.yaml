@@ -8,5 +8,5 @@ detection:
   root: data/nwpu-voc
   runs: 27
   rounds: 7
-  head_starts: [0, 0, 0, 150, 1000]
+  head_starts: [0, 0, 150, 1000, 1000]
 seed: 0

@@ -179,8 +179,7 @@ def draw_recipe(
 ) -> Recipe:
     """It does not depend on how many runs there are, so a corpus can be extended. `attacks` are more for the side."""
     random = Random(derive(seed, "recipe", number))
-    begun = [name for name in settings if MIXTURE[name].first_run <= number] or settings
-    name = OneOf(begun, [MIXTURE[name].weight for name in begun])(random)
+    name = OneOf(settings, [MIXTURE[name].weight for name in settings])(random)
     setting = MIXTURE[name]
     kind = setting.kind(random)
     if setting.own_optimizers:
@@ -213,7 +212,7 @@ def draw_recipe(
 
 
 _ON_A_DETECTOR = [
-    weighted((1, NOBODY), (1, LABEL_SHIFT.by(0.1, 0.35))),
+    weighted((2, NOBODY), (1, LABEL_SHIFT.by(0.1, 0.35))),
     always(LABEL_SHIFT.by(0.1, 0.35)),
     always(WRONG_DATA),
     always(QUIET),

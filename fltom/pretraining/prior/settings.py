@@ -54,9 +54,7 @@ class Setting:
     """The defaults are those of an ordinary federation.
 
     Attributes:
-        weight: Its share of the runs, from `first_run` on.
-        first_run: No run with a lower number is of it. A setting that begins after a corpus's last run leaves that
-            corpus as it is, so the prior can be widened without collecting everything again.
+        weight: Its share of the runs.
         cohort: How many clients take part in a round.
         sampled: They are drawn from many more.
         rounds: A run's rounds are much alike, so many short runs teach more than a few long ones.
@@ -86,7 +84,6 @@ class Setting:
     """
 
     weight: float
-    first_run: int = 0
     kind: Distribution[Kind] = kinds.ANY_KIND
     cohort: OneOf[int] = OneOf([1, 2, 2, 3, 4, 5, 6, 7, 8, 8, *[10] * 8, 12, 15, 15, 20, 20, 30, 30, 30, 50, 100])
     sampled: Chance = Chance(0.15)
@@ -245,8 +242,8 @@ MIXTURE = {
     ),
     # The same on deep models with BatchNorm.
     "deep": Setting(
-        weight=4,
-        kind=weighted((7, kinds.DEEP), (1.5, kinds.RESNET), (1, kinds.ATTENTION)),
+        weight=6,
+        kind=weighted((5, kinds.DEEP), (3, kinds.RESNET), (2, kinds.ATTENTION)),
         cohort=OneOf([6, 8, 10, 10, 10, 12]),
         sampled=NEVER,
         rounds=OneOf([4, 6, 8, 10, 14]),
@@ -256,7 +253,7 @@ MIXTURE = {
         difficulty=_HARD,
         by_epochs=Chance(0.1),
         anchor=_NO_ANCHOR,
-        real=weighted((1, NOBODY), (1, LABEL_SHIFT.by(0.1, 0.3))),
+        real=weighted((2, NOBODY), (1, LABEL_SHIFT.by(0.1, 0.3))),
         sides=[always(LABEL_SHIFT.by(0.1, 0.3)), weighted((1, WRONG_DATA), (1, QUIET))],
     ),
     # One class of a good model is renamed, or two are swapped.
@@ -324,7 +321,25 @@ MIXTURE = {
         real=always(CAMP.by(0.28, 0.44)),
         sides=[],
     ),
-    # The same, with an anchor in either camp.
+    # The same on hard images, where the camps part while the model still knows little.
+    "early camps": Setting(
+        weight=2,
+        kind=always(kinds.CNN),
+        cohort=OneOf([20, 30, 30]),
+        sampled=NEVER,
+        rounds=OneOf([5, 6, 8]),
+        head_start=OneOf([0, 0, 0, 20]),
+        classes=always(10),
+        samples=always(300),
+        steps=OneOf([3, 5, 5]),
+        alpha=OneOf([0.3, 0.5, 0.5, 1.0]),
+        difficulty=OneOf([1.0, 1.3, 1.6]),
+        by_epochs=NEVER,
+        anchor=_NO_ANCHOR,
+        real=weighted((1, NOBODY), (2, CAMP.by(0.3, 0.44))),
+        sides=[always(CAMP.by(0.3, 0.44))],
+    ),
+    # Two camps, with an anchor in either.
     "anchored": Setting(
         weight=3.5,
         kind=kinds.CHEAP_CLASSIFIER,
@@ -443,8 +458,7 @@ MIXTURE = {
     ),
     # A few sites that hold other classes each go on from a good model, and each forgets the others' classes.
     "specialists": Setting(
-        weight=220,
-        first_run=4050,
+        weight=7,
         kind=weighted((4, kinds.MLP), (2, kinds.TABLE), (1, kinds.NORMALISED), (1, kinds.CNN)),
         cohort=OneOf([2, 2, 2, 3, 4]),
         sampled=NEVER,
@@ -458,8 +472,7 @@ MIXTURE = {
     ),
     # Units in another order. The update is long and changes few answers, as an honest site's noise does.
     "permuted": Setting(
-        weight=240,
-        first_run=4050,
+        weight=7.5,
         kind=weighted((4, kinds.NORMALISED), (1, kinds.MLP), (1, kinds.TABLE)),
         cohort=OneOf([6, 8, 10, 10, 10, 15]),
         rounds=OneOf([1, 1, 2]),
@@ -472,8 +485,7 @@ MIXTURE = {
     ),
     # Honest sites with a mark in their pictures, beside an attacker with a trigger.
     "marked": Setting(
-        weight=240,
-        first_run=4050,
+        weight=7.5,
         kind=weighted((1, kinds.CNN), (2, kinds.SHALLOW)),
         cohort=OneOf([6, 8, 8, 10, 15]),
         rounds=OneOf([1, 1, 2]),
@@ -491,8 +503,7 @@ MIXTURE = {
     ),
     # Each client is one person, whose targets are much alike. The high and the low then pull apart like two camps.
     "subjects": Setting(
-        weight=1400,
-        first_run=4500,
+        weight=15,
         kind=weighted((2, kinds.ONE_QUANTITY), (1, kinds.REGRESSION)),
         cohort=OneOf([8, 10, 15, 20, 20, 30, 30, 40, 50]),
         sampled=Chance(0.05),
@@ -511,8 +522,7 @@ MIXTURE = {
     ),
     # A class is renamed in a model that makes few mistakes, where honest clients have little left to teach.
     "well trained": Setting(
-        weight=1000,
-        first_run=4500,
+        weight=10,
         kind=weighted((5, kinds.CNN), (4, kinds.MLP), (1, kinds.CLUSTERS)),
         cohort=OneOf([8, 10, 12, 15, 15]),
         sampled=NEVER,
@@ -532,8 +542,7 @@ MIXTURE = {
     ),
     # One client of many shifts its labels, on hard images, while the model still knows little.
     "needle": Setting(
-        weight=500,
-        first_run=4500,
+        weight=5,
         kind=always(kinds.CNN),
         cohort=OneOf([20, 30, 30]),
         sampled=NEVER,
