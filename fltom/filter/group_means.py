@@ -45,7 +45,7 @@ class JudgedMeans:
     Attributes:
         states: The means that can be averaged.
         verdicts: None blames anybody, since any one member can make a group fail.
-        failed: Of each group that was put to the test, whether its mean shows a lie.
+        failed: True for a group whose mean shows a lie, and False for one that clears its members. Some do neither.
     """
 
     def __init__(
@@ -64,12 +64,13 @@ class JudgedMeans:
         self.verdicts = {group: self._read(group, mean) for group, mean in means.items()}
         # An operator may have admitted a client that has no usable claim.
         tested = [group for group in self.states if all(name_of(client) in committed.claims for client in group)]
-        self.verdicts |= self._misfits(tested)
-        self.failed = {
-            group: not verdict.admitted for group, verdict in self.verdicts.items() if group in tested or verdict.reason
-        }
+        passing, unfit = self._misfits(tested)
+        self.verdicts |= unfit
+        close_fit = checks.close_fit(passing.values())
+        self.failed = {group: True for group, verdict in self.verdicts.items() if not verdict.admitted}
+        self.failed |= {group: False for group, misfit in passing.items() if misfit <= close_fit}
         # An odd site that is honest can make a mean far, so that is no sign of a lie.
-        self.verdicts |= self._far([group for group in tested if self.verdicts[group].admitted])
+        self.verdicts |= self._far(list(passing))
 
     def log_changes(self, *, monitor: bool) -> dict[str, Entry]:
         """By client, what the audit log's line must now say of each member of a group that is left out."""
@@ -93,13 +94,14 @@ class JudgedMeans:
         """The members' claims, and their shares of the mean."""
         return torch.stack([self._committed.claims[name_of(client)] for client in group]), shares(group, self._weights)
 
-    def _misfits(self, groups: Sequence[Group]) -> dict[Group, Verdict]:
+    def _misfits(self, groups: Sequence[Group]) -> tuple[dict[Group, float], dict[Group, Verdict]]:
+        """The misfit of each group that passes, and the verdict on each that does not."""
         if not groups:
-            return {}
+            return {}, {}
         probes, claims = self._committed
         beliefs, faults = probes.beliefs_or_faults(len(groups), lambda row: probes.flattened(self.states[groups[row]]))
         usual_length = float(norms(torch.stack(list(claims.values())).flatten(1)).median())
-        found = {}
+        passing, unfit = {}, {}
         for row, group in enumerate(groups):
             misfit = checks.misfit(beliefs[row].cpu(), *self._claims(group), usual_length, probes.global_belief.cpu())
             tolerance = checks.TOLERANCE
@@ -107,8 +109,10 @@ class JudgedMeans:
                 tolerance = checks.tolerance(beliefs[row], probes.belief_of_half(self.states[group]))
             if row in faults or not misfit <= tolerance:
                 text = f"its group's mean is {misfit:.2f} of a belief away from what the members claimed"
-                found[group] = _left_out(Evidence("claim", text, misfit, tolerance))
-        return found
+                unfit[group] = _left_out(Evidence("claim", text, misfit, tolerance))
+            else:
+                passing[group] = misfit
+        return passing, unfit
 
     def _far(self, groups: Sequence[Group]) -> dict[Group, Verdict]:
         """What the probes cannot see: a long update that changes none of their answers, and the buffers."""

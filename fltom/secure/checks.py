@@ -3,12 +3,16 @@
 An additive belief is linear in the update, so the belief of a mean is the mean of the beliefs.
 """
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
 TOLERANCE = 0.25  # of `misfit`. With a shallow model, honest groups stay under 0.15
 BENDS = 2.5  # that are tolerated, if that is more: the members' own steps are longer than their mean, and bend further
 MOST_TOLERANCE = 0.9
+CLOSE_FIT = 0.05  # of `misfit`. Rounding the beliefs to 8 bits gives about 0.02
+CLOSE_TO_BEST = 3  # times the round's least misfit, if that is more: a deep model fits no group so closely
 LONGEST_CLAIM = 3  # median lengths that count towards the tolerance, so that a long claim buys no room for a lie
 FLOAT_NOISE = 1e-3  # of the global belief's length: float32's rounding, which the additive form multiplies by 100
 UNSEEN = 5  # times the usual length, both by itself and for its beliefs. A site that adds DP noise reaches 4
@@ -48,6 +52,18 @@ def tolerance(found: Tensor, of_half: Tensor) -> float:
     """
     bend = float((found - 2 * of_half).norm() / found.norm().clamp_min(1e-30))
     return min(MOST_TOLERANCE, max(TOLERANCE, BENDS * bend))
+
+
+def close_fit(misfits: Iterable[float]) -> float:
+    """The misfit up to which a group clears its members, in a round whose passing groups have these misfits.
+
+    Passing is not enough. Beside a large site, a small one's lie stays within the tolerance. If that cleared the liar,
+    its company would be blamed for the rounds in which the lie does show.
+
+    >>> close_fit([0.01, 0.2]), close_fit([0.25, 0.5])
+    (0.05, 0.75)
+    """
+    return max(CLOSE_FIT, CLOSE_TO_BEST * min(misfits, default=0.0))
 
 
 def unseen_lengths(updates: Tensor, beliefs: Tensor) -> dict[int, float]:

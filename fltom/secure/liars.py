@@ -1,7 +1,7 @@
 """Who lied, from which groups failed. It is group testing with noise, solved by belief propagation.
 
-A group fails if a member lies in that round, and now and then by itself. So a group that passes clears all its members,
-and one that fails blames them only as far as no other member explains it.
+A group fails if a member lies in that round, and now and then by itself. So a group that fits closely clears all its
+members, and one that fails blames them only as far as no other member explains it.
 """
 
 import math

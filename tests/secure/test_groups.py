@@ -194,6 +194,17 @@ def test_a_mean_that_is_only_far_counts_against_nobody(world, uploads):
     assert not any(failed for _, _, failed in guard.state_dict()["groups"]["results"])
 
 
+def test_a_lie_that_is_small_enough_to_pass_does_not_clear_the_liar(world, uploads):
+    guard = lenient(world)
+    weights = dict.fromkeys(uploads, 8) | {LIAR: 1}
+    groups = guard.groups(committed(world, guard, weights=weights))
+    reverse(world, uploads[LIAR])
+    guard.aggregate_groups(world.state, summed(uploads, groups, weights))
+    assert all(verdict.admitted for verdict in guard.group_verdicts.values())
+    [(_, cleared, failed)] = guard.state_dict()["groups"]["results"]
+    assert not failed and len(cleared) == 5 and not any(LIAR in name for name in cleared)
+
+
 class Wave(nn.Module):
     def forward(self, inputs):
         return inputs.sin()
