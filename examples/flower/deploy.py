@@ -6,6 +6,7 @@ It prints one JSON line for each round. It needs Linux or macOS.
 import argparse
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -83,10 +84,16 @@ def deploy(options: argparse.Namespace, folder: Path, running: ExitStack) -> Non
     config += f" defend={json.dumps(not options.unwrapped)}"
     app = Path(__file__).parent.with_name("flower_secure" if options.secure else "flower")
     run = start("flwr", "run", app, "here", "--stream", "-c", config, output=subprocess.PIPE)
+    # Behind secure aggregation the node dies in mid-round: it has sent its belief, and the sums are about to begin.
+    cue = "Secure aggregation commencing" if options.secure else "[ROUND"
+    current_round = 0
     for line in run.stdout:
         print(line, end="", file=sys.stderr, flush=True)
-        if f"[ROUND {options.kill_in}/" in line:
+        if begun := re.search(r"\[ROUND (\d+)", line):
+            current_round = int(begun[1])
+        if current_round == options.kill_in and cue in line and nodes[0].poll() is None:
             kill(nodes[0])
+            print("The node of site 0 is killed.", file=sys.stderr, flush=True)
     if not (folder / "result.json").exists():
         sys.exit(f"the run failed:\n{(folder / 'services.log').read_text()[-4000:]}")
     for round in json.loads((folder / "result.json").read_text()):
