@@ -39,7 +39,8 @@ def _record_all(jobs: list[_Job], slot: int, reasoner: str | None) -> None:
     network = load_reasoner(reasoner)[0] if reasoner else None
     for path, recipe, root in jobs:
         try:
-            record(recipe, root, network, ATTACK.build).save(path)
+            if run := record(recipe, root, network, ATTACK.build):
+                run.save(path)
         except Exception as error:
             raise ValueError(f"{path.stem} failed: {describe(error)}") from error
 

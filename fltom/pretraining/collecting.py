@@ -64,8 +64,11 @@ def _trainer(rounds: int, callbacks: list[Callback]) -> Trainer:
     )
 
 
-def record(recipe: Recipe, root: str, reasoner: Reasoner | None, build: BuildAttack) -> RecordedRun:
-    """Simulate a run under the filter with this reasoner. With none, an oracle stands in for it."""
+def record(recipe: Recipe, root: str, reasoner: Reasoner | None, build: BuildAttack) -> RecordedRun | None:
+    """Simulate a run under the filter with this reasoner. With none, an oracle stands in for it.
+
+    It gives None if the drawn learning rate made the model diverge before any round could be read.
+    """
     data, admissions = _data(recipe, root), recipe.admissions[reasoner is not None]
     real, *sides = (_planned(scenario, build) for scenario in recipe.scenarios)
     has_labels = recipe.task == "classification" and len(data.trusted_samples.targets.unique()) > 1

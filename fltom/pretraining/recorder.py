@@ -162,5 +162,5 @@ class CorpusRecorder(Callback):
                 track.harm[id] = min(1.0, float(changed) / FULL_POISON)
         return track.harm[id]
 
-    def recorded(self, recipe: dict[str, Any]) -> RecordedRun:
-        return self._run.built(recipe, has_every_feature=True)
+    def recorded(self, recipe: dict[str, Any]) -> RecordedRun | None:
+        return self._run.built(recipe, has_every_feature=True) if self._run else None
