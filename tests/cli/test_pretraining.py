@@ -149,6 +149,17 @@ def test_each_setting_gives_a_run_whose_features_its_beliefs_give_again(setting)
         assert swapped.trusted.any() and not swapped.truth[swapped.trusted].any()
 
 
+def test_a_run_that_diverges_before_its_first_round_is_left_out(monkeypatch):
+    def diverging(number, **options):
+        recipe = draw_recipe(number, **options)
+        wild = {"optimizer": "sgd", "lr": 1e20, "central_steps": 5}
+        return replace(recipe, model=recipe.model | wild) if number == 0 else recipe
+
+    monkeypatch.setattr("fltom.cli.collect.draw_recipe", diverging)
+    collect(runs=2, rounds=1, settings=("levels",), reasoner=None, workers=1)
+    assert [path.stem for path in Path("corpus").iterdir()] == ["run-00001"]
+
+
 def test_an_unknown_setting_is_refused():
     with pytest.raises(ValueError, match="some of ordinary"):
         collect(settings=("other",))
