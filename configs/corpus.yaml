@@ -1,7 +1,7 @@
 # `fltom collect`: the corpus of `fltom weights`. It needs Fashion-MNIST under `root`, or --data.download true; and
 # NWPU VHR-10 as docs/data.md describes it.
 out: corpus
-runs: 4600
+runs: 5000
 rounds: 24
 datasets: [fashion-mnist, digits]
 detection:

@@ -6,6 +6,7 @@ import torch
 from helpers import quick, same_state, simulate, view_of
 from lightning import Callback, Trainer
 from safetensors.torch import load_file
+from torch import nn
 
 from fltom import Belief, FLToMFilter
 from fltom.datamodules.federated import FederatedData
@@ -69,13 +70,21 @@ def test_the_defense_changes_neither_attackers_nor_batches():
         assert torch.equal(run.round.result.uploads.updates, runs[0].round.result.uploads.updates)
 
 
+def cnn_without_idle_biases():
+    """BatchNorm undoes the bias before it. The library passes over such a tensor, and so samples other coordinates."""
+    convolution = [nn.Conv2d(1, 8, 3, padding=1, bias=False), nn.BatchNorm2d(8), nn.ReLU()]
+    return nn.Sequential(*convolution, nn.Flatten(), nn.Linear(8 * 8 * 8, 10))
+
+
 def test_the_simulator_and_the_library_agree():
     defense, seen = quick("fltom"), []
     hook = Hook(
         on_train_batch_end=lambda trainer, *_: seen.append((trainer.callbacks[0].view, trainer.callbacks[0].result))
     )
-    run = simulate("ls,+mi", defense, rounds=3, callbacks=[hook])
-    layout, guard = run.module.layout, FLToMFilter.pretrained(run.module.network, run.round.server.proxy)
+    model = {"network": f"{__name__}.cnn_without_idle_biases"}
+    run = simulate("ls,+mi", defense, rounds=3, callbacks=[hook], model=model)
+    layout, server = run.module.layout, run.round.server
+    guard = FLToMFilter.pretrained(run.module.network, server.proxy, seed=server.seed)
     assert type(defense.guard) is FLToMFilter
     for view, result in seen:
         state = layout.views(view.broadcast)
@@ -85,7 +94,7 @@ def test_the_simulator_and_the_library_agree():
         sizes, steps = (dict(enumerate(counts.tolist())) for counts in (view.uploads.samples, view.uploads.steps))
         verdicts = guard.screen(state, uploads, beliefs=claims, sizes=sizes, steps=steps)
         assert [verdict.score for verdict in verdicts.values()] == pytest.approx(
-            [verdict.score for verdict in result.verdicts], abs=2e-3
+            [verdict.score for verdict in result.verdicts], abs=1e-5
         )
     same_state(guard.aggregate(state, uploads, verdicts, weights=sizes), run.state, atol=1e-6)
 

@@ -104,7 +104,7 @@ def test_of_two_clients_who_label_differently_only_an_anchor_drops_one(world):
     shards = shifting(world, 1)[:2]
     assert not any(map(blamed, federate(world, shards, rounds=6)[1]))
     anchored = [federate(world, shards, rounds=3, trusted=[1], start=start)[1][-1] for start in range(10)]
-    assert sum(blamed(verdicts) == {0} for verdicts in anchored) >= 4  # it is about eight
+    assert sum(blamed(verdicts) == {0} for verdicts in anchored) >= 4
 
 
 def test_a_trusted_client_must_still_send_a_sound_upload(world, uploads, guard):

@@ -130,7 +130,7 @@ def test_the_shipped_weights_keep_to_their_recipe(name, classes):
 
 
 def test_no_planned_run_holds_an_excluded_attack():
-    recipes = [draw_recipe(number, seed=0, datasets=["digits"], most_rounds=14) for number in range(0, 5400, 3)]
+    recipes = [draw_recipe(number, seed=0, datasets=["digits"], most_rounds=14) for number in range(0, 5000, 3)]
     attacks = {scenario["attack"]["name"] for recipe in recipes for scenario in recipe.scenarios}
     assert {"rnp", "noisy-belief", "ls", "+mi"} <= attacks and not attacks & NEVER_TRAINED_ON
     assert "spread" not in json.dumps([recipe.scenarios for recipe in recipes])

@@ -166,12 +166,27 @@ MIXTURE = {
     ),
     # Two or three sites, of which one is trusted.
     "one peer": Setting(
-        weight=2,
-        kind=kinds.among(["classification"], most_cost=1),
-        cohort=OneOf([2, 2, 3]),
+        weight=10,
+        kind=weighted((3, kinds.MLP), (3, kinds.TABLE), (2, kinds.NORMALISED), (2, kinds.CLUSTERS), (1, kinds.TEACHER)),
+        cohort=OneOf([2, 2, 2, 3]),
         sampled=NEVER,
+        rounds=OneOf([2, 3, 3, 4, 6]),
+        alpha=OneOf([0.3, 0.5, 1.0, 3.0, "iid", "iid"]),
         anchor=always("trusted"),
         real=weighted((2, NOBODY), (3, CAMP.alone)),
+        sides=[],
+    ),
+    # Two sites and no anchor. Nobody can tell which one shifts its labels, but it shows that they disagree.
+    "two sites": Setting(
+        weight=7,
+        kind=weighted((4, kinds.MLP), (2, kinds.TABLE), (2, kinds.CNN), (1, kinds.NORMALISED), (1, kinds.CLUSTERS)),
+        cohort=always(2),
+        sampled=NEVER,
+        rounds=OneOf([3, 4, 6, 8]),
+        head_start=OneOf([0, 0, 0, 0, 40]),
+        alpha=OneOf([0.3, 0.5, 0.5, 1.0, 3.0, "iid"]),
+        anchor=_NO_ANCHOR,
+        real=weighted((3, NOBODY), (2, CAMP.alone)),
         sides=[],
     ),
     # Each site has its own instruments, often under a frozen body.

@@ -15,6 +15,7 @@ from fltom.reasoner.features.labelling import (
     patterns,
     running_match,
     running_prior,
+    unit_changes,
     varying,
     whitened,
 )
@@ -41,6 +42,14 @@ def itself(seen: Observation) -> Tensor:
 def now(seen: Observation) -> Parts:
     """The match with the trusted clients in this round."""
     return match(_fits_to_trusted(seen), patterns(seen).favoured)
+
+
+@feature("trusted", of=_if_trusted)
+def plain(seen: Observation) -> Parts:
+    """The match with them without whitening, as `labelling.plain_peers` has it for all the others."""
+    changes = unit_changes(seen)
+    to_theirs = fits(changes, changes[seen.trusted].sum(0))
+    return seen.means.with_running("trusted plain", match(to_theirs, patterns(seen).favoured))
 
 
 @feature("trusted", of=_if_trusted)

@@ -126,6 +126,16 @@ def plain(seen: Observation) -> Parts:
     return match(fits(unit_changes(seen), _rows_and_covariance(seen)[0][-2]), patterns(seen).favoured)
 
 
+@feature("labelling")
+def plain_peers(seen: Observation) -> Parts | None:
+    """The match with the other clients, without whitening, which in a cohort of two takes out all that both share."""
+    if len(seen.changes) < 2:
+        return None
+    changes = unit_changes(seen)
+    to_others = fits(changes, changes.sum(0) - changes)
+    return seen.means.with_running("plain peers", match(to_others, patterns(seen).favoured))
+
+
 def _with_model_and_peers(found: Patterns) -> Parts:
     with_peers = match(found.peers, found.favoured)
     return match(found.model, found.favoured) | {"peers_margin": with_peers["margin"], "peers_own": with_peers["own"]}
