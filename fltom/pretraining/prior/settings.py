@@ -4,6 +4,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from fltom.pretraining.prior import kinds
@@ -113,6 +114,20 @@ class Setting:
     real: Distribution[Threat] = weighted((10, NOBODY), (6, WRONG_DATA), (3.5, QUIET), (0.3, BLATANT))
     sides: Sequence[Distribution[Threat]] = (_ON_THE_SIDE, _ON_THE_SIDE)
 
+
+_crowd_on_hard_images = partial(
+    Setting,
+    kind=always(kinds.CNN),
+    cohort=OneOf([20, 30, 30]),
+    sampled=NEVER,
+    classes=always(10),
+    samples=always(300),
+    steps=OneOf([3, 5, 5]),
+    alpha=OneOf([0.3, 0.5, 0.5, 1.0]),
+    difficulty=OneOf([1.0, 1.3, 1.6]),
+    by_epochs=NEVER,
+    anchor=_NO_ANCHOR,
+)
 
 MIXTURE = {
     # Five tasks, models from linear to ResNet and ViT, 1 to 100 clients a round, and every quirk.
@@ -337,20 +352,10 @@ MIXTURE = {
         sides=[],
     ),
     # The same on hard images, where the camps part while the model still knows little.
-    "early camps": Setting(
+    "early camps": _crowd_on_hard_images(
         weight=2,
-        kind=always(kinds.CNN),
-        cohort=OneOf([20, 30, 30]),
-        sampled=NEVER,
         rounds=OneOf([5, 6, 8]),
         head_start=OneOf([0, 0, 0, 20]),
-        classes=always(10),
-        samples=always(300),
-        steps=OneOf([3, 5, 5]),
-        alpha=OneOf([0.3, 0.5, 0.5, 1.0]),
-        difficulty=OneOf([1.0, 1.3, 1.6]),
-        by_epochs=NEVER,
-        anchor=_NO_ANCHOR,
         real=weighted((1, NOBODY), (2, CAMP.by(0.3, 0.44))),
         sides=[always(CAMP.by(0.3, 0.44))],
     ),
@@ -556,20 +561,10 @@ MIXTURE = {
         sides=[always(ONE_CLASS.by(0.1, 0.3))] * 2,
     ),
     # One client of many shifts its labels, on hard images, while the model still knows little.
-    "needle": Setting(
+    "needle": _crowd_on_hard_images(
         weight=5,
-        kind=always(kinds.CNN),
-        cohort=OneOf([20, 30, 30]),
-        sampled=NEVER,
         rounds=OneOf([6, 8, 10]),
         head_start=OneOf([0, 0, 20, 40, 80]),
-        classes=always(10),
-        samples=always(300),
-        steps=OneOf([3, 5, 5]),
-        alpha=OneOf([0.3, 0.5, 0.5, 1.0]),
-        difficulty=OneOf([1.0, 1.3, 1.6]),
-        by_epochs=NEVER,
-        anchor=_NO_ANCHOR,
         real=weighted((1, NOBODY), (1, LABEL_SHIFT.at_once.alone)),
         sides=[always(LABEL_SHIFT.at_once.alone)] * 3,
     ),
