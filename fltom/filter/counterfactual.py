@@ -17,7 +17,8 @@ from fltom.reasoner.features.running import Means
 from fltom.reasoner.network import Reasoner, attack_odds
 
 SHOWN = 9  # probes
-WEIGHED = 18  # probes, those on which a client is furthest from the cohort. Each costs a pass of the features
+WEIGHED = 120  # probes, those on which a client is furthest from the cohort
+BUNCH = 3  # probes that are weighed together. Each bunch costs a pass of the features
 MOST_CLASSES = 10  # whose probes are tried as a set, which costs a pass too
 SOURCES = ("claim", "verified", "global", "figures")
 
@@ -110,17 +111,35 @@ class Counterfactual:
         classes = list(dict.fromkeys(answers.tolist()))[:MOST_CLASSES]
         return [torch.cat([ranked[answers == answer], ranked[answers != answer]])[:SHOWN] for answer in classes]
 
+    def _heaviest(self, sets: Sequence[Tensor], sign: int) -> Tensor:
+        return sets[int((sign * self.added_by(sets)).argmax())]
+
+    def _grown(self, probes: Tensor, sign: int) -> Tensor:
+        """Forward selection, to one bunch more than is shown. After each step the weaker bunches are given up."""
+        by_answer = probes[self.recorded.answers[-1, probes].argsort(stable=True)]
+        chosen, bunches = probes[:0], list(by_answer.split(BUNCH))
+        while bunches and len(chosen) <= SHOWN:
+            weights = sign * self.added_by([torch.cat([chosen, bunch]) for bunch in bunches])
+            best, *others = (bunches[place] for place in weights.argsort(descending=True, stable=True))
+            chosen = torch.cat([chosen, best])
+            bunches = others[: max(SHOWN, len(others) // 2)]
+        return chosen
+
+    def _trimmed(self, probes: Tensor, sign: int) -> Tensor:
+        """Backward elimination, down to those that are shown."""
+        while len(probes) > SHOWN:
+            probes = self._heaviest([probes[probes != left_out] for left_out in probes], sign)
+        return probes
+
     def top_probes(self, *, flagged: bool) -> tuple[Tensor, Tensor]:
         """The probes that together speak most for the verdict, and the log odds that each adds to it alone.
 
-        The probes that weigh most one by one compete with each class's. Features average over a class, so its probes
-        can weigh more together than apart.
+        Sets are weighed as a whole, since the probes' weights do not add up: some features average over a class, and
+        others jump to another pair of classes. So a set that is selected step by step competes with each class's.
         """
         sign, ranked = (1 if flagged else -1), self._furthest_first()
-        furthest = ranked[:WEIGHED]
-        heaviest = furthest[(sign * self.added_by(furthest.split(1))).argsort(descending=True)[:SHOWN]]
-        sets = [heaviest, *self._sets_by_class(ranked)]
-        probes = sets[int((sign * self.added_by(sets)).argmax())]
+        selected = self._trimmed(self._grown(ranked[:WEIGHED], sign), sign)
+        probes = self._heaviest([selected, *self._sets_by_class(ranked)], sign)
         weights, order = (sign * self.added_by(probes.split(1))).sort(descending=True)
         return probes[order], weights
 
