@@ -19,7 +19,7 @@ from fltom.report.metrics import SCORES
 from fltom.sweep.grid import Cell, cells, label
 
 HERE = Path(__file__).parent
-SEEDS = (401, 402, 403)  # 301 to 303 have guided the prior
+SEEDS = (501, 502, 503)  # 301 to 303 and 401 to 403 have guided the prior
 YARDSTICKS = ("fedavg", "oracle")
 FILTERS = {"fltom": {"name": "fltom"}, "beliefs": {"name": "fltom", "reads": "beliefs"}}
 UNWATCHED = {"trainer.logger": False, "trainer.enable_checkpointing": False}  # which saves a seventh of the time

@@ -26,7 +26,7 @@ CASES = {
     "good-model": {"config": "benchmarks/field/federations/good-model.yaml", "attack": "rename"},
     "hospitals": {"config": "hospitals.yaml", "attack": "ls"},
 }
-TRAINING_SEEDS, REPORTED_SEEDS = range(191, 207), (401, 402, 403)
+TRAINING_SEEDS, REPORTED_SEEDS = range(191, 207), (501, 502, 503)
 DROPPED = 0.02
 
 

@@ -1,7 +1,7 @@
 # `make secure`: screening behind secure aggregation, in groups of four or five. A fifth of the clients attack.
 grid:
   - &all
-    seed_everything: [401, 402, 403]  # 301 to 303 have guided the prior
+    seed_everything: [501, 502, 503]  # 301 to 303 and 401 to 403 have guided the prior
     config:
       - benchmarks/field/federations/cifar10.yaml
       - benchmarks/field/federations/sizes.yaml
