@@ -1,5 +1,6 @@
 """What a round shows of two camps: who is in the second, and whether their models label alike."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from scipy.optimize import linear_sum_assignment
@@ -36,13 +37,19 @@ def is_lone_pair(judged: Judged) -> bool:
     return bool(recorded and found and len(recorded.trusted) == 2 and not recorded.trusted.any() and not found.labelled)
 
 
-def dissenter_of_pair(judged: Judged, scorer: Scorer) -> list[Any]:
-    """Neither of two is outvoted. So `scorer` is asked whether the second would look wrong if the first were right."""
+def dissenter_of_pair(judged: Judged, new_scorer: Callable[[], Scorer]) -> list[Any]:
+    """The second of two, if each would look wrong were the other right.
+
+    One alone often looks so when the two merely hold other classes. Each question goes to a scorer with no memory,
+    since a history that grew under a made-up trust would only confirm itself.
+    """
     assert judged.found is not None
     first, second = judged.record.histories
-    verdict = scorer.score(judged.record.round, judged.found, {first}).verdicts[second]
-    names = judged.received.names
-    return [client for client in names if names[client] == second and verdict.intention == scorer.poisoner]
+    for right, other in ((first, second), (second, first)):
+        scorer = new_scorer()
+        if scorer.score(judged.record.round, judged.found, {right}).verdicts[other].intention != scorer.poisoner:
+            return []
+    return [client for client, name in judged.received.names.items() if name == second]
 
 
 class Likeness(NamedTuple):

@@ -138,11 +138,9 @@ class Camps:
         self._keep(round, Division(streak=streak))
 
     def _dissenters(self, judged: Judged) -> list[Any]:
-        if not is_lone_pair(judged):
-            return dissenters(judged, self.scorer.poisoner)
-        if not all(name in self.scorer.memory for name in judged.record.histories):
-            self.scorer = self._new_scorer()  # it is idle without a second camp, and follows one pair at a time
-        return dissenter_of_pair(judged, self.scorer)
+        if is_lone_pair(judged):
+            return dissenter_of_pair(judged, self._new_scorer)
+        return dissenters(judged, self.scorer.poisoner)
 
     def play(
         self, first: Judged, judge_second: Callable[[Scorer, State], Judged], mean: Mean, controls: Controls

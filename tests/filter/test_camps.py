@@ -6,6 +6,8 @@ import torch
 from helpers import local_step, logged, same_state, simulate
 
 from fltom import FLToMFilter
+from fltom.core.intention import ADMITTED, Verdict
+from fltom.filter.scoring import Scorer
 from fltom.repair import schedule
 from fltom.repair.repairer import Phase
 
@@ -120,6 +122,25 @@ def test_camps_that_agree_again_have_one_model(world, untrained, divided):
     guard = restarted(world, untrained, divided)
     state = play(world, untrained, guard, divided.state, 8, shifting=())
     assert not guard.second_camp and accuracy(world, untrained, state) > 0.7
+
+
+@pytest.mark.parametrize(("looks_wrong", "second_camp"), [({"0"}, set()), ({"1"}, set()), ({"0", "1"}, {"1"})])
+def test_two_sites_part_only_if_each_looks_wrong_beside_the_other(world, monkeypatch, looks_wrong, second_camp):
+    score = Scorer.score
+
+    def scripted(scorer, round, found, trusted):
+        record = score(scorer, round, found, trusted)
+        for name in set(found.names) - trusted if trusted else ():
+            record.verdicts[name] = Verdict.rejection("", scorer.poisoner) if name in looks_wrong else ADMITTED
+        return record
+
+    monkeypatch.setattr(Scorer, "score", scripted)
+    guard = FLToMFilter.pretrained(world.model, world.proxy)
+    uploads = {site: local_step(world.model, *world.shards[site]).state_dict() for site in (0, 1)}
+    state = guard.state_for(0, world.state)
+    for _ in range(2):
+        state = guard.aggregate(state, uploads, guard.screen(state, uploads))
+    assert guard.second_camp == second_camp
 
 
 def test_a_loop_with_one_model_is_stopped_with_nothing_lost(world):
