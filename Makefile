@@ -108,9 +108,10 @@ secure: data/field/fortunes.npz | install
 	$(EXPERIMENT) benchmarks/$@/table.py runs/$@ | tee benchmarks/$@/result.md
 	$(EXPERIMENT) benchmarks/$@/privacy.py | tee benchmarks/$@/privacy.md
 
+# The honest nodes alone, under plain FedAvg; then with the attackers, under FLToM and under plain SecAgg+.
 secure-flower: install
-	for flags in absent scale "scale --unwrapped"; do echo "$$flags"; \
-		$(ISOLATED) $(BIN)/python examples/flower/deploy.py --secure --sites 12 --kill-in 2 --attack $$flags || exit; done
+	for flags in "--attack absent --unwrapped --rounds 10" "--secure --rounds 10" "--secure --unwrapped"; do echo "$$flags"; \
+		$(ISOLATED) $(BIN)/python examples/flower/deploy.py --sites 12 --kill-in 2 $$flags || exit; done
 
 data/backdoors/words.npz: | install
 	$(EXPERIMENT) benchmarks/backdoors/prepare.py
