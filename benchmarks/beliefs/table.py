@@ -43,7 +43,7 @@ def _table(cases: dict[tuple[str, str], Runs]) -> list[str]:
     titles += [title for name in filters for title in (f"{FILTERS[name]}: loses", "Caught", "Dropped")]
     rows = []
     for (federation, attack), runs in cases.items():
-        seeds = min((len(runs.get(name, ())) for name in filters), default=0)
+        seeds = min((len(runs[name]) for name in filters if name in runs), default=0)
         cells = [federation, f"`{attack}`", str(seeds), _cell(_column(_yardstick(runs), "score"))]
         cells.append("" if attack == "none" else _cell(list(losses(runs, "fedavg").values())))
         for name in filters:
