@@ -1,7 +1,7 @@
 # `make rounds`: other ways to run a round; two camps; and a proxy that is not of the clients' data.
 grid:
   - &sites
-    seed_everything: [501, 502, 503]  # 301 to 303 and 401 to 403 have guided the prior
+    seed_everything: [601, 602, 603]
     trainer.check_val_every_n_epoch: 100
     trainer.logger: false
     trainer.enable_checkpointing: false

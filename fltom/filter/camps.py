@@ -24,13 +24,14 @@ from fltom.filter.camp_signs import (
     poisoners,
 )
 from fltom.filter.controls import Controls, Override
+from fltom.filter.even_camps import even_camp
 from fltom.filter.judging import Judged
 from fltom.filter.scoring import Scorer
 
 CONFIRMED = 2  # rounds in a row with a split, after which the second model begins
 PATIENCE = 10  # such rounds, after which a loop with one model is stopped
 LEAST_SHARE = 0.3  # of the clients, which a camp must keep. It takes over a third to begin one
-YOUNG = 5  # rounds, for which two models are too alike to be compared
+YOUNG = 7  # rounds, for which two models are too alike to be compared
 _STOPPED = (
     "for {rounds} rounds in a row the cohort has been split into two camps that label differently, and nothing says "
     "which is right. Round {round} was not played, and nothing is lost. To go on, send each client "
@@ -123,19 +124,24 @@ class Camps:
 
     def watch(self, judged: Judged, mean: Mean | None) -> None:
         """Note a round with one model, and begin the second if it is due. With no `mean`, there can be none."""
-        round, second, self._choice = judged.record.round, self._dissenters(judged), None
-        streak = self.at(round).streak + 1 if second else 0
+        round, dissenting, self._choice = judged.record.round, self._dissenters(judged), None
+        streak = self.at(round).streak + 1 if dissenting else 0
         if not (self.served and mean):
             if streak >= PATIENCE:
                 raise RuntimeError(_STOPPED.format(rounds=streak, round=round))
         elif streak >= CONFIRMED:
-            _log.warning(f"round {round}: a second camp of {len(second)} clients gets a model of its own")
-            model = mean(judged, dict.fromkeys(second, Standing()))
-            first = frozenset(map(str, judged.received.clients)) - set(map(str, second))
-            self.scorer = self._new_scorer()
-            self._keep(round, Division(since=round, first=first, second=frozenset(map(str, second)), model=model))
-            return
-        self._keep(round, Division(streak=streak))
+            return self._begin(judged, dissenting, mean)
+        elif second := even_camp(judged, self.scorer.reasoner):
+            return self._begin(judged, second, mean)
+        return self._keep(round, Division(streak=streak))
+
+    def _begin(self, judged: Judged, second: list[Any], mean: Mean) -> None:
+        round, members = judged.record.round, frozenset(map(str, second))
+        _log.warning(f"round {round}: a second camp of {len(second)} clients gets a model of its own")
+        model = mean(judged, dict.fromkeys(second, Standing()))
+        first = frozenset(map(str, judged.received.clients)) - members
+        self.scorer = self._new_scorer()
+        self._keep(round, Division(since=round, first=first, second=members, model=model))
 
     def _dissenters(self, judged: Judged) -> list[Any]:
         if is_lone_pair(judged):

@@ -7,6 +7,7 @@ from helpers import local_step, logged, same_state, simulate
 
 from fltom import FLToMFilter
 from fltom.core.intention import ADMITTED, Verdict
+from fltom.filter.even_camps import two_camps
 from fltom.filter.scoring import Scorer
 from fltom.repair import schedule
 from fltom.repair.repairer import Phase
@@ -141,6 +142,26 @@ def test_two_sites_part_only_if_each_looks_wrong_beside_the_other(world, monkeyp
     for _ in range(2):
         state = guard.aggregate(state, uploads, guard.screen(state, uploads))
     assert guard.second_camp == second_camp
+
+
+@pytest.mark.parametrize(("shifting", "lacking", "found"), [(15, 0, True), (0, 0, False), (7, 0, False), (6, 6, False)])
+def test_the_search_finds_even_camps_and_no_others(shifting, lacking, found):
+    """The `lacking` clients are honest, but look like shifters unless many clients are trusted."""
+    clients = torch.arange(30)
+
+    def ask(trusted):
+        shifts = clients < shifting + (lacking if trusted.sum() <= 6 else 0)
+        trusts_shifters = shifts[trusted].float().mean() > 0.5
+        return (shifts != trusts_shifters).float().masked_fill(trusted, 0) * (1 - clients / 100)
+
+    camps = two_camps(ask, scores=1 - clients / 30)
+    assert sorted(clients[members].tolist() for members in camps) == [[*range(15)], [*range(15, 30)]] * found
+
+
+def test_when_exactly_half_shift_their_labels_each_half_gets_a_good_model(world, untrained):
+    guard = FLToMFilter.pretrained(untrained, world.proxy)
+    state = play(world, untrained, guard, untrained.state_dict(), 10, shifting=range(5))
+    assert all(accuracy(world, untrained, guard.state_for(site, state), site < 5) > 0.7 for site in range(10))
 
 
 def test_a_loop_with_one_model_is_stopped_with_nothing_lost(world):

@@ -1,0 +1,89 @@
+"""Finding two camps of about the same size, which the reasoner's own verdicts do not show.
+
+Such a cohort has no majority to hold a client against. So the reasoner is asked who would look wrong if a few clients
+were trusted. Those who look most wrong are trusted next, and so on. In a cohort with two camps this swings from one to
+the other, and in any other it dies down.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fltom.core.intention import CLASSES, Intention
+from fltom.filter.features import Features
+from fltom.filter.judging import Judged
+from fltom.filter.reading import MOST_TOGETHER, read
+from fltom.filter.scoring import SPLIT
+from fltom.reasoner.features.running import RunningMeans
+from fltom.reasoner.memory import Memory
+from fltom.reasoner.network import THRESHOLD, Reasoner
+
+FEWEST = 10  # clients. A fifth are trusted at a time, and one alone lacks too many classes
+SWINGS = 3  # there and back
+EARLY = 12  # rounds, in which a search sees most. After those there is one in round 16, 32, 64 and so on
+
+Question = Callable[[Tensor], Tensor]  # from a mask of the trusted clients, each client's chance of being a poisoner
+
+
+def _poisoner_chances(reasoner: Reasoner, found: Features, rows: list[int], trusted: Tensor) -> Tensor:
+    """From this round's beliefs alone, since a history that grew under a made-up trust would only confirm itself."""
+    names = [found.names[row] for row in rows]
+    means = RunningMeans().begin(1, names, found.probes.classes.cpu())
+    seen = replace(found, weights=None).observation(rows, torch.tensor(rows)[trusted].tolist(), means)
+    logits = read(reasoner, rows, seen, [Memory().past(name, 1) for name in names]).logits
+    return logits.softmax(1)[:, CLASSES[reasoner.classes].index(Intention.DATA)].masked_fill(trusted, 0)
+
+
+def _highest_fifth(chances: Tensor) -> Tensor:
+    highest = chances.topk(len(chances) // 5).indices
+    return torch.zeros_like(chances, dtype=torch.bool).index_fill(0, highest, True)
+
+
+def _are_even(camps: list[Tensor]) -> bool:
+    return all(int(members.sum()) > SPLIT * len(members) for members in camps)
+
+
+def two_camps(ask: Question, scores: Tensor) -> list[Tensor]:
+    """A mask for each, or none. The search begins with the clients whose `scores` are highest."""
+    back = scores
+    for _ in range(SWINGS):
+        there = ask(_highest_fifth(back))
+        back = ask(_highest_fifth(there))
+        if max(there.max(), back.max()) < THRESHOLD:
+            return []
+    camps = [there > back.clamp_min(THRESHOLD), back > there.clamp_min(THRESHOLD)]
+    if not _are_even(camps):
+        return []
+    # A whole camp lacks no class. Beside it, those who merely hold other classes than the few no longer look wrong.
+    camps = [ask(members) > THRESHOLD for members in camps]
+    return camps if _are_even(camps) else []
+
+
+def _is_due(round: int) -> bool:
+    """In the first round the model is too raw.
+
+    >>> [round for round in range(1, 100) if not _is_due(round - 1) and _is_due(round)]
+    [2, 16, 32, 64]
+    """
+    return round > 1 and (round <= EARLY or round.bit_count() == 1)
+
+
+def even_camp(judged: Judged, reasoner: Reasoner) -> list[Any]:
+    """The more suspect of two such camps among the admitted clients, if there are two and no anchor."""
+    record, found = judged.record, judged.found
+    if not (found and record.recorded and _is_due(record.round)) or record.recorded.trusted.any() or found.labelled:
+        return []
+    names = [name for name in record.histories if record.verdicts[name].admitted]
+    if not FEWEST <= len(names) <= MOST_TOGETHER:
+        return []
+    scores = torch.tensor([record.verdicts[name].score for name in names])
+    camps = two_camps(partial(_poisoner_chances, reasoner, found, list(map(found.names.index, names))), scores)
+    if not camps:
+        return []
+    suspect = max(camps, key=lambda members: float(scores[members].mean()))
+    second = {name for name, is_member in zip(names, suspect, strict=True) if is_member}
+    return [client for client, name in judged.received.names.items() if name in second]
