@@ -29,12 +29,20 @@ def named(model: nn.Module, patterns: Sequence[str], option: str) -> set[str]:
     return found
 
 
+def _use_running_statistics(layer: nn.Module, _: object) -> None:
+    layer.eval()
+
+
 def freeze_all_but(model: nn.Module, patterns: Sequence[str]) -> None:
+    """A frozen BatchNorm also keeps its statistics, since the frozen layers after it could not follow new ones."""
     trained = named(model, patterns, "model.trainable")
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(name in trained)
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise ValueError("model.trainable matches no parameter")
+    for layer in model.modules():
+        if isinstance(layer, _BatchNorm) and layer.affine and not layer.weight.requires_grad:
+            layer.register_forward_pre_hook(_use_running_statistics)
 
 
 class PersonalLayers:

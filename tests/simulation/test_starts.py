@@ -92,6 +92,12 @@ def test_personal_layers_never_reach_the_server_and_frozen_ones_never_change():
             simulate(model={option: cause})
 
 
+@pytest.mark.parametrize("execution", ["plain", "batched"])
+def test_a_frozen_batchnorm_keeps_its_statistics(execution):
+    played = simulate(rounds=1, model={"trainable": ["head"], "execution": execution})
+    assert not played.state["2.running_mean"].any() and played.state["2.running_var"].eq(1).all()
+
+
 def test_named_sites_attack_and_each_site_has_its_clinical_scores(capsys):
     values = np.random.default_rng(0).normal(size=(600, 2))
     lines = [f"{a:.3f},{b:.3f},{int(a > 0)},{['north', 'south', 'west'][at % 3]}" for at, (a, b) in enumerate(values)]
