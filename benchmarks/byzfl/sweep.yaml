@@ -3,7 +3,7 @@
 config: federation.yaml
 grid:
   - &one
-    seed_everything: [301, 302, 303]
+    seed_everything: [601, 602, 603]
     data.clients: 11
     data.sybils: 1
     malicious: 0.091

@@ -17,7 +17,7 @@ from fltom.datamodules.federated import FederatedData
 from fltom.simulation.quirks import attack_order
 from fltom.simulation.training import LocalTraining
 
-SEEDS, ROUNDS, GIVEN = range(301, 311), 15, 5
+SEEDS, ROUNDS, GIVEN = range(601, 611), 15, 5
 TRAINING = LocalTraining(optimizer="sgd", lr=0.02, momentum=0.9, steps=5, batch_size=32, augment=False)
 MNIST = {"dataset": "own", "root": "data/field/mnist.npz", "proxy": 256}
 HOSPITALS = {"dataset": "own", "root": "data/heart-disease", "label_column": 14, "label_threshold": 0, "proxy": 64}

@@ -19,7 +19,7 @@ class Repair(Afterwards):
     def __init__(self, *, recovery: int | None = None, effort: float = 1.0) -> None:
         """
         Args:
-            recovery: How many rounds follow the first repair: by default a fifth of them.
+            recovery: How many rounds follow the first repair: by default 30% of them.
             effort: What a repair's numbers of steps and searches are multiplied by.
         """
         self.recovery, self.effort = recovery, checks.positive("effort", effort)

@@ -105,7 +105,7 @@ class FLToMFilter:
                 its last round.
             state_file: The state is saved there after each round and each control. If it exists, the filter goes on
                 from it.
-            repair: The number of the federation's last round. The model is then repaired after four fifths of the
+            repair: The number of the federation's last round. The model is then repaired after 70% of the
                 rounds, and lightly after the last.
             pretrained: `model` holds pre-trained weights, from which a repair starts again. By default it does if
                 some are frozen.

@@ -9,7 +9,7 @@ from fltom.core.yaml_text import read_yaml_file
 from fltom.sweep.grid import Cell, label
 
 FOLDER = Path(__file__).parent
-SEEDS = (301, 302, 303)
+SEEDS = (601, 602, 603)
 _UNWATCHED = {"trainer.check_val_every_n_epoch": 1000, "trainer.logger": False, "trainer.enable_checkpointing": False}
 
 

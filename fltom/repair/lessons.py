@@ -13,7 +13,7 @@ FEWEST = 64  # inputs in the proxy, of which some are held out
 HELD_OUT = 1 / 8  # of the proxy, but from 16 to 512 inputs
 BATCH = 48
 MOST_LOGITS = 2**23  # in a batch, which is smaller for a language model
-MOST_SHIFT = 1 / 16  # of an image's side
+MOST_SHIFT = 1 / 8  # of an image's side
 
 
 def check_size(proxy: Inputs) -> None:
@@ -41,11 +41,19 @@ class Lessons:
         return placed(self._proxy, rows, self.teacher)
 
     def drawn(self, size: int) -> Inputs:
-        """Random inputs. Images are shifted and mirrored, which makes the most of a small proxy."""
-        chosen = self.rows[torch.randint(len(self.rows), (size,), generator=self.generator)]
-        return mapped(self.inputs(chosen), self._varied)
+        """Random inputs. Images are shifted and mirrored, and texts mixed, which makes the most of a small proxy."""
+        inputs = self.inputs(self.rows[torch.randint(len(self.rows), (size,), generator=self.generator)])
+        if isinstance(inputs, Tensor) and inputs.ndim == 2 and not inputs.is_floating_point():
+            return self._mixed(inputs)
+        return mapped(inputs, self._moved)
 
-    def _varied(self, inputs: Tensor) -> Tensor:
+    def _mixed(self, tokens: Tensor) -> Tensor:
+        """Each text takes some tokens from the next: from none of them to half."""
+        share = torch.rand(len(tokens), 1, generator=self.generator) / 2
+        taken = torch.rand(tokens.shape, generator=self.generator) < share
+        return torch.where(taken.to(tokens.device), tokens.roll(1, 0), tokens)
+
+    def _moved(self, inputs: Tensor) -> Tensor:
         if inputs.ndim != 4 or not inputs.is_floating_point():
             return inputs
         height, width = inputs.shape[2:]

@@ -18,7 +18,8 @@ from fltom.repair.lessons import Lessons, check_size
 from fltom.repair.projecting import project
 from fltom.repair.unlearning import Unlearning
 
-FRESH_RATE, TUNING_RATE = 3e-3, 1e-3  # AdamW's highest, for weights that are drawn afresh and for any others
+FRESH_RATE, TUNING_RATE = 5e-3, 1e-3  # AdamW's highest, for weights that are drawn afresh and for any others
+FROM_PRETRAINED = 3  # times fewer steps than from fresh weights
 
 
 class Phase(NamedTuple):
@@ -34,7 +35,7 @@ class Phase(NamedTuple):
 
 
 # Each phase learns from the one before. Fresh weights take on less of a backdoor from a model that has unlearned it.
-WHOLE = [Phase(restarts=False, searches=2, steps=150), Phase(restarts=True, searches=3, steps=400)]
+WHOLE = [Phase(restarts=False, searches=2, steps=150), Phase(restarts=True, searches=3, steps=600)]
 LIGHT = [Phase(restarts=False, searches=1, steps=150)]
 
 
@@ -141,6 +142,8 @@ class Repairer:
     def _train(self, student: nn.Module, lessons: Lessons, phase: Phase, progress: bool) -> None:
         if phase.restarts:
             restart(student, self._start)
+        if phase.restarts and self._start is not None:
+            phase = phase._replace(steps=max(1, phase.steps // FROM_PRETRAINED))
         rate = FRESH_RATE if phase.restarts and self._start is None else TUNING_RATE
         steps, unlearning = phase.searches * phase.steps, Unlearning(lessons)
         doing = "Distilling" if phase.restarts else "Unlearning"

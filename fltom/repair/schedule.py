@@ -8,7 +8,7 @@ from fltom.core import checks
 from fltom.core.layout import State
 from fltom.repair.repairer import LIGHT, WHOLE, Repairer, WorseModelError
 
-RECOVERY = 0.2  # of the rounds
+RECOVERY = 0.3  # of the rounds
 WON_BACK, FINAL_LOSS = 0.15, 0.03  # the most that the whole repair may lose, and the light one
 
 

@@ -17,7 +17,17 @@ SEEKING_STEPS, SEEKING_RATE = 30, 0.1
 FOCUS = 1.5  # a trigger is trained against as often as its odds to this power. A planted one has the highest
 BLOCKS = 3  # on an image's side
 RARE = 0.05  # of a column's values at either end
-SAME_ANSWERS, NO_TARGET = 0.5, 1.0  # the weights of the two losses on stamped inputs, beside that on plain ones
+
+
+class Firmness(NamedTuple):
+    """The weights of the two losses on stamped inputs, beside that on plain ones."""
+
+    same_answers: float
+    no_target: float
+
+
+# A stamp hides or bends what an image shows, so that firmness costs accuracy. A table's far values are never met.
+FOR_IMAGES, FOR_TABLES = Firmness(same_answers=0.1, no_target=0.5), Firmness(same_answers=2.0, no_target=1.0)
 
 
 class Found(NamedTuple):
@@ -97,8 +107,9 @@ class Unlearning:
 
     def __init__(self, lessons: Lessons) -> None:
         self._lessons, self._sample = lessons, _changeable(lessons.inputs(lessons.rows[:256]))
-        is_image = self._sample is not None and self._sample.ndim == 4
-        self._found = {kind: list[Found]() for kind in KINDS if is_image or not kind.is_for_images}
+        self._is_image = self._sample is not None and self._sample.ndim == 4
+        self._firmness = FOR_IMAGES if self._is_image else FOR_TABLES
+        self._found = {kind: list[Found]() for kind in KINDS if self._is_image or not kind.is_for_images}
 
     def seek(self, model: nn.Module) -> None:
         """For each kind and answer, the trigger that comes nearest to forcing that on this model."""
@@ -120,12 +131,12 @@ class Unlearning:
             return answers.divergence(answers.of(student, plain), wanted, plain).mean()
         stamped, targets = self._with_triggers(_part(plain, half))
         on_plain, on_stamped = answers.of(student, _joined([plain, stamped])).split([count(plain), len(half)])
-        right = wanted[half] if self._sample.ndim == 4 else lessons.wanted(self._in_range(stamped))
+        right = wanted[half] if self._is_image else lessons.wanted(self._in_range(stamped))
         forced, due = (_of_targets(lessons, logits, targets).exp() for logits in (on_stamped, right))
         return (
             answers.divergence(on_plain, wanted, plain).mean()
-            + SAME_ANSWERS * answers.divergence(on_stamped, right, stamped).mean()
-            - NO_TARGET * ((1 - due) * (1 - forced).clamp_min(1e-6).log()).mean()
+            + self._firmness.same_answers * answers.divergence(on_stamped, right, stamped).mean()
+            - self._firmness.no_target * ((1 - due) * (1 - forced).clamp_min(1e-6).log()).mean()
         )
 
     def _in_range(self, inputs: Inputs) -> Inputs:

@@ -33,7 +33,7 @@ def uploads_from(world, state, shifting=()):
 def test_it_follows_any_defense_and_survives_a_restart(defense):
     options = {"rounds": 5, "data": {"proxy": 100}}
     whole = simulate("ls", defense, **options)
-    assert [row["round"] for row in whole.records.rounds if row.get("repaired")] == [4, 5]
+    assert [row["round"] for row in whole.records.rounds if row.get("repaired")] == [3, 5]
     assert whole.summary["accuracy"] == whole.records.rounds[-1]["accuracy"]
     simulate("ls", defense, stop=4, **options)
     same_state(simulate("ls", defense, resume=shutil.move("last.ckpt", "half.ckpt"), **options).state, whole.state)
@@ -73,16 +73,17 @@ def test_the_log_of_an_own_loop_shows_who_was_flagged_only_after_the_repair(worl
         {"repair": 10, "log": "audit.jsonl", "state_file": "state.db", "class_names": [*"abcdefghij"]},
         world.state,
     )
-    for round in range(7, 11):
+    for round in range(6, 11):
         guard = FLToMFilter.pretrained(world.model, world.proxy, **options)  # it is restarted in every round
-        uploads, before = uploads_from(world, state, shifting=[0] * (round > 8)), state
+        uploads, before = uploads_from(world, state, shifting=[0] * (round > 7)), state
         state = guard.aggregate(state, uploads, guard.screen(state, uploads, round=round))
-        assert (torch.cosine_similarity(state["0.weight"], before["0.weight"]).mean() < 0.5) == (round == 8)
+        assert (torch.cosine_similarity(state["0.weight"], before["0.weight"]).mean() < 0.5) == (round == 7)
     assert {(line["round"], line.get("repaired")) for line in logged("audit.jsonl")} == {
+        (6, None),
         (7, None),
-        (8, None),
-        (9, 8),
-        (10, 8),
+        (8, 7),
+        (9, 7),
+        (10, 7),
     }
     run("report", ["audit.jsonl"])
     assert "Flagged only after the repair: site-0 (pushes " in capsys.readouterr().out
@@ -179,7 +180,7 @@ def test_the_manual(world):
 
 def test_the_patient_attacker_begins_after_the_repair_with_a_variation_of_the_proxy():
     played = simulate({"name": "patient-backdoor", "component": 1, "size": 0.5}, "fedavg", rounds=5)
-    assert [row["attackers"] for row in played.records.rounds] == [0, 0, 0, 0, 2]
+    assert [row["attackers"] for row in played.records.rounds] == [0, 0, 0, 2, 2]
     proxy = played.round.server.proxy
     pattern = (played.round.attack.stamp(torch.full_like(proxy[:1], 0.5), None) - 0.5).flatten()
     along = proxy.flatten(1) @ pattern / pattern.norm()
