@@ -22,7 +22,7 @@ from fltom.reasoner.features.running import RunningMeans
 from fltom.reasoner.memory import Memory
 from fltom.reasoner.network import THRESHOLD, Reasoner
 
-FEWEST = 10  # clients. A fifth are trusted at a time, and one alone lacks too many classes
+FEWEST = 10  # admitted clients. A fifth are trusted at a time, and one alone lacks too many classes
 SWINGS = 3  # there and back
 EARLY = 12  # rounds, in which a search sees most. After those there is one in round 16, 32, 64 and so on
 
@@ -38,29 +38,34 @@ def _poisoner_chances(reasoner: Reasoner, found: Features, rows: list[int], trus
     return logits.softmax(1)[:, CLASSES[reasoner.classes].index(Intention.DATA)].masked_fill(trusted, 0)
 
 
-def _highest_fifth(chances: Tensor) -> Tensor:
-    highest = chances.topk(len(chances) // 5).indices
-    return torch.zeros_like(chances, dtype=torch.bool).index_fill(0, highest, True)
+def _highest_fifth(chances: Tensor, admitted: Tensor) -> Tensor:
+    highest = chances.where(admitted, -1).topk(int(admitted.sum()) // 5).indices
+    return torch.zeros_like(admitted).index_fill(0, highest, True)
 
 
-def _are_even(camps: list[Tensor]) -> bool:
-    return all(int(members.sum()) > SPLIT * len(members) for members in camps)
+def _even_camps(there: Tensor, back: Tensor) -> list[Tensor]:
+    """Those who look wrong under one trust and not under the other, if each are over a third."""
+    first, second = there > THRESHOLD, back > THRESHOLD
+    camps = [first & ~second, second & ~first]
+    return camps if all(int(members.sum()) > SPLIT * len(members) for members in camps) else []
 
 
-def two_camps(ask: Question, scores: Tensor) -> list[Tensor]:
-    """A mask for each, or none. The search begins with the clients whose `scores` are highest."""
+def two_camps(ask: Question, scores: Tensor, admitted: Tensor) -> list[Tensor]:
+    """A mask for each, or none. The search begins with the highest `scores`.
+
+    Only the `admitted` are ever trusted, so a minority that is already dropped draws nobody into a camp of its own.
+    """
     back = scores
     for _ in range(SWINGS):
-        there = ask(_highest_fifth(back))
-        back = ask(_highest_fifth(there))
-        if max(there.max(), back.max()) < THRESHOLD:
+        there = ask(_highest_fifth(back, admitted))
+        back = ask(_highest_fifth(there, admitted))
+        if max(there[admitted].max(), back[admitted].max()) < THRESHOLD:
             return []
-    camps = [there > back.clamp_min(THRESHOLD), back > there.clamp_min(THRESHOLD)]
-    if not _are_even(camps):
-        return []
     # A whole camp lacks no class. Beside it, those who merely hold other classes than the few no longer look wrong.
-    camps = [ask(members) > THRESHOLD for members in camps]
-    return camps if _are_even(camps) else []
+    sides = [admitted & (own > other.clamp_min(THRESHOLD)) for own, other in ((there, back), (back, there))]
+    if min(int(members.sum()) for members in sides) < int(admitted.sum()) // 5:
+        return []
+    return _even_camps(*map(ask, sides))
 
 
 def _is_due(round: int) -> bool:
@@ -73,15 +78,18 @@ def _is_due(round: int) -> bool:
 
 
 def even_camp(judged: Judged, reasoner: Reasoner) -> list[Any]:
-    """The more suspect of two such camps among the admitted clients, if there are two and no anchor."""
+    """The more suspect of two such camps, if there are two and no anchor."""
     record, found = judged.record, judged.found
     if not (found and record.recorded and _is_due(record.round)) or record.recorded.trusted.any() or found.labelled:
         return []
-    names = [name for name in record.histories if record.verdicts[name].admitted]
-    if not FEWEST <= len(names) <= MOST_TOGETHER:
+    verdicts = {name: record.verdicts[name] for name in record.histories}
+    names = [name for name, verdict in verdicts.items() if verdict.admitted or verdict.intention == Intention.DATA]
+    admitted = torch.tensor([verdicts[name].admitted for name in names])
+    if int(admitted.sum()) < FEWEST or len(names) > MOST_TOGETHER:
         return []
-    scores = torch.tensor([record.verdicts[name].score for name in names])
-    camps = two_camps(partial(_poisoner_chances, reasoner, found, list(map(found.names.index, names))), scores)
+    ask = partial(_poisoner_chances, reasoner, found, [found.names.index(name) for name in names])
+    scores = torch.tensor([verdicts[name].score for name in names])
+    camps = two_camps(ask, scores, admitted)
     if not camps:
         return []
     suspect = max(camps, key=lambda members: float(scores[members].mean()))

@@ -154,7 +154,7 @@ def test_the_search_finds_even_camps_and_no_others(shifting, lacking, found):
         trusts_shifters = shifts[trusted].float().mean() > 0.5
         return (shifts != trusts_shifters).float().masked_fill(trusted, 0) * (1 - clients / 100)
 
-    camps = two_camps(ask, scores=1 - clients / 30)
+    camps = two_camps(ask, scores=1 - clients / 30, admitted=clients >= 0)
     assert sorted(clients[members].tolist() for members in camps) == [[*range(15)], [*range(15, 30)]] * found
 
 
