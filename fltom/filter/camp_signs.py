@@ -31,10 +31,15 @@ def dissenters(judged: Judged, poisoner: Intention) -> list[Any]:
     return found if min(len(found), read - len(found)) > SPLIT * read else []
 
 
+def lacks_anchor(judged: Judged) -> bool:
+    """Whether the reasoner read the cohort, with no trusted client and no labels to say who is right."""
+    recorded, found = judged.record.recorded, judged.found
+    return bool(recorded and found and not recorded.trusted.any() and not found.labelled)
+
+
 def is_lone_pair(judged: Judged) -> bool:
     """Whether two clients took part, and nothing says which is right."""
-    recorded, found = judged.record.recorded, judged.found
-    return bool(recorded and found and len(recorded.trusted) == 2 and not recorded.trusted.any() and not found.labelled)
+    return lacks_anchor(judged) and len(judged.record.histories) == 2
 
 
 def dissenter_of_pair(judged: Judged, new_scorer: Callable[[], Scorer]) -> list[Any]:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from fltom.core.intention import CLASSES, Intention
+from fltom.filter.camp_signs import lacks_anchor
 from fltom.filter.features import Features
 from fltom.filter.judging import Judged
 from fltom.filter.reading import MOST_TOGETHER, read
@@ -80,7 +81,7 @@ def _is_due(round: int) -> bool:
 def even_camp(judged: Judged, reasoner: Reasoner) -> list[Any]:
     """The more suspect of two such camps, if there are two and no anchor."""
     record, found = judged.record, judged.found
-    if not (found and record.recorded and _is_due(record.round)) or record.recorded.trusted.any() or found.labelled:
+    if not (found and lacks_anchor(judged) and _is_due(record.round)):
         return []
     verdicts = {name: record.verdicts[name] for name in record.histories}
     names = [name for name, verdict in verdicts.items() if verdict.admitted or verdict.intention == Intention.DATA]
