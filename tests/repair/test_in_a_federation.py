@@ -35,7 +35,7 @@ def test_it_follows_any_defense_and_survives_a_restart(defense):
     whole = simulate("ls", defense, **options)
     assert [row["round"] for row in whole.records.rounds if row.get("repaired")] == [3, 5]
     assert whole.summary["accuracy"] == whole.records.rounds[-1]["accuracy"]
-    simulate("ls", defense, stop=4, **options)
+    simulate("ls", defense, stop=3, **options)
     same_state(simulate("ls", defense, resume=shutil.move("last.ckpt", "half.ckpt"), **options).state, whole.state)
 
 
