@@ -1,5 +1,8 @@
 """What a repaired model learns from: the proxy, and the suspect model's answers to it."""
 
+from functools import partial
+from itertools import product
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -14,11 +17,21 @@ HELD_OUT = 1 / 8  # of the proxy, but from 16 to 512 inputs
 BATCH = 48
 MOST_LOGITS = 2**23  # in a batch, which is smaller for a language model
 MOST_SHIFT = 1 / 8  # of an image's side
+SHIFT_LOSS = 0.2  # of the teacher's accuracy. A shift that costs it more teaches its mistakes, not what it knows
 
 
 def check_size(proxy: Inputs) -> None:
     if count(proxy) < FEWEST:
         raise ValueError(f"the proxy is too small for a repair: it has {count(proxy)} inputs, and needs {FEWEST}")
+
+
+def _is_image(inputs: Tensor) -> bool:
+    return inputs.ndim == 4 and inputs.is_floating_point()
+
+
+def _shifted(images: Tensor, down: int, right: int) -> Tensor:
+    """The pixels at the edges fill the gap. Other inputs stay as they are."""
+    return F.pad(images, [right, -right, down, -down], mode="replicate") if _is_image(images) else images
 
 
 class Lessons:
@@ -36,6 +49,28 @@ class Lessons:
         self._held_out, self.rows = order.tensor_split([min(512, max(16, round(HELD_OUT * len(order))))])
         self.answers = Answers(found, teacher, self.inputs(self.rows[: BATCH if found.width < 1000 else 2]))
         self.batch_size = max(2, min(BATCH, MOST_LOGITS // self.wanted(self.inputs(self.rows[:2]))[0].numel()))
+        self._most_shift = self._tolerated_shift()
+
+    def _tolerated_shift(self) -> int:
+        """The most pixels by which the teacher still recognises an image. It is never under a quarter of the limit."""
+        batches = [self.inputs(rows) for rows in self.rows[: 2 * BATCH].split(self.batch_size)]
+        tensors = [batches[0]] if isinstance(batches[0], Tensor) else batches[0].values()
+        side = min((min(tensor.shape[2:]) for tensor in tensors if _is_image(tensor)), default=0)
+        largest, half, quarter = (round(MOST_SHIFT * side / part) for part in (1, 2, 4))
+        for pixels in (largest, half):
+            if not pixels or self._loss_by_shift(batches, pixels) <= SHIFT_LOSS:
+                return pixels
+        return quarter
+
+    def _loss_by_shift(self, batches: list[Inputs], pixels: int) -> float:
+        """Over the four diagonal shifts."""
+        parts = []
+        for inputs in batches:
+            plain = self.wanted(inputs)
+            for down, right in product((-pixels, pixels), repeat=2):
+                shifted = mapped(inputs, partial(_shifted, down=down, right=right))
+                parts.append(self.answers.differences(plain, self.wanted(shifted), inputs))
+        return difference(torch.cat(parts)).loss
 
     def inputs(self, rows: Tensor) -> Inputs:
         return placed(self._proxy, rows, self.teacher)
@@ -54,13 +89,10 @@ class Lessons:
         return torch.where(taken.to(tokens.device), tokens.roll(1, 0), tokens)
 
     def _moved(self, inputs: Tensor) -> Tensor:
-        if inputs.ndim != 4 or not inputs.is_floating_point():
+        if not _is_image(inputs):
             return inputs
-        height, width = inputs.shape[2:]
-        margin = round(MOST_SHIFT * min(height, width))
-        top, left = torch.randint(2 * margin + 1, (2,), generator=self.generator).tolist()
-        shifted = F.pad(inputs, [margin] * 4, mode="replicate")[..., top : top + height, left : left + width]
-        kept, mirrored = shifted.tensor_split(2)
+        down, right = self._most_shift - torch.randint(2 * self._most_shift + 1, (2,), generator=self.generator)
+        kept, mirrored = _shifted(inputs, int(down), int(right)).tensor_split(2)
         return torch.cat([kept, mirrored.flip(-1)])
 
     @torch.no_grad()
