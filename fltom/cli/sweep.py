@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -27,6 +28,7 @@ from fltom.sweep.table import Job, set_other_table_aside, write_table
 from fltom.tasks.models import hub
 from fltom.tasks.models.own import find
 
+TABLE_UPDATES = 100  # in a sweep, at most. Each reads every cell's folder
 _SET_BY_SWEEP = ("trainer.default_root_dir", "trainer.devices", "ckpt_path")
 
 
@@ -125,11 +127,12 @@ def play(
     print(f"{len(own)} cells, {len(waiting)} to run")
     threads = max(1, torch.get_num_threads() // workers)
     with tqdm(total=len(own), initial=len(own) - len(waiting), unit="cell", desc="Sweep", smoothing=0) as progress:
-        for job, error in in_parallel(partial(_run, gpus=gpus), waiting, workers, threads):
+        for ended, (job, error) in enumerate(in_parallel(partial(_run, gpus=gpus), waiting, workers, threads), 1):
             if error:
                 job.folder.mkdir(parents=True, exist_ok=True)
                 write_whole(job.error_file, error)
-            write_table(out, jobs)
+            if ended % math.ceil(len(jobs) / TABLE_UPDATES) == 0 or ended == len(waiting):
+                write_table(out, jobs)
             progress.update()
     print(f"The table is in {out / 'results.csv'}")
     for job in own:

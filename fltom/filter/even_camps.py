@@ -7,7 +7,6 @@ the other, and in any other it dies down.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -17,8 +16,9 @@ from fltom.core.intention import CLASSES, Intention
 from fltom.filter.camp_signs import lacks_anchor
 from fltom.filter.features import Features
 from fltom.filter.judging import Judged
-from fltom.filter.reading import MOST_TOGETHER, read
+from fltom.filter.reading import MOST_TOGETHER, CohortInputs
 from fltom.filter.scoring import SPLIT
+from fltom.reasoner.features.registry import FEATURES, features_of, group_of
 from fltom.reasoner.features.running import RunningMeans
 from fltom.reasoner.memory import Memory
 from fltom.reasoner.network import THRESHOLD, Reasoner
@@ -30,13 +30,25 @@ EARLY = 12  # rounds, in which a search sees most. After those there is one in r
 Question = Callable[[Tensor], Tensor]  # from a mask of the trusted clients, each client's chance of being a poisoner
 
 
-def _poisoner_chances(reasoner: Reasoner, found: Features, rows: list[int], trusted: Tensor) -> Tensor:
-    """From this round's beliefs alone, since a history that grew under a made-up trust would only confirm itself."""
+def _question(reasoner: Reasoner, found: Features, rows: list[int]) -> Question:
+    """Of this round's beliefs alone, since a history that grew under a made-up trust would only confirm itself."""
     names = [found.names[row] for row in rows]
-    means = RunningMeans().begin(1, names, found.probes.classes.cpu())
-    seen = replace(found, weights=None).observation(rows, torch.tensor(rows)[trusted].tolist(), means)
-    logits = read(reasoner, rows, seen, [Memory().past(name, 1) for name in names]).logits
-    return logits.softmax(1)[:, CLASSES[reasoner.classes].index(Intention.DATA)].masked_fill(trusted, 0)
+    no_pasts = [Memory().past(name, 1) for name in names]
+    poisoner = CLASSES[reasoner.classes].index(Intention.DATA)
+    no_means = RunningMeans().begin(1, names, found.probes.classes.cpu())
+    seen = replace(found, weights=None).observation(rows, (), no_means)
+    trusting_nobody = features_of(seen)
+    of_trust = [name for name in FEATURES if group_of(name) == "trusted"]
+
+    def ask(trusted: Tensor) -> Tensor:
+        trusting = replace(seen, trusted=trusted, means=RunningMeans().begin(1, names, found.probes.classes.cpu()))
+        trusting.computed.update(seen.computed)  # these steps need no trust, since they were taken without it
+        features = trusting_nobody.updated(features_of(trusting, of_trust))
+        cohort = CohortInputs(seen.beliefs, seen.claims, seen.global_belief, features, seen.form.version, no_pasts)
+        _, logits = cohort.read(reasoner)
+        return logits.softmax(1)[:, poisoner].masked_fill(trusted, 0)
+
+    return ask
 
 
 def _highest_fifth(chances: Tensor, admitted: Tensor) -> Tensor:
@@ -78,6 +90,7 @@ def _is_due(round: int) -> bool:
     return round > 1 and (round <= EARLY or round.bit_count() == 1)
 
 
+@torch.inference_mode()
 def even_camp(judged: Judged, reasoner: Reasoner) -> list[Any]:
     """The more suspect of two such camps, if there are two and no anchor."""
     record, found = judged.record, judged.found
@@ -88,7 +101,7 @@ def even_camp(judged: Judged, reasoner: Reasoner) -> list[Any]:
     admitted = torch.tensor([verdicts[name].admitted for name in names])
     if int(admitted.sum()) < FEWEST or len(names) > MOST_TOGETHER:
         return []
-    ask = partial(_poisoner_chances, reasoner, found, [found.names.index(name) for name in names])
+    ask = _question(reasoner, found, [found.names.index(name) for name in names])
     scores = torch.tensor([verdicts[name].score for name in names])
     camps = two_camps(ask, scores, admitted)
     if not camps:
