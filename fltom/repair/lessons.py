@@ -40,6 +40,7 @@ class Lessons:
     Attributes:
         teacher: The model that is repaired, as it was. It is only ever asked about inputs with no trigger.
         rows: Those of the proxy that are learned from.
+        most_shift: By how many pixels an image is shifted, at most.
     """
 
     def __init__(self, teacher: nn.Module, found: Inspection, seed: int) -> None:
@@ -49,7 +50,7 @@ class Lessons:
         self._held_out, self.rows = order.tensor_split([min(512, max(16, round(HELD_OUT * len(order))))])
         self.answers = Answers(found, teacher, self.inputs(self.rows[: BATCH if found.width < 1000 else 2]))
         self.batch_size = max(2, min(BATCH, MOST_LOGITS // self.wanted(self.inputs(self.rows[:2]))[0].numel()))
-        self._most_shift = self._tolerated_shift()
+        self.most_shift = self._tolerated_shift()
 
     def _tolerated_shift(self) -> int:
         """The most pixels by which the teacher still recognises an image. It is never under a quarter of the limit."""
@@ -91,7 +92,7 @@ class Lessons:
     def _moved(self, inputs: Tensor) -> Tensor:
         if not _is_image(inputs):
             return inputs
-        down, right = self._most_shift - torch.randint(2 * self._most_shift + 1, (2,), generator=self.generator)
+        down, right = self.most_shift - torch.randint(2 * self.most_shift + 1, (2,), generator=self.generator)
         kept, mirrored = _shifted(inputs, int(down), int(right)).tensor_split(2)
         return torch.cat([kept, mirrored.flip(-1)])
 

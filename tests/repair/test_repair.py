@@ -9,7 +9,9 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import fltom
+from fltom.belief.inspection import inspected
 from fltom.repair import unlearning
+from fltom.repair.lessons import Lessons
 from fltom.tasks.models.sequences import SequenceModel
 
 
@@ -128,6 +130,15 @@ def test_weights_that_no_layer_draws_are_drawn_and_a_layer_that_rewrites_its_own
     state = fltom.repair(model, torch.randint(9, (80, 3)), effort=0.01, max_loss=1, progress=False).state
     same_state(model.state_dict(), before)
     assert torch.cosine_similarity(state["head"].flatten(), before["head"].flatten(), 0) < 0.5
+
+
+@pytest.mark.parametrize(("cell", "shift"), [(32, 4), (1, 1)])
+def test_images_are_shifted_only_as_far_as_the_teacher_recognises_them(cell, shift):
+    """The teacher answers by the colour of whole images, or by single pixels."""
+    proxy = torch.randn(128, 3, 32, 32) + (cell > 1) * 3 * torch.randn(128, 3, 1, 1)
+    teacher = nn.Sequential(nn.AvgPool2d(cell), nn.Flatten(), nn.Linear(3 * (32 // cell) ** 2, 10))
+    nn.init.normal_(teacher[2].weight)
+    assert Lessons(teacher, inspected(teacher, proxy, None, None), seed=0).most_shift == shift
 
 
 def test_what_it_cannot_do_is_refused(world, brief):
