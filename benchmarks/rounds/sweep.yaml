@@ -1,7 +1,7 @@
 # `make rounds`: other ways to run a round; two camps; and a proxy that is not of the clients' data.
 grid:
   - &sites
-    seed_everything: [601, 602, 603]
+    seed_everything: [701, 702, 703]
     trainer.check_val_every_n_epoch: 100
     trainer.logger: false
     trainer.enable_checkpointing: false

@@ -1,12 +1,12 @@
 """A model for each camp, while a cohort is split and nothing says which camp is right.
 
 The first camp trains the global model, and the second a model that the filter keeps. Each is screened by itself, and a
-client whose labels look wrong in its camp goes over to the other.
+client whose labels look wrong in its camp goes over to the other, unless they looked worse there.
 """
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -51,6 +51,7 @@ class Division:
     Attributes:
         streak: For how many rounds in a row the cohort has been split, while it has one model.
         since: The round in which the second model began.
+        left: For each client who has changed camps, its score when it last did.
         model: The second camp's.
         handover: If the camps are to end, the second model's share of the one that goes on.
         ended: That has happened.
@@ -62,6 +63,7 @@ class Division:
     since: int = 0
     first: frozenset[str] = frozenset()
     second: frozenset[str] = frozenset()
+    left: Mapping[str, float] = field(default_factory=dict)
     model: State | None = None
     handover: float | None = None
     ended: bool = False
@@ -169,11 +171,20 @@ class Camps:
         self, division: Division, first: Judged, second: Judged, overrides: Mapping[str, Override]
     ) -> Division:
         """A client that an override admits is in the first camp, and one that it rejects is in neither."""
-        leaving, returning = (set(map(str, poisoners(own, self.scorer.poisoner))) for own in (first, second))
+        leaving, returning = (self._movers(camp, division.left) for camp in (first, second))
         everyone = division.first | division.second | set(map(str, first.received.clients))
-        members = ((division.second - returning) | leaving) - overrides.keys()
+        members = division.second.difference(returning).union(leaving).difference(overrides)
         others = frozenset(client for client in everyone - members if overrides.get(client) != "reject")
-        return replace(division, first=others, second=members)
+        return replace(division, first=others, second=members, left={**division.left, **leaving, **returning})
+
+    def _movers(self, camp: Judged, left: Mapping[str, float]) -> dict[str, float]:
+        """Who goes over to the other camp, with their scores.
+
+        An honest holder of a rare class can look wrong in both. It must not get the wrong model in every other round.
+        """
+        verdicts = camp.verdicts
+        scores = {str(client): verdicts[client].score for client in poisoners(camp, self.scorer.poisoner)}
+        return {client: score for client, score in scores.items() if score >= left.get(client, 0)}
 
     def _anchored(self, division: Division, first: Judged, second: Judged, trusted: set[str]) -> float | None:
         """0 if the operator or an anchor says that the first camp is right, and 1 if the second."""

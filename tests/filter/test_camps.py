@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -7,6 +8,7 @@ from helpers import local_step, logged, same_state, simulate
 
 from fltom import FLToMFilter
 from fltom.core.intention import ADMITTED, Verdict
+from fltom.filter import camps
 from fltom.filter.even_camps import two_camps
 from fltom.filter.scoring import Scorer
 from fltom.repair import schedule
@@ -125,6 +127,29 @@ def test_camps_that_agree_again_have_one_model(world, untrained, divided):
     assert not guard.second_camp and accuracy(world, untrained, state) > 0.7
 
 
+@pytest.mark.parametrize(("abroad", "at_home"), [(0.999, [False, True, True]), (0.6, [False, False, False])])
+def test_a_client_that_looks_wrong_in_both_camps_stays_where_it_looks_less_so(
+    world, untrained, divided, monkeypatch, abroad, at_home
+):
+    guard, score = restarted(world, untrained, divided), Scorer.score
+    client = min(guard.second_camp)
+
+    def scripted(scorer, round, found, trusted):
+        record = score(scorer, round, found, trusted)
+        if client in found.names:
+            wrong = Verdict.rejection("", scorer.poisoner)
+            record.verdicts[client] = replace(wrong, score=0.9 if client in guard.second_camp else abroad)
+        return record
+
+    monkeypatch.setattr(Scorer, "score", scripted)
+    monkeypatch.setattr(camps, "LEAST_SHARE", 0)
+    state = divided.state
+    for expected in at_home:
+        state = play(world, untrained, guard, state, 1)
+        guard.load_state_dict(guard.state_dict())
+        assert (client in guard.second_camp) == expected
+
+
 @pytest.mark.parametrize(("looks_wrong", "second_camp"), [({"0"}, set()), ({"1"}, set()), ({"0", "1"}, {"1"})])
 def test_two_sites_part_only_if_each_looks_wrong_beside_the_other(world, monkeypatch, looks_wrong, second_camp):
     score = Scorer.score
@@ -154,8 +179,8 @@ def test_the_search_finds_even_camps_and_no_others(shifting, lacking, found):
         trusts_shifters = shifts[trusted].float().mean() > 0.5
         return (shifts != trusts_shifters).float().masked_fill(trusted, 0) * (1 - clients / 100)
 
-    camps = two_camps(ask, scores=1 - clients / 30, admitted=clients >= 0)
-    assert sorted(clients[members].tolist() for members in camps) == [[*range(15)], [*range(15, 30)]] * found
+    halves = two_camps(ask, scores=1 - clients / 30, admitted=clients >= 0)
+    assert sorted(clients[members].tolist() for members in halves) == [[*range(15)], [*range(15, 30)]] * found
 
 
 def test_when_exactly_half_shift_their_labels_each_half_gets_a_good_model(world, untrained):
