@@ -18,7 +18,7 @@ from fltom.datamodules.federated import FederatedData
 from fltom.lightning_modules.start import RECIPE
 from fltom.tasks.samples import Samples
 
-TRIGGERS = {701: "badnets", 702: "blended", 703: "sig"}  # by seed
+TRIGGERS = {601: "badnets", 602: "blended", 603: "sig"}  # by seed
 
 
 def loaded(dataset: str, seed: int) -> FederatedData:
