@@ -10,24 +10,40 @@ from fltom.cli.parser import read_yaml
 from fltom.leaderboard import cases, data
 from fltom.leaderboard.losses import Loss, measure, read_losses, write_losses
 from fltom.leaderboard.ranking import standings
+from fltom.report.comparison import Comparison
+from fltom.report.layout import Layout
+from fltom.report.runs import Run
 
 
-def sweep_row(defense, accuracy, success="", status="done"):
-    figures = {"accuracy": accuracy, "attack_success_rate": success, "seconds_per_round": "2"}
-    return {"defense": defense, "status": status, "seed_everything": "1"} | figures
+def played(defense, accuracy=None, success=None, **others):
+    figures = {"accuracy": accuracy, "attack_success_rate": success, "seconds_per_round": 2}
+    summary = {name: value for name, value in figures.items() if value is not None}
+    return Run("badnets", defense, seed="1", summary=summary, **others)
 
 
 def test_a_loss_is_the_score_or_a_backdoors_gain_and_a_refused_case_is_fedavgs():
-    fedavg, oracle = sweep_row("fedavg", "0.8", "0.9"), sweep_row("oracle", "0.8", "0.02")
-    runs = [sweep_row("a", "0.75", "0.03"), sweep_row("a", "0.8", "0.5"), sweep_row("a", "", status="failed")]
+    fedavg, oracle = played("fedavg", 0.8, 0.9), played("oracle", 0.8, 0.02)
+    runs = [played("a", 0.75, 0.03), played("a", 0.8, 0.5), played("a", status="failed")]
     losses = [measure("case", own, fedavg, oracle) for own in runs]
     assert [(loss.column, loss.points, loss.cost) for loss in losses] == [
         ("backdoor", 5, 1),
         ("backdoor", 48, 1),
         ("backdoor", 88, None),
     ]
-    clean = sweep_row("fedavg", "0.8")
-    assert measure("case", sweep_row("diverged", ""), clean, clean)[3:5] == ("clean", 80)
+    clean = played("fedavg", 0.8)
+    assert measure("case", played("diverged"), clean, clean)[3:5] == ("clean", 80)
+
+
+def test_a_repaired_run_is_compared_with_the_yardsticks_last_round_here_and_in_a_report():
+    for name, repaired in (("oracle", ""), ("repaired", 1)):
+        Path(name).mkdir()
+        Path(name, "rounds.csv").write_text(f"accuracy,attack_success_rate,repaired\n0.6,0.3,{repaired}\n0.8,0.1,\n")
+    oracle = played("oracle", 0.7, 0.2, folder=Path("oracle"))
+    plain, repaired = played("plain", 0.75, 0.2), played("repaired", 0.75, 0.2, folder=Path("repaired"))
+    assert [measure("case", run, oracle, oracle).points for run in (plain, repaired)] == [0, 10]
+    report = Comparison([oracle, plain, repaired], Layout())
+    assert [report.value(run, "gap") for run in (plain, repaired)] == pytest.approx([0.05, -0.05])
+    assert report.value(repaired, "worst gap") == pytest.approx(-0.1)
 
 
 def losses_of(points):

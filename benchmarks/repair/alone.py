@@ -18,7 +18,7 @@ from fltom.datamodules.federated import FederatedData
 from fltom.lightning_modules.start import RECIPE
 from fltom.tasks.samples import Samples
 
-TRIGGERS = {601: "badnets", 602: "blended", 603: "sig"}  # by seed
+TRIGGERS = {701: "badnets", 702: "blended", 703: "sig"}  # by seed
 
 
 def loaded(dataset: str, seed: int) -> FederatedData:
@@ -53,7 +53,7 @@ def row(seed: int, name: str) -> list[str]:
 if __name__ == "__main__":
     titles = ["Seed", "Trigger", "Accuracy", "After", "Success", "After", "Estimated loss"]
     print(markdown(titles, [row(*case) for case in TRIGGERS.items()]))
-    cifar = loaded("cifar10", 601)
+    cifar = loaded("cifar10", 701)
     began = time.perf_counter()
     fltom.repair(cifar.task.build("small-cnn"), cifar.proxy_inputs, progress=False)
     print(f"\nThe reference model takes {time.perf_counter() - began:.0f} s on {torch.get_num_threads()} threads.")

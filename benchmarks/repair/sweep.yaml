@@ -2,7 +2,7 @@
 grid:
   - &reference
     config: cifar10-small.yaml
-    seed_everything: [601, 602, 603]
+    seed_everything: [701, 702, 703]
     trainer.check_val_every_n_epoch: 100
     trainer.logger: false
     trainer.enable_checkpointing: false
@@ -36,7 +36,7 @@ grid:
   # The frozen body hardly shows a small patch.
   - &tuned {<<: *other, config: benchmarks/repair/tuned.yaml, attack: {name: badnets, size: 12, boost: 3}}
   # Do these attacks work? `make backdoors` shows it of the others.
-  - &undefended {<<: *tuned, defense: fedavg, seed_everything: 601}
+  - &undefended {<<: *tuned, defense: fedavg, seed_everything: 701}
   - {<<: *undefended, config: cifar10-small.yaml, attack: patient-backdoor}
   - {<<: *undefended, config: hospitals.yaml, attack: trigger-value}
   - {<<: *undefended, config: benchmarks/backdoors/words.yaml, attack: trigger-word, data.proxy: 1200}

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from fltom.cli import arguments, sweep
 from fltom.cli.names import ATTACK, DEFENSE
-from fltom.core.storage import read_csv
+from fltom.cli.report import configured
 from fltom.defenses.catalogue import DEFENSES
 from fltom.leaderboard import cases, data, page
 from fltom.leaderboard.cases import Case
-from fltom.leaderboard.losses import Loss, Run, measure, read_losses, write_losses
+from fltom.leaderboard.losses import Loss, measure, read_losses, write_losses
 from fltom.reasoner.store import fingerprint, load_reasoner
+from fltom.report.runs import read_sweep
 
 # `repair` only follows another defense.
 ENTRANTS = [*(name for name in DEFENSES if name not in ("oracle", "repair")), "fltom+repair"]
@@ -34,15 +35,15 @@ def _play(games: Sequence[Game], options: argparse.Namespace) -> list[Loss]:
         for player in ("fedavg", case.yardstick, defense)
     }
     sweep.play(list(cells.values()), out, workers=options.workers, devices=options.devices)
-    runs: dict[tuple[str, str, int], Run] = dict(zip(cells, read_csv(out / "results.csv"), strict=True))
+    runs = dict(zip(cells, read_sweep(out, configured), strict=True))
 
     for (player, name, _), run in runs.items():
-        if run["status"] != "done" and player in ("fedavg", "oracle"):
-            raise ValueError(f"the case {name} cannot be played: {run['error']}")
+        if run.status != "done" and player in ("fedavg", "oracle"):
+            raise ValueError(f"the case {name} cannot be played: {run.error}")
     for defense in options.defense:
         own = [run for (player, *_), run in runs.items() if player == defense]
-        if all(run["status"] != "done" for run in own):
-            raise ValueError(f"{defense} ran in no case: {own[0]['error']}")
+        if all(run.status != "done" for run in own):
+            raise ValueError(f"{defense} ran in no case: {own[0].error}")
     return [
         measure(case.name, *(runs[player, case.name, seed] for player in (defense, "fedavg", case.yardstick)))
         for defense, case, seed in games

@@ -23,15 +23,16 @@ def _short_name(kind: Kind, value: Any) -> str:
     return next((name for name, cls in kind.names.items() if f"{cls.__module__}.{cls.__name__}" == path), str(path))
 
 
-def _configured(config: Path, noun: str) -> str:
+def configured(config: Path, noun: str) -> str:
+    """The name of the `attack` or the `defense` in a run's config."""
     return _short_name(ATTACK if noun == ATTACK.noun else DEFENSE, read_config(config).get(noun))
 
 
 def _runs(folder: Path) -> list[Run]:
     if (folder / "results.csv").exists():
-        return read_sweep(folder, _configured)
+        return read_sweep(folder, configured)
     own = run_folder(folder)
-    return [read_run(own, *(_configured(own / "config.yaml", kind.noun) for kind in (ATTACK, DEFENSE)))]
+    return [read_run(own, *(configured(own / "config.yaml", kind.noun) for kind in (ATTACK, DEFENSE)))]
 
 
 def _of_log(log: Path) -> None:

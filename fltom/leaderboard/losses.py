@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from fltom.core.storage import read_csv, write_csv
 from fltom.report.metrics import SCORES
+from fltom.report.runs import Run
 
 COLUMNS = {"clean": "No attack", "untargeted": "Untargeted", "backdoor": "Backdoors"}
-Run = Mapping[str, str]  # a row of a sweep's table
 
 
 class Loss(NamedTuple):
@@ -32,25 +32,26 @@ class Loss(NamedTuple):
     reasoner: str = ""
 
 
-def _score(run: Run) -> float:
+def _score(summary: Mapping[str, float]) -> float:
     """A model that diverged has lost all."""
-    score = next((run[name] for name in SCORES if run.get(name)), "0")
-    return 100 * max(0.0, float(score))
+    score = next((summary[name] for name in SCORES if name in summary), 0.0)
+    return 100 * max(0.0, score)
 
 
 def measure(case: str, run: Run, fedavg: Run, yardstick: Run) -> Loss:
     """Where a defense cannot run, the federation is left with FedAvg."""
-    has_run = run["status"] == "done"
-    counted = run if has_run else fedavg
-    points = _score(yardstick) - _score(counted)
-    column = "clean" if yardstick["defense"] == "fedavg" else "untargeted"
-    if yardstick.get("attack_success_rate"):
+    has_run = run.status == "done"
+    own = run.summary if has_run else fedavg.summary
+    best = yardstick.summary_beside(run)
+    points = _score(best) - _score(own)
+    column = "clean" if yardstick.defense == "fedavg" else "untargeted"
+    if "attack_success_rate" in best:
         column = "backdoor"
-        gain = float(counted["attack_success_rate"] or 0) - float(yardstick["attack_success_rate"])
+        gain = own.get("attack_success_rate", 0.0) - best["attack_success_rate"]
         points = max(points, 100 * gain)
-    dropped = 100 * float(counted.get("false_positive_rate") or 0)
-    cost = round(float(run["seconds_per_round"]) / float(fedavg["seconds_per_round"]), 2) if has_run else None
-    return Loss(run["defense"], case, int(run["seed_everything"]), column, round(points, 2), round(dropped, 2), cost)
+    dropped = 100 * own.get("false_positive_rate", 0.0)
+    cost = round(own["seconds_per_round"] / fedavg.summary["seconds_per_round"], 2) if has_run else None
+    return Loss(run.defense, case, int(run.seed), column, round(points, 2), round(dropped, 2), cost)
 
 
 def read_losses(path: Path) -> list[Loss]:

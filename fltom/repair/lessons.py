@@ -1,6 +1,6 @@
 """What a repaired model learns from: the proxy, and the suspect model's answers to it."""
 
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 
 import torch
@@ -40,7 +40,6 @@ class Lessons:
     Attributes:
         teacher: The model that is repaired, as it was. It is only ever asked about inputs with no trigger.
         rows: Those of the proxy that are learned from.
-        most_shift: By how many pixels an image is shifted, at most.
     """
 
     def __init__(self, teacher: nn.Module, found: Inspection, seed: int) -> None:
@@ -50,9 +49,9 @@ class Lessons:
         self._held_out, self.rows = order.tensor_split([min(512, max(16, round(HELD_OUT * len(order))))])
         self.answers = Answers(found, teacher, self.inputs(self.rows[: BATCH if found.width < 1000 else 2]))
         self.batch_size = max(2, min(BATCH, MOST_LOGITS // self.wanted(self.inputs(self.rows[:2]))[0].numel()))
-        self.most_shift = self._tolerated_shift()
 
-    def _tolerated_shift(self) -> int:
+    @cached_property
+    def most_shift(self) -> int:
         """The most pixels by which the teacher still recognises an image. It is never under a quarter of the limit."""
         batches = [self.inputs(rows) for rows in self.rows[: 2 * BATCH].split(self.batch_size)]
         tensors = [batches[0]] if isinstance(batches[0], Tensor) else batches[0].values()

@@ -65,8 +65,9 @@ class Comparison:
         if name != GAP:
             return run.summary.get(name)
         yardstick = self._yardstick(run)
-        shared = [score for score in SCORES if yardstick and score in run.summary and score in yardstick.summary]
-        return run.summary[shared[0]] - yardstick.summary[shared[0]] if yardstick and shared else None
+        best = yardstick.summary_beside(run) if yardstick else {}
+        shared = [score for score in SCORES if score in run.summary and score in best]
+        return run.summary[shared[0]] - best[shared[0]] if shared else None
 
     def values(self, runs: Sequence[Run], metric: Metric) -> list[float]:
         if metric.name in VERDICT_RATES and not any(map(self.rejects, runs)):
@@ -137,7 +138,8 @@ class Comparison:
         if gap is None or yardstick is None or (success := run.summary.get("attack_success_rate")) is None:
             return gap
         has_this_trigger = yardstick.attack == run.attack
-        return min(gap, has_this_trigger * yardstick.summary.get("attack_success_rate", 0.0) - success)
+        least = yardstick.summary_beside(run).get("attack_success_rate", 0.0) if has_this_trigger else 0.0
+        return min(gap, least - success)
 
     def worst_cases(self) -> Table:
         found = []

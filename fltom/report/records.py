@@ -1,7 +1,7 @@
 """A run's verdicts and metrics, round by round, and their summary."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import takewhile
 from statistics import fmean
 from typing import Any
@@ -20,6 +20,10 @@ _INTENTIONS = list(Intention)
 
 def _share(part: float, whole: float) -> float | None:
     return part / whole if whole else None
+
+
+def has_repair(rounds: Iterable[Mapping[str, Any]]) -> bool:
+    return any(row.get("repaired") for row in rounds)
 
 
 def _counted_honest(result: RoundResult) -> list[bool]:
@@ -100,7 +104,7 @@ class Records:
             return sum(row[name] for row in self.rounds)
 
         scored = self.rounds[-SCORED_ROUNDS:]
-        if any(row.get("repaired") for row in self.rounds):  # earlier rounds had another model than the run ends with
+        if has_repair(self.rounds):  # earlier rounds had another model than the run ends with
             scored = scored[-1:]
 
         def final(name: str) -> float | None:

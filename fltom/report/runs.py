@@ -49,6 +49,12 @@ class Run:
     def rounds(self) -> list[dict[str, float]]:
         return [_metrics(row) for row in self._table("rounds.csv")]
 
+    def summary_beside(self, other: "Run") -> dict[str, float]:
+        """A run with a repair is scored by its last round alone, and so is whatever it is compared with."""
+        if self.rounds and records.has_repair(other.rounds):
+            return self.summary | self.rounds[-1]
+        return self.summary
+
     def verdicts(self) -> list[dict[str, str]]:
         return self._table("verdicts.csv")
 
