@@ -11,7 +11,7 @@ ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exe
 
 .PHONY: install demo test test-seeds test-lowest options test-all lint weights tables
 .PHONY: ablation-table agreement backdoor-checks backdoors beliefs bench bounds byzfl checks detection-table faithfulness
-.PHONY: field flamby-table flower karimireddy-table leaderboard lora nvflare paper-short reliability repair reproduce
+.PHONY: flamby-table flower karimireddy-table leaderboard lora nvflare paper-short reliability repair reproduce
 .PHONY: resnet34-table rounds secure secure-flower suite visdrone
 
 install: $(INSTALLED)
@@ -72,20 +72,16 @@ ablation-table: install
 	$(EXPERIMENT) benchmarks/ablation/run.py
 	cp runs/ablation/result.md benchmarks/ablation/
 
-reliability: field
+reliability: install
+	$(BIN)/fltom leaderboard --data.root $(DATA) --defense fltom --out runs/$@
 	$(BIN)/fltom evaluate --corpus runs/weights/corpus --json > benchmarks/reliability/held-out.json
-	$(EXPERIMENT) benchmarks/reliability/run.py benchmarks/reliability/held-out.json runs/field runs/reliability.png
+	$(EXPERIMENT) benchmarks/reliability/run.py benchmarks/reliability/held-out.json runs/$@ docs/plots/reliability.png
 
 data/collages.npz: | install
 	$(BIN)/python examples/collages.py data
 
 data/field/fortunes.npz: | install
 	$(EXPERIMENT) benchmarks/field/prepare.py
-
-# It needs Debian's package `fortunes`, and in ./data MNIST, CIFAR-10, nwpu-voc and the real federations of docs/data.md.
-field: data/collages.npz data/field/fortunes.npz | install
-	$(BIN)/fltom sweep benchmarks/field/sweep.yaml --out runs/field
-	$(EXPERIMENT) benchmarks/field/table.py runs/field
 
 # It needs MNIST and the hospitals in ./data.
 bounds: data/field/fortunes.npz | install
@@ -98,7 +94,7 @@ data/suite/levels.npz: | install
 suite: data/suite/levels.npz | install
 	$(EXPERIMENT) -m suite $(FLAGS)
 
-# It needs what `field` does, and VisDrone. FLAGS="--only hospitals" plays a part.
+# It needs the data that benchmarks/field/README.md names, and VisDrone. FLAGS="--only hospitals" plays a part.
 beliefs: data/collages.npz data/field/fortunes.npz | install
 	$(EXPERIMENT) -m beliefs $(FLAGS)
 
@@ -123,7 +119,7 @@ repair: data/backdoors/words.npz data/cifar10-part.npz data/field/fortunes.npz |
 	$(EXPERIMENT) benchmarks/$@/alone.py | tee benchmarks/$@/alone.md
 	$(EXPERIMENT) benchmarks/$@/tracing.py | tee benchmarks/$@/tracing.md
 
-# It needs what `field` does.
+# It needs the data that benchmarks/field/README.md names.
 rounds: data/field/fortunes.npz | install
 	$(EXPERIMENT) benchmarks/$@/prepare.py
 	$(BIN)/fltom sweep benchmarks/$@/sweep.yaml --out runs/$@

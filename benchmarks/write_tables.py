@@ -6,7 +6,6 @@ from pathlib import Path
 import backdoors.table
 import checks.table
 import detection.table
-import field.table
 import paper.non_iid
 from tables import Row, finished
 
@@ -17,7 +16,6 @@ TABLES: dict[str, Callable[[list[Row]], str]] = {
     "backdoors/reference": backdoors.table.reference_table,
     "checks/result": checks.table.table,
     "detection/result": detection.table.table,
-    "field/result": field.table.table,
     "paper/resnet34": backdoors.table.runs_table,
     "paper/results/non-iid/results": paper.non_iid.table,
 }

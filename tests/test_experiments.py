@@ -75,17 +75,6 @@ def test_a_cell_of_byzfls_map_is_the_worst_attack_at_its_best_round(benchmark_mo
     assert "| 2 | 0.61 | not run | 0.70, `a` | not run |" in benchmark_module("byzfl.table").table(tmp_path)
 
 
-def test_the_field_table_takes_each_gap_within_a_seed(benchmark_module):
-    scores = {("oracle", "1"): 90, ("oracle", "2"): 50, ("fltom", "1"): 87, ("fedavg", "1"): 70, ("fedavg", "2"): 40}
-    shared = {"federation": "a", "attack": "ls", "caught": "80", "dropped": "1", "most_missed": "", "sole_recall": ""}
-    rows = [
-        shared | {"defense": defense, "seed": seed, "score": str(score)} for (defense, seed), score in scores.items()
-    ]
-    shown = benchmark_module("field.table").table([*rows, rows[0] | {"defense": "fltom(trusted=2)"}])
-    assert "| a | `ls` | 2, `fltom` 1 | 70.0 | -3.0 | -15.0 | 80.0 | 1.0 |" in shown
-    assert "| a | `ls`, `fltom(trusted=2)` | 2, `fltom` 1 | 70.0 | +0.0 | -15.0 |" in shown
-
-
 @pytest.mark.parametrize("path", sorted(REPOSITORY.glob("benchmarks/*/sweep.yaml")), ids=lambda path: path.parent.name)
 def test_the_benchmarks_sweeps_name_real_files(path, monkeypatch):
     monkeypatch.chdir(REPOSITORY)

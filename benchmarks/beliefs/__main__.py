@@ -5,7 +5,6 @@ A part that is not asked for keeps its stored results, as long as they are of th
 
 import argparse
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +21,7 @@ HERE = Path(__file__).parent
 SEEDS = (501, 502, 503)  # 301 to 303 and 401 to 403 have guided the prior
 YARDSTICKS = ("fedavg", "oracle")
 FILTERS = {"fltom": {"name": "fltom"}, "beliefs": {"name": "fltom", "reads": "beliefs"}}
+FILTERS_OF = {"alone": ("beliefs",), "quiet": ("fltom",), "field": ("fltom", "beliefs")}  # by part
 UNWATCHED = {"trainer.logger": False, "trainer.enable_checkpointing": False}  # which saves a seventh of the time
 KEY = ("part", "federation", "attack", "defense", "seed")
 
@@ -55,20 +55,13 @@ class Case(NamedTuple):
         return flags
 
 
-def _field_cases() -> Iterator[Case]:
-    """But for those that admit both camps, where the verdicts change nothing."""
-    for cell in cells(read_yaml(HERE.parent / "field/sweep.yaml")):
-        defense = cell.pop("defense")
-        options = {"name": defense} if isinstance(defense, str) else dict(defense)
-        if options.pop("name") == "fltom" and "on_split" not in options and cell.pop("seed_everything") == 204:
-            yield Case("field", cell, options, tuple(FILTERS))
-
-
 def cases() -> list[Case]:
-    grids = read_yaml(HERE / "cases.yaml")
-    alone = [Case("alone", cell, {}, ("beliefs",)) for cell in cells({"grid": grids["alone"]})]
-    quiet = [Case("quiet", cell, {}, ("fltom",)) for cell in cells({"grid": grids["quiet"]})]
-    return [*alone, *quiet, *_field_cases()]
+    found = []
+    for part, grids in read_yaml(HERE / "cases.yaml").items():
+        for flags in cells({"grid": grids}):
+            options = flags.pop("options", {})
+            found.append(Case(part, flags, options, FILTERS_OF[part]))
+    return found
 
 
 def _percent(run: dict[str, str], *columns: str) -> str:

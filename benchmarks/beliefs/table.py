@@ -8,7 +8,11 @@ from tables import Row, markdown
 
 Runs = dict[str, dict[str, Row]]  # of one case: by defense, and then by seed
 
-TITLES = {"alone": "The reference setting, from beliefs alone", "quiet": "Quiet attacks", "field": "`make field`"}
+TITLES = {
+    "alone": "The reference setting, from beliefs alone",
+    "quiet": "Quiet attacks",
+    "field": "Ordinary federations",
+}
 FILTERS = {"fltom": "With the weights", "beliefs": "From beliefs"}
 
 

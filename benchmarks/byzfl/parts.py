@@ -1,5 +1,6 @@
 """What ByzFL's benchmark has and our catalogue lacks."""
 
+import torch
 from torch import Tensor, nn
 
 from fltom.defenses import Mixer, View
@@ -10,7 +11,8 @@ def network(num_classes: int) -> nn.Module:
     """Two convolutions of 20 and 50 channels, and a hidden layer of 500."""
     convolutions = [nn.Conv2d(1, 20, 5), nn.MaxPool2d(2), nn.ReLU(), nn.Conv2d(20, 50, 5), nn.MaxPool2d(2), nn.ReLU()]
     head = [nn.Flatten(), nn.Linear(800, 500), nn.ReLU(), nn.Linear(500, num_classes)]
-    return nn.Sequential(Standardise(0.1307, 0.3081), *convolutions, *head)
+    model = nn.Sequential(Standardise(0.1307, 0.3081), *convolutions, *head)
+    return model.to(memory_format=torch.channels_last)  # a CPU pools several times faster so
 
 
 class Clipping(Mixer):

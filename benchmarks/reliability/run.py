@@ -1,4 +1,4 @@
-"""Draws how often a score is right. Usage: run.py EVALUATION.JSON FIELD_SWEEP OUT.PNG"""
+"""Draws how often a score is right. Usage: run.py EVALUATION.JSON LEADERBOARD_SWEEP OUT.PNG"""
 
 import json
 import sys
@@ -23,7 +23,7 @@ def main(evaluation: Path, sweep: Path, out: Path) -> None:
     figure = Figure((7, 3.2), layout="constrained")
     shares, counts = figure.subplots(1, 2)
     shares.plot([0, 1], [0, 1], ":", color="grey")
-    curves = {"Held-out runs": json.loads(evaluation.read_text())["reliability"], "make field": of_sweep(sweep)}
+    curves = {"Held-out runs": json.loads(evaluation.read_text())["reliability"], "The leaderboard": of_sweep(sweep)}
     for (name, bins), marker in zip(curves.items(), "os", strict=True):
         scores, label = [bin["score"] for bin in bins], f"{name}: off by {calibration_error(bins):.3f}"
         shares.plot(scores, [bin["attackers"] for bin in bins], marker=marker, label=label)

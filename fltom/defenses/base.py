@@ -112,7 +112,7 @@ class Mixer(Defense):
     def pass_on(self, view: View) -> View:
         """What the next stage sees."""
         mixed = self.mix(view)
-        uploads = view.uploads[torch.arange(len(mixed))]
+        uploads = view.uploads.map(lambda column: column[: len(mixed)])  # a slice copies nothing
         samples = uploads.samples if self.keeps_clients else torch.ones_like(uploads.samples)
         return replace(view, uploads=replace(uploads, updates=mixed, samples=samples))
 
