@@ -18,6 +18,7 @@ TABLES: dict[str, Callable[[list[Row]], str]] = {
     "detection/result": detection.table.table,
     "paper/resnet34": backdoors.table.runs_table,
     "paper/results/non-iid/results": paper.non_iid.table,
+    "repair/result": backdoors.table.reference_table,
 }
 
 
