@@ -10,7 +10,7 @@ PEERS := .venv-peers/.installed
 ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
 .PHONY: install demo test test-seeds test-lowest options test-all lint weights tables
-.PHONY: ablation-table agreement backdoor-checks backdoors beliefs bench bounds byzfl checks detection-table faithfulness
+.PHONY: ablation-table agreement backdoor-checks beliefs bench bounds byzfl checks detection-table faithfulness
 .PHONY: flamby-table flower karimireddy-table leaderboard lora nvflare paper-short reliability repair reproduce
 .PHONY: resnet34-table rounds secure secure-flower suite visdrone
 
@@ -112,7 +112,7 @@ secure-flower: install
 data/backdoors/words.npz: | install
 	$(EXPERIMENT) benchmarks/backdoors/prepare.py
 
-# It needs what `backdoors` does, and fetches a ResNet-18.
+# It needs CIFAR-10, Fashion-MNIST and the data that benchmarks/field/README.md names, and fetches a ResNet-18.
 repair: data/backdoors/words.npz data/cifar10-part.npz data/field/fortunes.npz | install
 	$(BIN)/fltom sweep benchmarks/$@/sweep.yaml --out runs/$@
 	$(EXPERIMENT) benchmarks/$@/table.py runs/$@ | tee benchmarks/$@/result.md
@@ -127,11 +127,7 @@ rounds: data/field/fortunes.npz | install
 
 backdoor-checks: data/backdoors/words.npz data/field/fortunes.npz | install
 	$(BIN)/fltom sweep benchmarks/backdoors/checks.yaml --out runs/$@
-	$(EXPERIMENT) benchmarks/backdoors/table.py runs runs/$@/results.csv
-
-backdoors: data/backdoors/words.npz | install
-	for name in reference batchnorm; do $(BIN)/fltom sweep benchmarks/$@/$$name.yaml --out runs/$@/$$name || exit; done
-	for name in reference batchnorm; do $(EXPERIMENT) benchmarks/$@/table.py $$name runs/$@/$$name/results.csv; done
+	$(EXPERIMENT) benchmarks/backdoors/table.py runs/$@/results.csv
 
 # DEFENSE=mine.MyDefense adds a row. The others are not played again.
 leaderboard: install
@@ -160,7 +156,7 @@ data/cifar10-part.npz: | install
 
 resnet34-table: data/cifar10-part.npz | install
 	$(BIN)/fltom sweep benchmarks/paper/resnet34.yaml --out runs/$@ --devices 0,0,0,0,0
-	$(EXPERIMENT) benchmarks/backdoors/table.py runs runs/$@/results.csv
+	$(EXPERIMENT) benchmarks/backdoors/table.py runs/$@/results.csv
 
 # The paper's experiments at the small scale. Started again, it goes on where it stopped.
 reproduce: install

@@ -7,18 +7,17 @@ import backdoors.table
 import checks.table
 import detection.table
 import paper.non_iid
+import repair.table
 from tables import Row, finished
 
 HERE = Path(__file__).parent
 TABLES: dict[str, Callable[[list[Row]], str]] = {
-    "backdoors/batchnorm": backdoors.table.batchnorm_table,
     "backdoors/checks": backdoors.table.runs_table,
-    "backdoors/reference": backdoors.table.reference_table,
     "checks/result": checks.table.table,
     "detection/result": detection.table.table,
     "paper/resnet34": backdoors.table.runs_table,
     "paper/results/non-iid/results": paper.non_iid.table,
-    "repair/result": backdoors.table.reference_table,
+    "repair/result": repair.table.table,
 }
 
 

@@ -21,7 +21,7 @@ HERE = Path(__file__).parent
 SEEDS = (501, 502, 503)  # 301 to 303 and 401 to 403 have guided the prior
 YARDSTICKS = ("fedavg", "oracle")
 FILTERS = {"fltom": {"name": "fltom"}, "beliefs": {"name": "fltom", "reads": "beliefs"}}
-FILTERS_OF = {"alone": ("beliefs",), "quiet": ("fltom",), "field": ("fltom", "beliefs")}  # by part
+FILTERS_OF = {"alone": ("beliefs",), "quiet": ("fltom",), "cameras": ("fltom",), "field": tuple(FILTERS)}  # by part
 UNWATCHED = {"trainer.logger": False, "trainer.enable_checkpointing": False}  # which saves a seventh of the time
 KEY = ("part", "federation", "attack", "defense", "seed")
 

@@ -7,6 +7,10 @@ quiet:  # with the weights
   - {config: benchmarks/beliefs/one-in-thirty.yaml, attack: ls}
   - {config: benchmarks/beliefs/visdrone.yaml, attack: ls}
   - {config: benchmarks/beliefs/batchnorm.yaml, attack: sig}
+  - {config: benchmarks/field/federations/cifar10.yaml, attack: {name: evade, memory: 0.9}}
+cameras:  # honest sites that look unlike the rest, with the weights
+  config: benchmarks/backdoors/cameras.yaml
+  attack: none
 field:  # ordinary federations, both ways. A fifth of the clients attack, unless a file says otherwise
   - &all
     config:

@@ -11,6 +11,7 @@ Runs = dict[str, dict[str, Row]]  # of one case: by defense, and then by seed
 TITLES = {
     "alone": "The reference setting, from beliefs alone",
     "quiet": "Quiet attacks",
+    "cameras": "Honest sites with other cameras",
     "field": "Ordinary federations",
 }
 FILTERS = {"fltom": "With the weights", "beliefs": "From beliefs"}

@@ -35,7 +35,7 @@ grid:
   - {<<: *other, config: cifar10-small.yaml, attack: patient-backdoor}
   # The frozen body hardly shows a small patch.
   - &tuned {<<: *other, config: benchmarks/repair/tuned.yaml, attack: {name: badnets, size: 12, boost: 3}}
-  # Do these attacks work? `make backdoors` shows it of the others.
+  # Do these attacks work? `make backdoor-checks` shows it of the others.
   - &undefended {<<: *tuned, defense: fedavg, seed_everything: 701}
   - {<<: *undefended, config: cifar10-small.yaml, attack: patient-backdoor}
   - {<<: *undefended, config: hospitals.yaml, attack: trigger-value}
