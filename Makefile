@@ -196,7 +196,7 @@ flower: install
 		$(ISOLATED) $(BIN)/python examples/flower/deploy.py --kill-in 4 --attack $$flags || exit; done
 
 nvflare: install
-	for seed in 201 202 203; do for flags in "" --built-in "--attacker hungarian" "--attacker hungarian --built-in" \
+	for seed in 701 702 703; do for flags in "" --built-in "--attacker hungarian" "--attacker hungarian --built-in" \
 		"--absent hungarian --built-in"; do echo "$$seed $$flags"; folder=$$(mktemp -d); \
 		$(ISOLATED) $(BIN)/python examples/nvflare/job.py $(DATA)/heart-disease --seed $$seed --out $$folder $$flags | tail -n 1; \
 		rm -r $$folder; done; done
@@ -204,7 +204,7 @@ nvflare: install
 # It needs Debian's package `fortunes`, and fetches distilgpt2.
 lora: install
 	for flags in "" --poison "--defense oracle" "--poison --defense fedavg"; do echo "$$flags"; \
-		FLWR_TELEMETRY_ENABLED=0 $(BIN)/python examples/lora.py --seed 204 $$flags || exit; done
+		FLWR_TELEMETRY_ENABLED=0 $(BIN)/python examples/lora.py --seed 701 $$flags || exit; done
 
 # The peers live in an environment of their own, which borrows torch from ours.
 $(PEERS): benchmarks/peers.txt | install

@@ -67,7 +67,7 @@ def row(title: str, draw: Callable[[int], Federation], seeds: range) -> list[str
 
 
 if __name__ == "__main__":
-    first = int(sys.argv[1]) if sys.argv[1:] else 337
+    first = int(sys.argv[1]) if sys.argv[1:] else 701
     three, ten = range(first, first + 3), range(first, first + 10)
     torch.set_num_threads(1)
     rows = [
