@@ -51,7 +51,7 @@ class Run:
 
     def summary_beside(self, other: "Run") -> dict[str, float]:
         """A run with a repair is scored by its last round alone, and so is whatever it is compared with."""
-        if self.rounds and records.has_repair(other.rounds):
+        if records.has_repair(other.rounds) and self.rounds:
             return self.summary | self.rounds[-1]
         return self.summary
 
