@@ -72,7 +72,7 @@ def _evidence(axes: Axes, number: int, piece: Evidence) -> None:
     axes.use_sticky_edges = False
     weight = "A fixed rule went by it" if piece.weight is None else f"Alone it adds {piece.weight:.2g} to the log odds"
     axes.set(xticks=[], xlabel=weight)
-    axes.set_title(textwrap.fill(f"{number}. {piece.text[0].upper()}{piece.text[1:]}", 44), loc="left", fontsize=10)
+    axes.set_title(textwrap.fill(f"{number}. {piece.text[0].upper()}{piece.text[1:]}", 38), loc="left", fontsize=10)
     axes.spines[:].set_visible(False)
     axes.tick_params(left=False)
 
