@@ -77,7 +77,7 @@ def _trimmed(updates: Tensor, f: int) -> Tensor:
             total.add_(torch.from_numpy(row), alpha=1 / kept)
         return total
 
-    if updates.is_cpu and count <= NETWORK_ROWS and updates.shape[1] >= 16 * NETWORK_COLUMNS:
+    if updates.is_cpu and count <= NETWORK_ROWS and updates.shape[1] >= 8 * NETWORK_COLUMNS:
         return _over_chunks(updates, by_network, NETWORK_COLUMNS)
     return over_sorted(updates, lambda rows: rows[:, f : f + kept].div(kept).sum(1))
 
