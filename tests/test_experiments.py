@@ -66,13 +66,20 @@ def test_the_published_table_marks_a_miss(benchmark_module):
 
 
 def test_a_cell_of_byzfls_map_is_the_worst_attack_at_its_best_round(benchmark_module, tmp_path):
-    runs = []
-    for attack, seed, curve in [("a", 1, (0.9, 0.3)), ("a", 2, (0.5, 0.5)), ("b", 1, (0.1, 0.8)), ("b", 2, (0.1, 0.8))]:
-        (folder := tmp_path / f"{attack}{seed}").mkdir()
-        write_csv(folder / "rounds.csv", ["accuracy"], [{"accuracy": value} for value in curve for _ in range(50)])
-        runs.append({"defense": "x+nnm+trimmed-mean(length=2)", "data.sybils": 2, "attack": attack, "run": folder.name})
-    write_csv(tmp_path / "results.csv", list(runs[0]), runs)
-    assert "| 2 | 0.61 | not run | 0.70, `a` | not run |" in benchmark_module("byzfl.table").table(tmp_path)
+    byzfl = benchmark_module("byzfl.table")
+
+    def played(defense, attack, first, later, rounds):
+        scores = [{"accuracy": first if round < 50 else later} for round in range(rounds)]
+        write_csv(tmp_path / "rounds.csv", ["accuracy"], scores)
+        run = {"defense": defense, "attack": attack, "data.sybils": "2", "seed_everything": "1", "rounds": rounds}
+        return byzfl.by_best_round(tmp_path, run | {"run": "."} | dict.fromkeys(byzfl.RATES, ""))
+
+    runs = [
+        played("x+nnm+trimmed-mean(length=2)", "a", 0.7, 0.3, 800),
+        played("x+nnm+trimmed-mean(length=2)", "b", 0.1, 0.8, 100),
+        played("fltom", "a", 0.1, 0.9, 100),
+    ]
+    assert "| 2 | 0.61 | not run | 0.700, `a` | at least 0.900, `a` |" in byzfl.table(runs)
 
 
 @pytest.mark.parametrize("path", sorted(REPOSITORY.glob("benchmarks/*/sweep.yaml")), ids=lambda path: path.parent.name)

@@ -3,15 +3,21 @@
 config: federation.yaml
 grid:
   - &one
-    seed_everything: [601, 602, 603]
+    seed_everything: 701
     data.clients: 11
     data.sybils: 1
     malicious: 0.091
-    attack: [{name: ipm, epsilon: 1}, ipm-search, lie-search]
+    attack: lie-search
     defense:
       - {name: benchmarks.byzfl.parts.Clipping+nnm+geometric-median, length: 0.2, iterations: 3, smoothing: 0.01}
       - {name: benchmarks.byzfl.parts.Clipping+nnm+trimmed-mean, length: 0.2}
       - fltom
-  - {<<: *one, data.clients: 12, data.sybils: 2, malicious: 0.167}
-  - {<<: *one, data.clients: 13, data.sybils: 3, malicious: 0.231}
-  - {<<: *one, data.clients: 14, data.sybils: 4, malicious: 0.286}
+  - &two {<<: *one, data.clients: 12, data.sybils: 2, malicious: 0.167}
+  - &three {<<: *one, data.clients: 13, data.sybils: 3, malicious: 0.231}
+  - &four {<<: *one, data.clients: 14, data.sybils: 4, malicious: 0.286}
+  # A search runs the defense ten times a round, so the milder attacks end early. That can only lower a cell.
+  - {<<: [&milder {attack: [ipm-search, {name: ipm, epsilon: 1}], trainer.max_epochs: 200}, *one]}
+  - {<<: [*milder, *two]}
+  - {<<: [*milder, *three]}
+  - {<<: [*milder, *four]}
+  - {<<: *one, data.clients: 10, data.sybils: 0, malicious: 0, attack: none, defense: [fedavg, fltom]}

@@ -1,40 +1,59 @@
-"""Our cells beside ByzFL's published ones. Usage: table.py SWEEP
+"""Writes the runs of a sweep of `sweep.yaml` to `result.csv`, and prints their tables. Usage: table.py SWEEP
 
-As in its heat map, an attack leaves a defense the best accuracy of any fiftieth round, in the mean over the seeds. A
-cell is the worst of the three attacks.
+As in ByzFL's heat map, an attack leaves a defense the best accuracy of any fiftieth round. A cell is the worst of the
+three attacks.
 """
 
 import sys
-from collections import defaultdict
 from pathlib import Path
 
-import numpy as np
-from tables import finished, markdown
+from tables import Row, finished, markdown, percents
 
-from fltom.core.storage import read_csv
+from fltom.core.storage import read_csv, write_csv
 
 PUBLISHED = {"1": 0.87, "2": 0.61, "3": 0.26, "4": 0.27}  # by the number of attackers; the better of its two rules
 DEFENSES = {"geometric-median": "Geometric median", "trimmed-mean": "Trimmed mean", "fltom": "FLToM"}
-EVERY = 50
+EVERY, ROUNDS = 50, 800
+RATES = ("true_positive_rate", "false_positive_rate")
 
 
-def table(sweep: Path) -> str:
-    curves = defaultdict(lambda: defaultdict(list))  # by attackers and defense, then by attack: one for each seed
-    for run in finished(sweep / "results.csv"):
-        defense = run["defense"].partition("(")[0].rpartition("+")[2]
-        scored = read_csv(sweep / run["run"] / "rounds.csv")[EVERY - 1 :: EVERY]
-        curves[run["data.sybils"], defense][run["attack"]].append([float(round["accuracy"]) for round in scored])
+def by_best_round(sweep: Path, run: Row) -> Row:
+    scored = read_csv(sweep / run["run"] / "rounds.csv")[EVERY - 1 :: EVERY]
+    accuracies = [round["accuracy"] for round in scored]
+    return {
+        "attackers": run["data.sybils"],
+        "defense": run["defense"].partition("(")[0].rpartition("+")[2],
+        **{name: run[name] for name in ("attack", "seed_everything", "rounds", *RATES)},
+        "best": max(accuracies, key=float),
+        "last": accuracies[-1],
+    }
 
-    def cell(attackers: str, defense: str) -> str:
-        best = {attack: np.mean(seeds, axis=0).max() for attack, seeds in curves[attackers, defense].items()}
-        if not best:
-            return "not run"
-        worst = min(best, key=best.get)
-        return f"{best[worst]:.2f}, `{worst}`"
 
-    rows = [[count, theirs, *(cell(count, name) for name in DEFENSES)] for count, theirs in PUBLISHED.items()]
-    return markdown(["Attackers", "Published", *DEFENSES.values()], rows)
+def _cell(runs: list[Row], attackers: str, defense: str) -> str:
+    """A run that was cut short might have done better later, so its figure is a lower bound."""
+    attacked = [run for run in runs if (run["attackers"], run["defense"]) == (attackers, defense)]
+    if not attacked:
+        return "not run"
+    worst = min(attacked, key=lambda run: float(run["best"]))
+    bound = "at least " if int(worst["rounds"]) < ROUNDS else ""
+    return f"{bound}{float(worst['best']):.3f}, `{worst['attack']}`"
+
+
+def table(runs: list[Row]) -> str:
+    """The heat map's row, and then each run."""
+    cells = [[count, theirs, *(_cell(runs, count, name) for name in DEFENSES)] for count, theirs in PUBLISHED.items()]
+    heat_map = markdown(["Attackers", "Published", *DEFENSES.values()], cells)
+    titles = ["Attackers", "Defense", "Attack", "Rounds", "Best accuracy", "Last", "Caught", "Honest dropped"]
+    lines = []
+    for run in sorted(runs, key=lambda run: (run["attackers"], run["defense"])):
+        rates = percents(run, *RATES) if run["defense"] == "fltom" else ["", ""]
+        names = [f"`{run[name]}`" for name in ("defense", "attack")]
+        lines.append([run["attackers"], *names, run["rounds"], *percents(run, "best", "last"), *rates])
+    return f"{heat_map}\n\n{markdown(titles, lines)}"
 
 
 if __name__ == "__main__":
-    print(table(Path(sys.argv[1])))
+    sweep = Path(sys.argv[1])
+    runs = [by_best_round(sweep, run) for run in finished(sweep / "results.csv")]
+    write_csv(Path(__file__).with_name("result.csv"), list(runs[0]), runs)
+    print(table(runs))
