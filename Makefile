@@ -12,7 +12,7 @@ ISOLATED := unshare --user --map-root-user --net sh -c 'ip link set lo up && exe
 .PHONY: install demo test test-seeds test-lowest options test-all lint weights tables
 .PHONY: ablation-table agreement backdoor-checks beliefs bench bounds byzfl checks detection-table faithfulness
 .PHONY: flamby-table flower karimireddy-table leaderboard lora nvflare paper-short reliability repair reproduce
-.PHONY: resnet34-table rounds secure secure-flower suite visdrone
+.PHONY: rounds secure secure-flower suite visdrone
 
 install: $(INSTALLED)
 
@@ -152,11 +152,7 @@ flamby-table: install
 	$(EXPERIMENT) benchmarks/flamby/run.py $(DATA)/heart-disease
 
 data/cifar10-part.npz: | install
-	$(EXPERIMENT) benchmarks/paper/cifar10_part.py
-
-resnet34-table: data/cifar10-part.npz | install
-	$(BIN)/fltom sweep benchmarks/paper/resnet34.yaml --out runs/$@ --devices 0,0,0,0,0
-	$(EXPERIMENT) benchmarks/backdoors/table.py runs/$@/results.csv
+	$(EXPERIMENT) benchmarks/repair/cifar10_part.py
 
 # The paper's experiments at the small scale. Started again, it goes on where it stopped.
 reproduce: install

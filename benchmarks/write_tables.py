@@ -15,7 +15,6 @@ TABLES: dict[str, Callable[[list[Row]], str]] = {
     "backdoors/checks": backdoors.table.runs_table,
     "checks/result": checks.table.table,
     "detection/result": detection.table.table,
-    "paper/resnet34": backdoors.table.runs_table,
     "paper/results/non-iid/results": paper.non_iid.table,
     "repair/result": repair.table.table,
 }

@@ -1,4 +1,4 @@
-"""The table of `make backdoor-checks` and `make resnet34-table`. Usage: table.py RESULTS.CSV"""
+"""The table of `make backdoor-checks`. Usage: table.py RESULTS.CSV"""
 
 import re
 import sys
