@@ -35,7 +35,9 @@ def ranking_table(ranked: Sequence[Standing]) -> Table:
     header += ["Worst case", "Honest dropped", "Cost", "Cases it cannot run"]
     note = (
         "Points lost. The expected loss is half of that with no attack, and a quarter of each other column. Its 95% "
-        f"interval, and how often a row is first or above the next, are of {DRAWS:,} draws of the cases and seeds."
+        f"interval, and how often a row is first or above the next, are of {DRAWS:,} draws of the cases and seeds. "
+        "The share of honest uploads that are dropped is a mean over all cases, with and without attackers. The cost "
+        "is the time of a round, in multiples of FedAvg's."
     )
     return Table("ranking", "Ranking", header, [_row(*entry) for entry in enumerate(ranked, 1)], note)
 
