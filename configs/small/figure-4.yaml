@@ -2,7 +2,7 @@
 config: cifar10-small.yaml
 grid:
   - &base
-    seed_everything: 202
+    seed_everything: 701
     trainer.max_epochs: 60
     trainer.check_val_every_n_epoch: 10
     malicious: [0.2, 0.4, 0.5, 0.6, 0.7]

@@ -2,7 +2,7 @@
 config: cifar10-small.yaml
 grid:
   - &base
-    seed_everything: 202
+    seed_everything: 701
     trainer.max_epochs: 60
     trainer.check_val_every_n_epoch: 10
     schedule.swap_by: 60
