@@ -149,7 +149,7 @@ karimireddy-table: install
 	$(EXPERIMENT) benchmarks/karimireddy/table.py runs/$@
 
 flamby-table: install
-	$(EXPERIMENT) benchmarks/flamby/run.py $(DATA)/heart-disease
+	$(EXPERIMENT) benchmarks/flamby/run.py $(DATA)/heart-disease | tee benchmarks/flamby/result.md
 
 data/cifar10-part.npz: | install
 	$(EXPERIMENT) benchmarks/repair/cifar10_part.py
