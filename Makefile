@@ -210,7 +210,7 @@ $(PEERS): benchmarks/peers.txt | install
 	touch $@
 
 agreement: $(PEERS)
-	$(EXPERIMENT) benchmarks/$@/run.py .venv-peers/bin/python
+	$(EXPERIMENT) benchmarks/$@/run.py .venv-peers/bin/python benchmarks/$@/result.md
 
 # It needs CIFAR-10 in $(DATA), and an idle machine.
 bench: $(PEERS)

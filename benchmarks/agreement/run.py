@@ -1,6 +1,7 @@
 """Compares our rules with ByzFL's and Flower's on the same matrices.
 
-Usage: run.py PYTHON, where PYTHON has `peers.txt` installed. It fails if any rule differs by more than 1e-5.
+Usage: run.py PYTHON TABLE, where PYTHON has `peers.txt` installed and TABLE is the file to write. It fails if any rule
+differs by more than 1e-5.
 """
 
 import subprocess
@@ -57,7 +58,7 @@ def ours(updates: Tensor, counts: Tensor, f: int, seed: int) -> dict[str, Tensor
     }
 
 
-def main(peer_python: str) -> None:
+def main(peer_python: str, table_file: Path) -> None:
     differences = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         cases = {Path(folder) / f"{seed}.npz": make_case(seed, *shape) for seed, shape in enumerate(SHAPES)}
@@ -72,9 +73,11 @@ def main(peer_python: str) -> None:
     for name, found in differences.items():
         within = sum(difference <= TOLERANCE for difference in found)
         rows.append([*name.split("/"), f"{max(found):.0e}", f"{within} of {len(found)}"])
-    print(markdown(["Peer", "Rule", "Largest difference", "Matrices within 1e-5"], rows))
+    table = markdown(["Peer", "Rule", "Largest difference", "Matrices within 1e-5"], rows)
+    table_file.write_text(table + "\n", "utf-8")
+    print(table)
     sys.exit(any(max(found) > TOLERANCE for found in differences.values()))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], Path(sys.argv[2]))

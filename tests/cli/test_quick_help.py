@@ -18,7 +18,8 @@ def test_help_and_a_mistyped_flag_load_no_torch():
     program = """
 import sys
 from fltom.cli import run
-for command, *args in (*([it, "--help"] for it in ("report", "explain", "sweep", "federate")), ["federate", "--atack"]):
+helps = [[command, "--help"] for command in ("report", "explain", "sweep", "federate")]
+for command, *args in [*helps, ["federate", "--atack"]]:
     try:
         run(command, args)
     except SystemExit as stop:
