@@ -3,7 +3,7 @@ config: detection-small.yaml
 grid:
   - &four
     data.root: data/nwpu-voc
-    seed_everything: 202
+    seed_everything: 701
     trainer.check_val_every_n_epoch: 21
     malicious: 0.4
     attack: ls
