@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import backdoors.table
+import byzfl.table
 import checks.table
 import detection.table
 import paper.non_iid
@@ -13,6 +14,7 @@ from tables import Row, finished
 HERE = Path(__file__).parent
 TABLES: dict[str, Callable[[list[Row]], str]] = {
     "backdoors/checks": backdoors.table.runs_table,
+    "byzfl/result": byzfl.table.table,
     "checks/result": checks.table.table,
     "detection/result": detection.table.table,
     "paper/results/non-iid/results": paper.non_iid.table,

@@ -27,4 +27,5 @@ grid:
   - {<<: [*short-fltom, *two]}
   - {<<: [*short-fltom, *three]}
   - {<<: [*short-fltom, *four]}
-  - {<<: *one, data.clients: 10, data.sybils: 0, malicious: 0, attack: none, defense: [fedavg, fltom]}
+  - &clean {<<: *one, data.clients: 10, data.sybils: 0, malicious: 0, attack: none, defense: [fedavg, fltom]}
+  - {<<: *clean, seed_everything: [702, 703], defense: fltom}

@@ -43,12 +43,13 @@ def table(runs: list[Row]) -> str:
     """The heat map's row, and then each run."""
     cells = [[count, theirs, *(_cell(runs, count, name) for name in DEFENSES)] for count, theirs in PUBLISHED.items()]
     heat_map = markdown(["Attackers", "Published", *DEFENSES.values()], cells)
-    titles = ["Attackers", "Defense", "Attack", "Rounds", "Best accuracy", "Last", "Caught", "Honest dropped"]
+    titles = ["Attackers", "Defense", "Attack", "Seed", "Rounds", "Best", "Last", "Caught", "Honest dropped"]
     lines = []
     for run in sorted(runs, key=lambda run: (run["attackers"], run["defense"])):
         rates = percents(run, *RATES) if run["defense"] == "fltom" else ["", ""]
         names = [f"`{run[name]}`" for name in ("defense", "attack")]
-        lines.append([run["attackers"], *names, run["rounds"], *percents(run, "best", "last"), *rates])
+        accuracies = percents(run, "best", "last")
+        lines.append([run["attackers"], *names, run["seed_everything"], run["rounds"], *accuracies, *rates])
     return f"{heat_map}\n\n{markdown(titles, lines)}"
 
 
