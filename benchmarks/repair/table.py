@@ -45,6 +45,8 @@ def _yardstick(run: Row, runs: list[Row]) -> Row:
     attack = _attack(run)
     if attack in alike:
         return alike[attack]
+    if attack == "none" or "fltom.attacks.Mixed" not in alike:
+        sys.exit(f"The yardstick of {attack} on {run['config']}, seed {run['seed_everything']}, has not finished.")
     mixed, trigger = alike["fltom.attacks.Mixed"], "badnets" if attack in PATCHED else attack
     return mixed | {SUCCESS: mixed[f"{SUCCESS}_{1 + FIXED.index(trigger)}"]}
 
@@ -80,5 +82,5 @@ def table(runs: list[Row]) -> str:
 if __name__ == "__main__":
     sweep = Path(sys.argv[1])
     runs = [by_last_round(sweep, run) for run in finished(sweep / "results.csv")]
-    write_csv(Path(__file__).with_name("result.csv"), list(runs[0]), runs)
     print(table(runs))
+    write_csv(Path(__file__).with_name("result.csv"), list(runs[0]), runs)
