@@ -45,9 +45,10 @@ def _yardstick(run: Row, runs: list[Row]) -> Row:
     attack = _attack(run)
     if attack in alike:
         return alike[attack]
-    if attack == "none" or "fltom.attacks.Mixed" not in alike:
+    mixed = alike.get("fltom.attacks.Mixed")
+    trigger = "badnets" if attack in PATCHED else attack
+    if mixed is None or trigger not in FIXED:
         sys.exit(f"The yardstick of {attack} on {run['config']}, seed {run['seed_everything']}, has not finished.")
-    mixed, trigger = alike["fltom.attacks.Mixed"], "badnets" if attack in PATCHED else attack
     return mixed | {SUCCESS: mixed[f"{SUCCESS}_{1 + FIXED.index(trigger)}"]}
 
 
